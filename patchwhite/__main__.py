@@ -1,0 +1,5 @@
+import sys
+
+from patchwhite.cli import main
+
+sys.exit(main())

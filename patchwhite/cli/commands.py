@@ -1,0 +1,118 @@
+"""Each command: from its parsed arguments to the text it prints. The docstrings are its help."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from patchwhite.errors import PatchwhiteError, by
+from patchwhite.model import Model, load
+from patchwhite.pipeline import patches
+from patchwhite.pipeline.matrices import whiten_table
+from patchwhite.pipeline.options import image_settings, matrix_settings
+from patchwhite.pipeline.show import draw_tiles, read_tiles
+from patchwhite.pipeline.whole_images import filter_files
+from patchwhite.readers.manifest import FILTERED
+from patchwhite.readers.table import TableOptions
+from patchwhite.report.contents import BEFORE_AFTER, PAGE
+from patchwhite.report.summary import cut_in_words, headline
+from patchwhite.settings import ABOUT, resolve
+from patchwhite.settings.declared import patch_size
+from patchwhite.writers.files import replacing
+from patchwhite.writers.images import png_bytes
+
+DEMO_PHOTOGRAPHS = ["astronaut", "camera", "chelsea", "coffee", "grass", "gravel"]
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+MOST_SKIPPED = 5
+
+
+def run(options: Namespace) -> str:
+    """Whiten patches sampled from images.
+
+    Writes patches.npy, positions.npy, model.npz, figures and report.html to DIR.
+    """
+    result = patches.run(
+        options.inputs,
+        out=options.out,
+        config=options.config,
+        model=options.model,
+        overwrite=options.overwrite,
+        figures=options.figures,
+        **_settings(options),
+    )
+    return _told(result.summary, options.out)
+
+
+def fit(options: Namespace) -> str:
+    """Fit the model that run would, without writing patches."""
+    job = image_settings(options.config, _settings(options))
+    _, summary = patches.fit_with_summary(options.inputs, job, options.out, options.overwrite, options.figures)
+    return _told(summary, options.out)
+
+
+def demo(options: Namespace) -> str:
+    """Run on six photographs that scikit-image ships."""
+    package = find_spec("skimage")  # found without the half second that importing it takes
+    assert package
+    options.inputs = [Path(str(package.origin)).parent / "data" / f"{name}.png" for name in DEMO_PHOTOGRAPHS]
+    return run(options)
+
+
+def table(options: Namespace) -> str:
+    """Whiten a data matrix.
+
+    Writes whitened.npy, whitened.csv, model.npz, figures and report.html to DIR.
+    """
+    model, given = _model(options), _settings(options)
+    decimal = DECIMAL_MARKS.get(options.decimal)
+    reading = TableOptions(options.samples, given.pop("variable"), options.header, decimal, options.labels)
+    job = matrix_settings(options.config, given, model)
+    summary = whiten_table(options.file, reading, job, model, options.out, options.overwrite, options.figures)
+    return _told(summary, options.out)
+
+
+def filter_images(options: Namespace) -> str:
+    """Whiten whole images.
+
+    Writes a float32 TIFF of each to DIR/images, and a before-and-after picture.
+    """
+    model = _model(options)
+    job = image_settings(options.config, _settings(options), model) | {"scheduler": None}
+    summary = filter_files(options.inputs, job, model, options.out, options.overwrite, options.figures)
+    return _told(summary, options.out)
+
+
+def show(options: Namespace) -> str:
+    """Draw patches or a learned dictionary as a grid."""
+    if options.out.suffix.lower() != ".png":
+        raise PatchwhiteError(f"cannot draw to {options.out}: the name must end in .png")
+    if options.out.exists() and not options.overwrite:
+        raise PatchwhiteError(f"{options.out} exists: pass --overwrite to replace it")
+    patch = options.patch_size and patch_size(resolve({"patch_size": options.patch_size}))
+    tiles, total, bands = read_tiles(options.array, options.variable, _model(options), patch, options.count)
+    picture = draw_tiles(tiles, options.scale, options.columns, options.zoom, bands)
+    with replacing(options.out) as file:
+        file.write(png_bytes(picture))
+    return f"Drew {len(tiles):,} of {total:,} tiles of {by(tiles.shape[1:])} to {options.out}"
+
+
+def _settings(options: Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(options).items() if name in ABOUT}
+
+
+def _model(options: Namespace) -> Model | None:
+    return None if options.model is None else load(options.model)
+
+
+def _told(summary: Mapping[str, Any], out: Path) -> str:
+    lines = [headline(summary)] + ([cut_in_words(summary)] if "method" in summary else [])
+    if texts := summary.get("text_columns"):
+        lines.append(f"Carried along as text: {', '.join(name or '(unnamed)' for name in texts)}")
+    lines += [f"Note: {finding}" for finding in summary.get("findings", [])]
+    lines += [f"Skipped {entry['source']}: {entry['reason']}" for entry in summary["skipped"][:MOST_SKIPPED]]
+    if len(summary["skipped"]) > MOST_SKIPPED:
+        lines.append(f"Skipped {len(summary['skipped']):,} in all: summary.json lists them")
+    written = out / FILTERED if "filter" in summary else out
+    look = [f"; open {out / file}" for file in (PAGE, BEFORE_AFTER) if file in summary["files"]]
+    return "\n".join([*lines, f"Wrote {written}{''.join(look)}"])

@@ -1,0 +1,62 @@
+"""Where tasks run. Every engine merges their tallies in the same tree, so all give the same bytes."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from patchwhite.pipeline.tally import Tally
+from patchwhite.readers.containers import forget_loaded
+from patchwhite.settings import Settings
+from patchwhite.threads import in_order, merge_tree, usable_cores
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+
+class Engine:
+    """Runs tasks on this process's threads."""
+
+    def __init__(self, workers: int | None) -> None:
+        self.workers = workers or usable_cores()
+
+    def survey(self, work: Callable[[Item], Made], batches: Sequence[Item]) -> Iterable[Made]:
+        """Read headers. That is Python's work, which threads would only slow."""
+        return map(work, progress(batches, len(batches), "listing"))
+
+    def each(self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> list[Made]:
+        with in_order(work, tasks, self.workers) as results:
+            return list(progress(results, len(tasks), label))
+
+    def total(self, work: Callable[[Item], Tally], tasks: Sequence[Item], label: str) -> Tally:
+        with in_order(work, tasks, self.workers) as tallies:
+            return merge_tree(progress(tallies, len(tasks), label), operator.add)
+
+    def check_output(self, folder: Path, format: str) -> None:
+        """Refuse a folder that the workers cannot safely write. Threads always can."""
+
+
+@contextmanager
+def engine_for(settings: Settings) -> Iterator[Engine]:
+    try:
+        if settings["scheduler"] is None:
+            yield Engine(settings["workers"])
+        else:
+            from patchwhite.pipeline.cluster import connect
+
+            with connect(settings["scheduler"], settings["workers"]) as cluster:
+                yield cluster
+    finally:
+        forget_loaded()
+
+
+def progress(items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
+    """A bar on a terminal's standard error, once the work has lasted a second."""
+    if total < 2 or not (sys.stderr and sys.stderr.isatty()):
+        return items
+    from tqdm import tqdm
+
+    shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
+    return tqdm(items, label, total, leave=False, delay=1, bar_format=shape)

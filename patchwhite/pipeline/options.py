@@ -1,0 +1,56 @@
+"""The settings of one job: from its config, its keywords and the model it applies."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from patchwhite.errors import PatchwhiteError
+from patchwhite.model import Model, load
+from patchwhite.readers.config import Config, read_config
+from patchwhite.settings import Settings, resolve
+from patchwhite.settings.declared import MATRIX_NAMES
+from patchwhite.settings.resolve import checked
+from patchwhite.writers.model_file import MODEL_SETTINGS, model_settings
+
+ModelOrFile = Model | str | os.PathLike[str]
+
+# These describe the files at hand, so a job may change them. The rest of a model's settings define it.
+ADJUSTABLE = ("axes", "variable", "max_value", "downscale", "dtype")
+
+
+def as_model(model: ModelOrFile) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def image_settings(config: Config, given: Mapping[str, Any], model: Model | None = None) -> Settings:
+    if model is None:
+        return resolve(read_config(config), given)
+    if model.patch_shape is None:
+        raise PatchwhiteError("this model was fitted on a matrix: apply it with `table` or model.transform")
+    return _under(model, read_config(config) | checked(given), config, given)
+
+
+def matrix_settings(config: Config, given: Mapping[str, Any], model: Model | None = None) -> Settings:
+    """A config's image settings are passed over, so that one preset serves both kinds of data."""
+    for name in checked(given):
+        if name not in MATRIX_NAMES:
+            raise PatchwhiteError(f"{name} applies to images, not to a matrix")
+    configured = {name: value for name, value in read_config(config).items() if name in MATRIX_NAMES}
+    if model is None:
+        return resolve(configured, given, matrix=True)
+    return _under(model, configured | checked(given), None, given)
+
+
+def _under(model: Model, asked: dict[str, Any], config: Config, given: Mapping[str, Any]) -> Settings:
+    own = model_settings(model.settings)
+    for name, value in asked.items():
+        if name in MODEL_SETTINGS and name not in ADJUSTABLE and value not in (None, own[name]):
+            raise PatchwhiteError(
+                f"{name} = {value!r} and the model contradict each other: it was fitted with {name} = "
+                f"{own[name]!r}. Leave {name} out, or make a model that has it"
+            )
+    free = [
+        {name: value for name, value in layer.items() if name not in MODEL_SETTINGS or name in ADJUSTABLE}
+        for layer in (read_config(config), given)
+    ]
+    return resolve(own, *free)

@@ -1,0 +1,137 @@
+"""The main job: images to whitened patches."""
+
+import os
+from contextlib import ExitStack
+from typing import Any, Unpack
+
+from patchwhite.errors import PatchwhiteError
+from patchwhite.model import Model
+from patchwhite.pipeline import limits
+from patchwhite.pipeline.collection import Collection
+from patchwhite.pipeline.destination import InMemory, OnDisk, open_rows
+from patchwhite.pipeline.engine import engine_for
+from patchwhite.pipeline.options import ModelOrFile, as_model, image_settings
+from patchwhite.pipeline.passes import Outcome, Passes
+from patchwhite.pipeline.results import Result, Sample
+from patchwhite.readers.catalog import Inputs
+from patchwhite.readers.config import Config
+from patchwhite.report.contents import PATCH_REPORT
+from patchwhite.report.summary import summarize
+from patchwhite.settings import Settings
+from patchwhite.writers.folder import OutputFolder, output_folder
+from patchwhite.writers.records import write_config, write_sources
+from patchwhite.writers.rows import import_zarr
+
+Folder = str | os.PathLike[str]
+RECORDS = ["model.npz", "config.toml", "sources.json"]
+
+
+def run(
+    inputs: Inputs,
+    *,
+    out: Folder | None = None,
+    config: Config = None,
+    model: ModelOrFile | None = None,
+    overwrite: bool = False,
+    figures: bool = True,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Sample patches from images, fit a whitening to them and apply it.
+
+    Args:
+        inputs: a file, a folder, a glob, an array, or a list of these.
+        out: a folder to stream the result to. Without it, the result is in memory.
+        config: a preset's name or a TOML file. Keywords override it.
+        model: apply this model, or model file, instead of fitting one.
+        overwrite: replace an earlier result in `out`.
+        figures: also write figures and report.html to `out`.
+
+    >>> import numpy as np
+    >>> result = run(np.random.default_rng(0).random((64, 64)), patch_size=4, count=1000)
+    >>> result.patches.shape, result.model.rank
+    ((1000, 16), 15)
+    """
+    applied = None if model is None else as_model(model)
+    job = image_settings(config, settings, applied)
+    if job["format"] == "zarr":
+        if out is None:
+            raise PatchwhiteError('format "zarr" is for patches on disk: give out= a folder')
+        import_zarr()
+    files = [f"patches.{job['format']}", "positions.npy", *RECORDS, *(PATCH_REPORT if figures else [])]
+    with ExitStack() as stack:
+        collection, folder = _open(stack, inputs, job, out, overwrite, files)
+        recipe, engine = collection.recipe, collection.engine
+        destination = OnDisk(recipe, engine, folder) if folder else InMemory(recipe, engine)
+        passes = Passes(collection, probing=figures and folder is not None)
+        outcome = passes.apply(applied, destination) if applied else passes.fit_and_whiten(destination)
+        summary = _summary(collection, outcome)
+        if isinstance(destination, OnDisk):
+            destination.pack()
+            summary = _finish(destination.folder, collection, outcome, summary)
+            rows = open_rows(destination.folder.path, job["format"])
+        else:
+            rows = destination.patches, destination.positions
+    return Result(*rows, summary["skipped"], collection.catalog.names(), outcome.model, summary)
+
+
+def fit(
+    inputs: Inputs,
+    *,
+    out: Folder | None = None,
+    config: Config = None,
+    overwrite: bool = False,
+    figures: bool = True,
+    **settings: Unpack[Settings],
+) -> Model:
+    """The model that `run` would fit, in constant memory. With `out`, also its files, without patches."""
+    return fit_with_summary(inputs, image_settings(config, settings), out, overwrite, figures)[0]
+
+
+def fit_with_summary(
+    inputs: Inputs, job: Settings, out: Folder | None, overwrite: bool, figures: bool
+) -> tuple[Model, dict[str, Any]]:
+    with ExitStack() as stack:
+        collection, folder = _open(stack, inputs, job, out, overwrite, RECORDS + (PATCH_REPORT if figures else []))
+        if folder:
+            limits.check_disk(limits.model_bytes(collection.recipe.width), folder.path, "write to a larger disk")
+        outcome = Passes(collection, probing=figures and folder is not None).fit()
+        summary = _summary(collection, outcome)
+        return outcome.model, _finish(folder, collection, outcome, summary) if folder else summary
+
+
+def sample(
+    inputs: Inputs, *, config: Config = None, model: ModelOrFile | None = None, **settings: Unpack[Settings]
+) -> Sample:
+    """The raw patches that `run` would draw with the same arguments: read and cut, but not normalized."""
+    job = image_settings(config, settings, None if model is None else as_model(model))
+    with engine_for(job) as engine:
+        collection = Collection(inputs, job, engine)
+        memory = InMemory(collection.recipe, engine)
+        Passes(collection).sample(memory)
+    return Sample(memory.patches, memory.positions, collection.skipped(), collection.catalog.names())
+
+
+def _open(
+    stack: ExitStack, inputs: Inputs, job: Settings, out: Folder | None, overwrite: bool, files: list[str]
+) -> tuple[Collection, OutputFolder | None]:
+    folder = None if out is None else stack.enter_context(output_folder(out, overwrite, files))
+    collection = Collection(inputs, job, stack.enter_context(engine_for(job)))
+    if folder:
+        folder.protect(source.name for source in collection.catalog.sources)
+    return collection, folder
+
+
+def _summary(collection: Collection, outcome: Outcome) -> dict[str, Any]:
+    counts = {"n_images": len(collection.capacities), "n_patches": outcome.count}
+    return counts | summarize(outcome.model) | {"skipped": collection.skipped()}
+
+
+def _finish(folder: OutputFolder, collection: Collection, outcome: Outcome, summary: dict[str, Any]) -> dict[str, Any]:
+    outcome.model.save(folder.new / "model.npz")
+    write_config(collection.settings, folder.new / "config.toml")
+    write_sources(collection.catalog.names(), folder.new / "sources.json")
+    if outcome.probe:
+        from patchwhite.report.patch_report import write_patch_report
+
+        write_patch_report(folder.new, outcome.model, outcome.probe, summary, collection.settings)
+    return folder.finish(summary)

@@ -1,0 +1,102 @@
+"""The report's figures, one function each.
+
+Each returns a matplotlib figure, drawn on `ax` if that is given. `patches` are raw, as `sample` gives them;
+a few thousand are plenty. Nothing here needs a display or touches pyplot.
+"""
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from patchwhite.arrays import Array
+from patchwhite.model import Model
+from patchwhite.report import charts, pictures, table_charts
+from patchwhite.report.before_after import before_after
+from patchwhite.report.canvas import Canvas, Target, panels
+from patchwhite.report.charts import covariance, spectrum
+from patchwhite.stages.diagnostics import whiteness_of
+
+__all__ = [
+    "before_after",
+    "box_plots",
+    "covariance",
+    "eigenvectors",
+    "filters",
+    "histogram",
+    "patches_raw",
+    "patches_reconstructed",
+    "patches_whitened",
+    "picture",
+    "power_spectrum",
+    "scatter",
+    "spectrum",
+    "whiteness",
+]
+
+DPI = 100
+
+
+def picture(grid: Array, ax: Target = None) -> Figure:
+    """Any picture that `patchwhite.grid` made. On its own, each of its pixels is a whole number of the figure's."""
+    if ax is None:
+        grid = pictures.zoomed(grid)
+        ax = Canvas((grid.shape[1] / DPI, grid.shape[0] / DPI), dpi=DPI).add_axes((0, 0, 1, 1))
+    figure, (axes,) = panels(ax)
+    axes.imshow(grid, cmap="gray", vmin=0, vmax=255, interpolation="nearest", origin="upper")
+    axes.set_axis_off()
+    return figure
+
+
+def eigenvectors(model: Model, ax: Target = None) -> Figure:
+    """The basis, with the eigenvectors that are cut framed in orange."""
+    return picture(pictures.eigenvectors(model), ax)
+
+
+def filters(model: Model, ax: Target = None) -> Figure:
+    """Rows of the whitening matrix."""
+    return picture(pictures.filters(model), ax)
+
+
+def patches_raw(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+    """Some of the patches, each about its own mean."""
+    return picture(pictures.raw(model, _shown(model, patches)), ax)
+
+
+def patches_reconstructed(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+    """The same patches, from the kept components."""
+    return picture(pictures.reconstructed(model, _shown(model, patches)), ax)
+
+
+def patches_whitened(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+    """The same patches, whitened, in pixel positions whatever the method."""
+    return picture(pictures.whitened(model, _shown(model, patches)), ax)
+
+
+def power_spectrum(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+    """Radial power, before and after."""
+    white = model.to_layout(model.transform(patches))
+    return charts.power_spectrum(model.normalize(patches), white, pictures.shape_of(model), ax)
+
+
+def histogram(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+    """The whitened values beside a Gaussian."""
+    return charts.histogram(model.transform(patches), ax)
+
+
+def whiteness(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+    """Each component's variance on these patches, beside what sampling noise would give."""
+    return charts.whiteness(whiteness_of(model, model.normalize(patches)), ax)
+
+
+def scatter(model: Model, rows: ArrayLike, ax: Target = None) -> Figure:
+    """Two features as given, rotated, reduced, PCA-whitened and ZCA-whitened. Five axes."""
+    return table_charts.scatter(model, model.normalize(rows), ax)
+
+
+def box_plots(model: Model, rows: ArrayLike, ax: Target = None) -> Figure:
+    """Each feature's spread, before and after. Two axes."""
+    return table_charts.box_plots(model, model.normalize(rows), ax)
+
+
+def _shown(model: Model, patches: ArrayLike) -> Array:
+    return pictures.shown_patches(model, model.normalize(np.asarray(patches)))

@@ -1,0 +1,173 @@
+"""scikit-learn transformers over the same core."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from patchwhite.arrays import Array
+from patchwhite.errors import PatchwhiteError, needs_extra
+from patchwhite.model import Model, fit_model
+from patchwhite.pipeline.matrices import matrix_evidence
+from patchwhite.settings import Settings, resolve
+from patchwhite.settings.declared import Method, RemoveMean
+from patchwhite.stages.normalize import Normalizer
+from patchwhite.stages.whitening import Evidence
+from patchwhite.threads import by_blocks
+
+with needs_extra("sklearn", "patchwhite.sklearn"):
+    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+FLOATS = [np.float64, np.float32]
+
+
+class _Transformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+@dataclass
+class _Fit:
+    """The model is solved when it is first needed, so that a batch costs only its moments."""
+
+    evidence: Evidence
+    settings: Settings
+
+    @cached_property
+    def model(self) -> Model:
+        return fit_model(self.evidence, self.settings)
+
+
+class Whitener(_Transformer):
+    """Whiten any (samples, features) matrix. The parameters are the settings of `patchwhite.fit_matrix`.
+
+    >>> Whitener(method="pca").fit_transform([[2, 0], [-2, 0], [0, 1], [0, -1]]).round(2)[0]
+    array([1.41, 0.  ])
+    """
+
+    def __init__(
+        self,
+        method: Method = "zca",
+        *,
+        variance: float | None = None,
+        components: int | None = None,
+        skip_components: int = 0,
+        epsilon: float = 0.0,
+        relative_epsilon: float = 0.0,
+        center: bool = True,
+        ddof: int = 0,
+        workers: int | None = None,
+    ) -> None:
+        self.method = method
+        self.variance = variance
+        self.components = components
+        self.skip_components = skip_components
+        self.epsilon = epsilon
+        self.relative_epsilon = relative_epsilon
+        self.center = center
+        self.ddof = ddof
+        self.workers = workers
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        fitted = self._with(X, earlier=None)
+        fitted.model  # noqa: B018 - solved now, so that data with no variance fail here
+        self._fit = fitted
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Add a batch of any size. The result is that of one fit on all the batches."""
+        self._fit = self._with(X, self._fit.evidence if self.__sklearn_is_fitted__() else None)
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        return self.model_.transform(self._checked(X, reset=False), workers=self.workers)
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        return self.model_.inverse_transform(check_array(X, dtype=FLOATS))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """The input's names; for the pca methods, whose outputs are new, whitener0, whitener1 and so on."""
+        names: Array = super().get_feature_names_out(input_features)
+        numbered = [f"whitener{place}" for place in range(self.n_components_)]
+        return names if self.model_.keeps_layout else np.array(numbered, object)
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self)
+        return self._fit.model
+
+    @property
+    def components_(self) -> Array:
+        return self.model_.components
+
+    @property
+    def explained_variance_(self) -> Array:
+        return self.model_.eigenvalues[self.model_.kept]
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        return self.explained_variance_ / float(self.model_.eigenvalues.sum())
+
+    @property
+    def mean_(self) -> Array:
+        return self.model_.mean
+
+    @property
+    def n_components_(self) -> int:
+        return self.model_.n_components
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fit")
+
+    def _checked(self, X: ArrayLike, *, reset: bool) -> Array:
+        # The core finds NaN as it goes, without a pass of its own.
+        rows: Array = validate_data(self, X, reset=reset, dtype=FLOATS, ensure_all_finite=False)
+        return rows
+
+    def _with(self, X: ArrayLike, earlier: Evidence | None) -> _Fit:
+        settings = resolve(self.get_params(), matrix=True)
+        evidence = matrix_evidence(self._checked(X, reset=earlier is None), settings["workers"])
+        if earlier:
+            evidence = Evidence(earlier.moments + evidence.moments, max(earlier.precision, evidence.precision))
+        return _Fit(replace(evidence, feature_names=tuple(getattr(self, "feature_names_in_", ()))), settings)
+
+
+class PatchNormalizer(_Transformer):
+    """Remove each row's own mean and, with `contrast`, its contrast. It learns nothing from the data.
+
+    Rows are patches in (height, width, channel) order; `channels` matters for `remove_mean="channel"`.
+    """
+
+    def __init__(
+        self, remove_mean: RemoveMean = "patch", *, contrast: float | None = None, channels: int = 1, ddof: int = 0
+    ) -> None:
+        self.remove_mean = remove_mean
+        self.contrast = contrast
+        self.channels = channels
+        self.ddof = ddof
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        self._normalizer(validate_data(self, X, dtype=FLOATS).shape[1])
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        rows = validate_data(self, X, reset=False, dtype=FLOATS)
+        normalizer, out = self._normalizer(rows.shape[1]), np.empty(rows.shape, rows.dtype)
+        by_blocks(lambda block: normalizer(rows[block], out[block]), *rows.shape)
+        return out
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+    def _normalizer(self, width: int) -> Normalizer:
+        settings = resolve({"remove_mean": self.remove_mean, "contrast": self.contrast, "ddof": self.ddof})
+        if self.channels < 1 or width % self.channels or width <= settings["ddof"]:
+            raise PatchwhiteError(f"rows of {width} values do not fit channels={self.channels} and ddof={self.ddof}")
+        return Normalizer(self.channels, settings["remove_mean"], settings["contrast"], settings["ddof"])

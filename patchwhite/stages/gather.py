@@ -1,0 +1,33 @@
+"""Cutting patches out of images."""
+
+import numpy as np
+
+from patchwhite.arrays import Array
+from patchwhite.stages.tones import Stack
+
+
+class Scissors:
+    """Cuts rows of intensities from one stack."""
+
+    def __init__(self, stack: Stack, patch: tuple[int, int], expected: int) -> None:
+        count, height, width, _ = stack.pixels.shape
+        # Convert whichever holds fewer pixels: the images, or the patches that are expected of them.
+        if expected * patch[0] * patch[1] > count * height * width:
+            stack = stack.converted()
+        pixels = np.ascontiguousarray(stack.pixels)
+        self.tone, self.dtype, self.channels = stack.tone, pixels.dtype, pixels.shape[3]
+        self.height, self.width = height, width
+
+        # Each line of a patch is one opaque item, so NumPy copies it whole and not value by value.
+        step = self.channels * pixels.itemsize
+        starts = count * height * width - (patch[0] - 1) * width - (patch[1] - 1)
+        self.windows: Array = np.ndarray(
+            (starts, patch[0]), f"V{patch[1] * step}", pixels.data, strides=(step, width * step)
+        )
+
+    def cut(self, positions: Array) -> Array:
+        """New (n, d) rows for (n, 3) positions of image, top and left."""
+        images, tops, lefts = positions.T
+        lines = self.windows[(images * self.height + tops) * self.width + lefts]
+        stored = np.ascontiguousarray(lines).view(self.dtype).reshape(-1, self.channels)
+        return self.tone(stored).reshape(len(positions), -1)

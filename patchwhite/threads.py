@@ -1,0 +1,119 @@
+"""One block per thread, with BLAS held to one thread each, and results in a fixed order."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from patchwhite.arrays import block_rows, spans
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+SMALL_ALGEBRA = 512
+BLOCKS_PER_TASK = 4
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController()
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limit = ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self.lock:
+            if not self.holders:
+                self.limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self.holders += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.holders -= 1
+                if not self.holders:
+                    self.limit.close()
+
+
+one_blas_thread = _BlasLimit()
+
+
+def algebra_threads(size: int) -> AbstractContextManager[None]:
+    """All cores for large matrices. Woken for small ones, BLAS threads spin on and slow what follows."""
+    return one_blas_thread() if size <= SMALL_ALGEBRA else nullcontext()
+
+
+def in_order(
+    work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None
+) -> "closing[Generator[Made, None, None]]":
+    """`work(item)` for each item, on threads. Leaving the `with` block stops them."""
+    return closing(_results(work, items, min(workers or usable_cores(), len(items))))
+
+
+def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made, None, None]:
+    with one_blas_thread():
+        if workers <= 1:
+            yield from map(work, items)
+            return
+        pool = ThreadPoolExecutor(workers)
+        pending: deque[Future[Made]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                # Running only a little ahead bounds the memory that waiting results hold.
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def on_threads(work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None) -> list[Made]:
+    with in_order(work, items, workers) as results:
+        return list(results)
+
+
+def by_blocks(work: Callable[[slice], object], count: int, width: int, workers: int | None = None) -> None:
+    """`work(rows)` for each cache-sized block of a (count, width) array."""
+    size = block_rows(width)
+    if count <= size // 16:  # too little to be worth any set-up
+        work(slice(0, count))
+        return
+
+    def some_blocks(rows: slice) -> None:
+        for block in spans(rows.stop, size, rows.start):
+            work(block)
+
+    on_threads(some_blocks, spans(count, size * (1 if count < 32 * size else BLOCKS_PER_TASK)), workers)
+
+
+def merge_tree(parts: Iterable[Item], merge: Callable[[Item, Item], Item]) -> Item:
+    """Merge neighbours pairwise. The tree depends on the number of parts alone, so rounding does too."""
+    waiting: list[tuple[int, Item]] = []
+    for part in parts:
+        size, merged = 1, part
+        while waiting and waiting[-1][0] == size:
+            size, merged = 2 * size, merge(waiting.pop()[1], merged)
+        waiting.append((size, merged))
+    merged = waiting.pop()[1]
+    while waiting:
+        merged = merge(waiting.pop()[1], merged)
+    return merged

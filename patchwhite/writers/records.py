@@ -1,0 +1,50 @@
+"""The small text files of an output folder."""
+
+import csv
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from patchwhite.arrays import Array, spans
+from patchwhite.readers.text_table import Table
+
+NOT_A_FILE = "arrays given in Python"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What it takes to repeat a result. Where the work ran is no part of that."""
+    record = {
+        name: value for name, value in settings.items() if value is not None and name not in ("workers", "scheduler")
+    }
+    if "mask" in record:
+        mask = record["mask"]
+        record["mask"] = str(Path(mask).expanduser().absolute()) if isinstance(mask, str) else NOT_A_FILE
+    return record
+
+
+def write_config(settings: Mapping[str, Any], path: Path) -> None:
+    import tomli_w
+
+    path.write_text(tomli_w.dumps(settings_in_force(settings)), encoding="utf-8", errors="replace")
+
+
+def write_sources(names: Iterable[str], path: Path) -> None:
+    with path.open("w") as file:
+        json.dump(list(names), file, indent=0)
+
+
+def write_csv(table: Table, names: list[str], white: Array, path: Path) -> None:
+    """The table's text columns, then the whitened values. The byte-order mark tells Excel that it is UTF-8."""
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(map(_inert, [name for name, _ in table.labels] + names))
+        for rows in spans(len(white), 4096):
+            labels = [map(_inert, cells[rows]) for _, cells in table.labels]
+            writer.writerows([*texts, *values] for *texts, values in zip(*labels, white[rows].tolist(), strict=True))
+
+
+def _inert(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
