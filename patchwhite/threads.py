@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -25,8 +25,18 @@ def usable_cores() -> int:
 
 
 @cache
-def _controller() -> Any:
-    return ThreadpoolController()
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _turn() -> Any:
+    """threadpoolctl heeds only the thread that last set a limit, until that leaves a block. This one limits nothing."""
+    return _blas().select(user_api=[]).limit()
+
+
+def _limit_blas() -> Any:
+    with _turn():
+        return _blas().limit(limits=1)
 
 
 class _BlasLimit:
@@ -35,13 +45,12 @@ class _BlasLimit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders = 0
-        self.limit = ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self.lock:
             if not self.holders:
-                self.limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+                self.limit = _limit_blas()
             self.holders += 1
         try:
             yield
@@ -49,7 +58,8 @@ class _BlasLimit:
             with self.lock:
                 self.holders -= 1
                 if not self.holders:
-                    self.limit.close()
+                    with _turn():
+                        self.limit.restore_original_limits()
 
 
 one_blas_thread = _BlasLimit()
@@ -72,7 +82,7 @@ def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) 
         if workers <= 1:
             yield from map(work, items)
             return
-        pool = ThreadPoolExecutor(workers)
+        pool = ThreadPoolExecutor(workers, initializer=_limit_blas)  # MKL keeps a limit for each thread
         pending: deque[Future[Made]] = deque()
         try:
             for item in items:

@@ -31,13 +31,13 @@ class Cluster(Engine):
 
     def each(self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> list[Made]:
         futures = self._submit(work, tasks)
-        with self._until_done(futures, distributed.as_completed(futures), len(tasks), label):
+        with self._until_done(futures, self._as_completed(futures), len(tasks), label):
             return list(self.client.gather(futures))
 
     def total(self, work: Callable[[Item], Tally], tasks: Sequence[Item], label: str) -> Tally:
         futures = self._submit(work, tasks)
         root = merge_tree(futures, lambda left, right: self.client.submit(operator.add, left, right, pure=False))
-        finished = distributed.as_completed(futures)
+        finished = self._as_completed(futures)
         del futures  # a worker frees each tally once it is merged, unless it is still held here
         with self._until_done([root], finished, len(tasks), label):
             tally: Tally = root.result()
@@ -57,6 +57,9 @@ class Cluster(Engine):
         # As a task of its own, `work` and its model travel once, and can be made again if a worker dies.
         shared = self.client.submit(_unbox, _Box(work), pure=False)
         return list(self.client.map(_run_boxed, [shared] * len(tasks), list(map(_Box, tasks)), pure=False))
+
+    def _as_completed(self, futures: list[Any]) -> Any:
+        return distributed.as_completed(futures, loop=self.client.loop)
 
     @contextmanager
     def _until_done(self, held: list[Any], finished: Any, total: int, label: str) -> Iterator[None]:

@@ -13,6 +13,7 @@ from patchwhite.pipeline.collection import Plan
 from patchwhite.pipeline.cutting import Recipe
 from patchwhite.pipeline.engine import Engine
 from patchwhite.pipeline.work import Stash
+from patchwhite.readers.manifest import ZARR
 from patchwhite.writers.folder import OutputFolder
 from patchwhite.writers.rows import NpyRows, PartRows, Rows, copy_rows, create_zarr, import_zarr
 
@@ -88,7 +89,7 @@ class OnDisk:
         if self.format != "zarr":
             return
         positions, patches = self._parts["positions"], self._parts["patches"]
-        array = create_zarr(self.folder.new / "patches.zarr", patches)
+        array = create_zarr(self.folder.new / ZARR, patches)
         self.engine.each(partial(copy_rows, patches, array), patches.chunks(), "packing")
         file = NpyRows.create(self.folder.new / "positions.npy", positions.shape, POSITION)
         for rows in positions.chunks():
@@ -121,7 +122,7 @@ def open_rows(folder: Path, format: str) -> tuple[Any, Array]:
     """The patches and positions of a finished folder, read only and not loaded."""
     positions = np.load(folder / "positions.npy", mmap_mode="r")
     if format == "zarr":
-        return import_zarr().open_array(folder.absolute() / "patches.zarr", mode="r"), positions
+        return import_zarr().open_array(folder.absolute() / ZARR, mode="r"), positions
     return np.load(folder / "patches.npy", mmap_mode="r"), positions
 
 

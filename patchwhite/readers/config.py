@@ -24,7 +24,9 @@ def read_config(config: Config) -> dict[str, Any]:
     """The checked settings of a preset's name or a file. A mask's path is relative to the file."""
     if config is None:
         return {}
-    path = PRESETS / f"{config}.toml" if config in preset_names() else Path(config).expanduser()
+    if config in preset_names():
+        return checked(tomllib.loads((PRESETS / f"{config}.toml").read_text("utf-8")))
+    path = Path(config).expanduser()
     if not path.is_file():
         raise PatchwhiteError(f"config '{config}' is neither a file nor a preset ({', '.join(preset_names())})")
     try:

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 SUMMARY = "summary.json"
 FOLDER_VERSION = 1
 FILTERED = "images"
+ZARR = "patches.zarr"  # the one folder that counts as a file
 
 
 def written_files(folder: Path) -> list[str]:
@@ -15,5 +16,6 @@ def written_files(folder: Path) -> list[str]:
         files = [PurePosixPath(file) for file in summary["files"]] if summary["patchwhite"] else []
     except (OSError, ValueError, KeyError, TypeError):
         return []  # absent, or someone else's
-    # These files may be deleted, so an edited list must not lead out of the folder.
-    return [str(file) for file in files if file.parts and not file.is_absolute() and ".." not in file.parts]
+    # These files may be deleted, so an edited list must not lead out of the folder, or name a user's subfolder.
+    inside = [str(file) for file in files if file.parts and not file.is_absolute() and ".." not in file.parts]
+    return [file for file in inside if file == ZARR or not (folder / file).is_dir()]

@@ -6,12 +6,10 @@ from patchwhite.errors import PatchwhiteError
 
 
 def read_text(path: Path) -> str:
-    from charset_normalizer import from_path
+    """By its byte-order mark, or else as UTF-8, or else as Windows saves Western text."""
+    from bs4 import UnicodeDammit
 
     try:
-        text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, language_threshold=1).best()
+        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     except OSError as error:
         raise PatchwhiteError(f"cannot read {path}: {error.strerror}") from error
-    if text is None:
-        raise PatchwhiteError(f"{path} is not text: save it as UTF-8")
-    return str(text)

@@ -11,6 +11,8 @@ from patchwhite.errors import PatchwhiteError
 from patchwhite.readers.cells import is_number
 
 SAMPLE = 200  # rows that the layout is judged by
+SAMPLE_CHARACTERS = 2**21
+Sample = list[list[str]]
 
 
 class Row(NamedTuple):
@@ -18,18 +20,42 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def split_rows(text: str) -> tuple[list[Row], str]:
+def split_rows(text: str, decimal: str | None = None) -> tuple[list[Row], str]:
     """The rows that hold anything, and the separator."""
     text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
-    shares = {separator: _share_of_numbers(text, separator) for separator in "\t;|, "}
-    # Tabs, semicolons and bars seldom occur by chance. Commas and spaces do, in names and in numbers.
-    separator = next((each for each in "\t;|" if shares[each]), None) or max(", ", key=shares.__getitem__)
-    if separator == "\t" and shares[" "] > shares["\t"] and re.search(r"[0-9] +[-+.0-9]|\t\t", text):
-        separator = " " if _is_even(text, " ") else separator  # columns aligned with tabs and spaces
+    separator = _separator(text, decimal)
     try:
         return list(_rows(text, separator)), separator
     except csv.Error as error:
         raise PatchwhiteError(f"it is not a table ({error}): look for a quote that is not closed") from None
+
+
+def _separator(text: str, decimal: str | None) -> str:
+    samples = {separator: _sample(text, separator) for separator in "\t;|, "}
+    shares = {separator: _share_of_numbers(rows) for separator, rows in samples.items()}
+    # Tabs, semicolons and bars seldom occur by chance. Commas and spaces do, in names and in numbers.
+    rare = next((each for each in "\t;|" if shares[each]), None)
+    if rare == "\t" and re.search(r"[0-9] +[-+.0-9]|\t\t", text[:SAMPLE_CHARACTERS]) and _is_even(samples[" "]):
+        aligned = shares[" "] > shares["\t"] or not _is_even(samples["\t"])  # with tabs and spaces alike
+        return " " if aligned else rare
+    if rare or not (shares[","] and shares[" "]):
+        return rare or max(", ", key=shares.__getitem__)
+    return _comma_or_space(samples, shares, decimal)
+
+
+def _comma_or_space(samples: dict[str, Sample], shares: dict[str, float], decimal: str | None) -> str:
+    """In "1,5 200,3", either the commas are decimal marks or the space groups thousands."""
+    grouped = [cell for cells in samples[","] for cell in cells if " " in cell and is_number(cell)]
+    if not grouped:
+        return max(", ", key=shares.__getitem__)
+    if decimal:
+        return " " if decimal == "," else ","
+    fits = {each: (_is_even(samples[each]), shares[each], len(set(map(len, samples[each]))) == 1) for each in ", "}
+    if fits[","] == fits[" "]:
+        raise PatchwhiteError(
+            f"'{grouped[0]}' could be one number or parts of two: say which, with --decimal point or --decimal comma"
+        )
+    return max(fits, key=fits.__getitem__)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
@@ -41,20 +67,22 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
             yield Row(reader.line_num, cells)
 
 
-def _sample(text: str, separator: str) -> list[list[str]]:
+def _sample(text: str, separator: str) -> Sample:
     try:
-        return [row.cells for row in islice(_rows(text[: 2**21], separator), SAMPLE)]
+        return [row.cells for row in islice(_rows(text[:SAMPLE_CHARACTERS], separator), SAMPLE)]
     except csv.Error:
         return []
 
 
-def _is_even(text: str, separator: str) -> bool:
-    return len({len(cells) for cells in _sample(text, separator) if any(map(is_number, cells))}) == 1
+def _is_even(rows: Sample) -> bool:
+    """Whether the rows of numbers have one width, even if they were left in one piece."""
+    numeric = (cells for cells in rows if any(map(is_number, cells)) or all(map(is_number, cells[0].split() or "-")))
+    return len(set(map(len, numeric))) == 1
 
 
-def _share_of_numbers(text: str, separator: str) -> float:
-    """Of the cells that this separator makes; 0 unless it splits most of the rows that hold digits."""
-    rows = [cells for cells in _sample(text, separator) if re.search("[0-9]", "".join(cells))]
-    split = [cells for cells in rows if len(cells) > 1]
-    cells = [cell for row in split for cell in row[:50] if cell]
-    return sum(map(is_number, cells)) / len(cells) if 2 * len(split) > len(rows) else 0
+def _share_of_numbers(rows: Sample) -> float:
+    """Of the cells in rows that have a number; 0 unless most of the rows that hold digits are split."""
+    rows = [cells for cells in rows if re.search("[0-9]", "".join(cells))]
+    split = [cells[:50] for cells in rows if len(cells) > 1]
+    cells = [cell for row in split if any(map(is_number, row)) for cell in row if cell]
+    return sum(map(is_number, cells)) / len(cells) if cells and 2 * len(split) > len(rows) else 0

@@ -9,8 +9,9 @@ import numpy as np
 
 from patchwhite.arrays import Array
 from patchwhite.errors import PatchwhiteError
-from patchwhite.readers.cells import decimal_marks, is_missing, is_number, is_quantity, value_of
-from patchwhite.readers.text_rows import SAMPLE, Row, split_rows
+from patchwhite.readers.cells import decimal_marks, is_missing, is_quantity, value_of
+from patchwhite.readers.text_header import header_and_body
+from patchwhite.readers.text_rows import Row, split_rows
 
 TOTALS = {"total", "totals", "sum", "grand total", "average", "mean"}
 
@@ -34,8 +35,8 @@ def parse_table(text: str, header: bool | None = None, decimal: str | None = Non
     >>> table.values.tolist(), table.names, table.labels
     ([[1.5, 2.0], [3.0, 4.0]], ('a', 'b'), [('city', ['Oslo', 'Rome'])])
     """
-    rows, separator = split_rows(text)
-    names, body = _header_and_body(rows, header)
+    rows, separator = split_rows(text, decimal)
+    names, body = header_and_body(rows, header)
     columns = _columns(body, len(names))
     names += [""] * (len(columns) - len(names))
     used = [place for place, cells in enumerate(columns) if names[place] or any(cells)]
@@ -50,72 +51,6 @@ def parse_table(text: str, header: bool | None = None, decimal: str | None = Non
         raise PatchwhiteError(_bad_cell(body, row, numeric[column], names))
     named = tuple(names[place] for place in numeric)
     return Table(values, named if any(named) else (), [(names[place], columns[place]) for place in texts])
-
-
-def _header_and_body(rows: list[Row], header: bool | None) -> tuple[list[str], list[Row]]:
-    """Whatever stands above the header or the first row of data is a title."""
-    typical = [row.cells for row in rows[-SAMPLE:] if any(map(is_quantity, row.cells))]
-    if not typical:
-        raise PatchwhiteError("it has no numbers")
-    width = Counter(map(len, typical)).most_common(1)[0][0]
-    full = [cells for cells in typical if len(cells) == width]
-    numeric = [place for place in range(width) if 2 * sum(is_quantity(row[place]) for row in full) >= len(full)]
-
-    def in_numeric(cells: list[str]) -> list[str]:
-        return [cells[place] for place in numeric if place < len(cells)]
-
-    def is_data(cells: list[str]) -> bool:
-        quantities = sum(map(is_quantity, in_numeric(cells)))
-        if len(cells) != width:
-            quantities = sum(map(is_quantity, cells))
-            return not cells[0].startswith(("#", "%")) and 2 * quantities > min(len(cells), len(numeric) + 1)
-        blank = all(map(is_missing, in_numeric(cells))) and any(in_numeric(cells))
-        return not cells[0].startswith(("# ", "% ")) and cells[0] not in ("#", "%") and bool(quantities or blank)
-
-    first = next((index for index, row in enumerate(rows) if is_data(row.cells)), 0)
-    above = _names_above(rows[:first], width, numeric) if header is not False else None
-    if above:
-        return above[0], rows[min(above[1], first) :]
-    if header is None:
-        header = _numbers_as_header(rows[first], in_numeric(rows[first].cells), rows[first + 1 :])
-    if header and len(rows) == first + 1:
-        raise PatchwhiteError("it has a header and no rows")
-    return (rows[first].cells, rows[first + 1 :]) if header else ([], rows[first:])
-
-
-def _names_above(rows: list[Row], width: int, numeric: list[int]) -> tuple[list[str], int] | None:
-    """The header among the rows above the data, and where the body starts."""
-    for index, row in enumerate(rows):
-        cells = row.cells[1:] if row.cells[0] in ("#", "%") else row.cells
-        if len(cells) == width - 1 and 0 not in numeric and index == len(rows) - 1:
-            cells = ["", *cells]  # R leaves the column of row names unnamed
-        named = len(cells) >= max(numeric, default=0) + 1 and all(cells[place] for place in numeric if place)
-        followed = any(len(later.cells) == width and all(later.cells) for later in rows[index + 1 :])
-        if named and not any(cells[width:]) and not followed:
-            # A row of the table's width below the header is data, however empty.
-            body = next((at for at in range(index + 1, len(rows)) if len(rows[at].cells) == width), len(rows))
-            return [cells[0].lstrip("# ") or cells[0], *cells[1:width]], body
-    return None
-
-
-def _numbers_as_header(row: Row, cells: list[str], rest: list[Row]) -> bool:
-    """Whether a first row of numbers is a header. Years or wavelengths could be either, so they are refused."""
-    if len(cells) < 2 or not rest:
-        return False
-    if row.cells == ["", *map(str, range(len(row.cells) - 1))]:
-        return True  # as pandas writes unnamed columns
-    if not all(cell.isascii() and cell.isdigit() for cell in cells):
-        return False
-    steps = set(np.diff([float(cell) for cell in cells]))
-    even = steps == {1} or (len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
-    years = all(1800 <= int(cell) <= 2100 for cell in cells) and min(steps) > 0
-    fractions = any(is_number(cell) and not cell.lstrip("-").isdigit() for cell in rest[0].cells)
-    if (years and (even or fractions)) or (even and (fractions or cells[:3] == ["0", "1", "2"])):
-        raise PatchwhiteError(
-            f"line {row.line} ({', '.join(cells[:3])}, ...) could be a header or data: "
-            "say which, with --header or --no-header"
-        )
-    return False
 
 
 def _columns(body: list[Row], named: int) -> list[list[str]]:
@@ -185,8 +120,8 @@ def _bad_cell(body: list[Row], row: int, place: int, names: list[str]) -> str:
     where = f"row {row + 1} (line {body[row].line}), column {place + 1}{name}"
     if is_missing(cell):
         return f"{where} is {f'missing ({cell})' if cell else 'empty'}: fill it in, or delete the row"
-    header = " If the line is a header, give --header." if row == 0 and not any(names) else ""
+    remedy = "If the line is not data, delete it." if any(names) else "If the line is a header, give --header."
     return (
         f"{where} holds '{cell}', which is not a number like the others: correct it. "
-        f"If the column is text, give --labels {place + 1}.{header}"
+        f"If the column is text, give --labels {place + 1}.{'' if row else f' {remedy}'}"
     )

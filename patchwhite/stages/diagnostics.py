@@ -88,6 +88,9 @@ def shares_kept(model: Whitening, mixes: Array) -> Array:
     """For each mix of channels, a row of `mixes`, the share of its variance that the cut keeps."""
     vectors = model.spectrum.eigenvectors * model.spectrum.scale
     mixed = vectors.reshape(model.rank, -1, mixes.shape[1]) @ mixes.T
+    if model.normalizer.remove_mean == "patch" and mixed.shape[1] > 1:
+        # The patch's mean, once subtracted, is in every channel, and would hide the loss of a faint one.
+        mixed -= mixed.mean(axis=1, keepdims=True) * (mixes.sum(axis=1) != 0)
     variances = np.square(mixed).sum(axis=1) * model.eigenvalues[: model.rank, None]
     total = variances.sum(axis=0)
     absent = total <= 1e-9 * total.max()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from patchwhite.errors import PatchwhiteError, some_of
-from patchwhite.readers.manifest import FOLDER_VERSION, SUMMARY, written_files
+from patchwhite.readers.manifest import FOLDER_VERSION, SUMMARY, ZARR, written_files
 from patchwhite.version import __version__
 
 WORK = ".patchwhite-work"
@@ -131,7 +131,7 @@ def _locked(folder: OutputFolder) -> Iterator[None]:
 def _units(folder: Path, root: Path) -> Iterator[str]:
     """The files below a folder, relative to `root`. A Zarr array counts as one."""
     for path in folder.iterdir() if folder.exists() else []:
-        if path.is_dir() and not path.is_symlink() and path != root / "patches.zarr":
+        if path.is_dir() and not path.is_symlink() and path != root / ZARR:
             yield from _units(path, root)
         else:
             yield path.relative_to(root).as_posix()
