@@ -1,0 +1,76 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from patchwhite.cli import main
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+IMAGES = Path(__file__).parents[1] / "images"
+
+
+@pytest.fixture(scope="session")
+def images():
+    """The folder of example photographs."""
+    return IMAGES
+
+
+@pytest.fixture(scope="session")
+def camera():
+    return frozen(iio.imread(IMAGES / "camera.png"))
+
+
+@pytest.fixture(scope="session")
+def cat():
+    return frozen(iio.imread(IMAGES / "chelsea.png"))
+
+
+def frozen(array):
+    """Read-only, so that every test also checks that inputs are never modified."""
+    array.flags.writeable = False
+    return array
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Public data that the repository may not hold."""
+    if "PATCHWHITE_TEST_DATA" not in os.environ:
+        pytest.skip("PATCHWHITE_TEST_DATA is not set")
+    return Path(os.environ["PATCHWHITE_TEST_DATA"])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `patchwhite` in a scratch folder and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        returned = main([str(each) for each in arguments])
+        out, err = capsys.readouterr()
+        assert returned == status, err
+        if status:
+            assert not out
+            assert len(err.splitlines()) == 1
+        return err if status else out
+
+    return run
+
+
+def pytest_configure():
+    if os.environ.get("CI"):
+        # There, a missing extra is a failure and not a skip.
+        for package in ("sklearn", "torch", "distributed", "zarr", "playwright"):
+            assert importlib.util.find_spec(package), f"{package} is not installed"

@@ -1,0 +1,52 @@
+"""Plain NumPy oracles, which share no code with the package."""
+
+import numpy as np
+import pytest
+
+import patchwhite as pw
+
+TOY = np.array([[2.0, 0], [-2, 0], [0, 1], [0, -1]])
+METHODS = ["zca", "pca", "zca-cor", "pca-cor", "cholesky"]
+LUMA = [0.299, 0.587, 0.114]
+
+
+def refused(pattern):
+    return pytest.raises(pw.PatchwhiteError, match=pattern)
+
+
+def close(actual, expected, atol=1e-6):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
+
+
+def gray(image):
+    return (image @ LUMA if image.ndim == 3 else image) / 255
+
+
+def cut(images, positions, height, width):
+    return np.array([images[i][top : top + height, left : left + width].ravel() for i, top, left in positions])
+
+
+def every_patch(image, height, width):
+    places = np.ndindex(1, image.shape[0] - height + 1, image.shape[1] - width + 1)
+    return cut([image], places, height, width)
+
+
+def without_mean(rows):
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+def covariance(rows):
+    return np.atleast_2d(np.cov(np.asarray(rows, float).T, bias=True))
+
+
+def pixels(inputs, **settings):
+    """The (n, h, w, c) images as the package reads them, through the public interface. Unusable pixels are NaN."""
+    drawn = pw.sample(inputs, **{"patch_size": 1, "stride": 1, "dtype": "float64"} | settings)
+    images = np.full((*drawn.positions.max(axis=0) + 1, drawn.shape[1]), np.nan)
+    images[tuple(drawn.positions.T)] = drawn.patches
+    return images
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

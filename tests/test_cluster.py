@@ -1,0 +1,107 @@
+"""A real cluster of worker processes on this host."""
+
+import os
+import shutil
+import socket
+
+import dask.array
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+from helpers import contents, refused
+
+import patchwhite as pw
+from patchwhite.pipeline import cluster, engine
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "scheduler_port": 0}
+    with LocalCluster(**options, dashboard_address=None) as local, Client(local, set_as_default=False) as connected:
+        yield connected
+
+
+class DieOnce(WorkerPlugin):
+    """Kills the first worker to finish a third task, with the results that it holds."""
+
+    def __init__(self, marker):
+        self.marker, self.finished = marker, 0
+
+    def transition(self, key, start, finish, **_):
+        self.finished += finish == "memory" and "run_boxed" in key
+        if self.finished == 3 and not self.marker.exists():
+            self.marker.touch()
+            os._exit(1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"format": "zarr"}, {"count": 3000, "method": "pca"}, {"fit_on": "all"}, {"count": 5000, "min_contrast": 0.2}],
+    ids=str,
+)
+def test_the_same_bytes_as_threads(client, images, tmp_path, settings):
+    settings = {"figures": False, "patch_size": 12} | settings
+    pw.run(images, out=tmp_path / "threads", **settings)
+    pw.run(images, out=tmp_path / "cluster", scheduler=client.scheduler.address, **settings)
+    assert contents(tmp_path / "cluster") == contents(tmp_path / "threads")
+
+
+def test_arrays_and_results_in_memory(client, rng):
+    stack = rng.integers(0, 256, (4000, 32, 32), np.uint8)
+    settings = {"patch_size": 5, "count": 9000, "mask": stack > 2}
+    assert np.array_equal(pw.run(stack, scheduler=client, **settings).patches, pw.run(stack, **settings).patches)
+
+
+@pytest.mark.parametrize("settings", [{"format": "zarr"}, {"count": 20_000}], ids=str)
+def test_a_worker_killed_halfway(client, images, tmp_path, settings):
+    expected = pw.run(images, count=settings.get("count"))
+    client.wait_for_workers(2, timeout=30)
+    client.register_plugin(DieOnce(tmp_path / "died"), name="die")
+    result = pw.run(images, out=tmp_path / "out", scheduler=client, figures=False, **settings)
+    assert (tmp_path / "died").exists()
+    assert np.array_equal(result.patches[:], expected.patches)
+    client.wait_for_workers(2, timeout=30)
+    client.unregister_worker_plugin("die")
+
+
+@pytest.mark.parametrize("settings", [{"count": 3000}, {"count": 30_000, "format": "zarr"}], ids=str)
+def test_a_task_that_runs_twice_does_no_harm(images, tmp_path, monkeypatch, settings):
+    expected, once = pw.run(images, count=settings["count"]), engine.in_order
+    monkeypatch.setattr(engine, "in_order", lambda work, *rest: once(lambda task: (work(task), work(task))[1], *rest))
+    assert np.array_equal(pw.run(images, out=tmp_path, figures=False, **settings).patches[:], expected.patches)
+
+
+def test_dask_array_opens_the_zarr_output(images, tmp_path):
+    pw.run(images, out=tmp_path, format="zarr", count=40_000, figures=False)
+    array = dask.array.from_zarr(str(tmp_path / "patches.zarr"))
+    assert array.npartitions == 3
+    assert np.array_equal(array.compute(scheduler="threads"), pw.run(images, count=40_000).patches)
+
+
+def test_an_unreachable_scheduler(images, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with refused("cannot reach the scheduler"):
+            pw.fit(images, scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+
+
+def test_inputs_that_a_worker_cannot_see_are_never_skipped(client, images, tmp_path, monkeypatch):
+    copy, survey = shutil.copytree(images, tmp_path / "copy"), cluster.Cluster.survey
+
+    def listed_here_but_absent_there(*arguments):
+        (copy / "coffee.png").unlink()
+        return survey(*arguments)
+
+    monkeypatch.setattr(cluster.Cluster, "survey", listed_here_but_absent_there)
+    with refused(r"coffee\.png .* a worker cannot see it"):
+        pw.fit(copy, scheduler=client, on_error="skip")
+
+
+def test_several_hosts_need_zarr(client, images, tmp_path, monkeypatch):
+    client.wait_for_workers(2, timeout=30)
+    monkeypatch.setattr(cluster, "_host", os.getpid)
+    with refused('format to "zarr"'):
+        pw.run(images, out=tmp_path, scheduler=client)
