@@ -1,0 +1,44 @@
+"""What each option costs, on 500,000 gray 12x12 patches."""
+
+import numpy as np
+
+import patchwhite as pw
+from benchmarks import peers
+from benchmarks.race import Race
+
+SIZE, COUNT = 12, 500_000
+
+
+def races(inputs):
+    images = inputs.gray
+    model = pw.fit(images, patch_size=SIZE, count=COUNT)
+    mean, matrix = (255 * model.mean).astype(np.float32), (model.whitening.T / 255).astype(np.float32)
+
+    def race(job, script, **settings):
+        settings = {"patch_size": SIZE} | ({} if "stride" in settings else {"count": COUNT}) | settings
+        return Race(job, lambda: pw.run(images, **settings).patches, {"script": script})
+
+    def cut(pictures=images, **options):
+        return peers.cut(pictures, SIZE, COUNT, **options)
+
+    def logs():
+        return [np.log(np.maximum(image, np.float32(0.5))) for image in images]
+
+    def standardized():
+        return [(each := image.astype(np.float32)) / each.std() for image in images]
+
+    yield race("500k 12x12, no option", lambda: peers.script(cut()))
+    yield race("with masks", lambda: peers.script(cut(masks=inputs.masks)), mask=inputs.masks)
+    yield race("with contrast", lambda: peers.script(cut(), contrast=10), contrast=10 / 255**2)
+    yield race("with log", lambda: peers.script(cut(logs())), log=True)
+    yield race("with standardize", lambda: peers.script(cut(standardized())), standardize=True)
+    yield race("with stride 4 (570k)", lambda: peers.script(peers.cut_strided(images, SIZE, 4)), stride=4)
+    yield race("with a saved model", lambda: peers.applied(cut(), mean, matrix), model=model)
+    yield Race(
+        "fit alone",
+        lambda: pw.fit(images, patch_size=SIZE, count=COUNT),
+        {"script": lambda: peers.zca(peers.normalize(cut()))},
+    )
+    yield Race(
+        "sample alone", lambda: pw.sample(images, patch_size=SIZE, count=COUNT, max_value=1).patches, {"script": cut}
+    )

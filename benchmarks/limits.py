@@ -1,0 +1,44 @@
+"""What no program on these libraries can beat: the products and the decoding alone, on all cores."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from benchmarks.peers import van_hateren
+from patchwhite.threads import one_blas_thread, usable_cores
+
+DECODERS = {
+    ".jpg": lambda file: imagecodecs.jpeg8_decode(Path(file).read_bytes(), outcolorspace="GRAYSCALE"),
+    ".png": lambda file: imagecodecs.png_decode(Path(file).read_bytes()),
+    ".tif": lambda file: tifffile.imread(file, maxworkers=1),
+    ".iml": van_hateren,
+}
+
+
+def limit(model, count, *, dtype=np.float32, fit=np.float32, files=()):
+    """`x.T @ x` in the type `fit`, and the model's own whitening products, on one block that stays in cache."""
+    factors, cores = model.products(np.dtype(dtype)).factors, usable_cores()
+    width = len(factors[0])
+    block = np.random.default_rng(0).standard_normal((max(2048, 2**18 // width), width))
+
+    def work(core):
+        for file in files[core::cores]:
+            DECODERS[Path(file).suffix](file)
+        x, wide = block.astype(dtype), block.astype(fit or dtype)
+        outputs = [np.empty((len(x), factor.shape[1]), dtype) for factor in factors]
+        for start in range(0, count // cores, len(x)):
+            size = min(len(x), count // cores - start)
+            if fit:
+                wide[:size].T @ wide[:size]
+            rows = x[:size]
+            for factor, out in zip(factors, outputs, strict=True):
+                rows = np.matmul(rows, factor, out=out[:size])
+
+    def run():
+        with one_blas_thread(), ThreadPoolExecutor(cores) as pool:
+            list(pool.map(work, range(cores)))
+
+    return run

@@ -1,0 +1,109 @@
+"""The same jobs by other means, each in the fastest form that we could find for it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import kornia
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.decomposition import PCA
+from sklearn.feature_extraction.image import extract_patches_2d
+
+from patchwhite.threads import usable_cores
+
+
+def opencv(file):
+    return cv2.imread(file, cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH)
+
+
+def van_hateren(file):
+    return np.fromfile(file, ">u2").reshape(1024, 1536)
+
+
+def cut(images, size, count, *, read=None, masks=None, threads=1):
+    """Float32 rows, an equal share from each image."""
+    channels = 1 if read else np.atleast_3d(images[0]).shape[2]
+    x = np.empty((count, size, size, channels), np.float32)
+    bounds = np.arange(len(images) + 1) * count // len(images)
+
+    def fill(index):
+        random, rows = np.random.default_rng(index), x[bounds[index] : bounds[index + 1]]
+        image = np.atleast_3d(read(images[index]) if read else images[index])
+        windows = sliding_window_view(image, (size, size, channels))[:, :, 0]
+        if masks is None:
+            tops, lefts = (random.integers(0, length, len(rows)) for length in windows.shape[:2])
+        else:
+            usable = cv2.erode(masks[index].view(np.uint8), np.ones((size, size), np.uint8), anchor=(0, 0))
+            places = np.flatnonzero(usable[: windows.shape[0], : windows.shape[1]])
+            tops, lefts = np.divmod(random.choice(places, len(rows)), windows.shape[1])
+        rows[:] = windows[tops, lefts]
+
+    if threads == 1:
+        list(map(fill, range(len(images))))
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, range(len(images))))
+    return x.reshape(count, -1)
+
+
+def cut_stack(stack, size, count):
+    """In one indexing step."""
+    random = np.random.default_rng(0)
+    windows = sliding_window_view(stack, (size, size, 3), axis=(1, 2, 3))[:, :, :, 0]
+    tops, lefts = random.integers(0, windows.shape[1], (2, count))
+    return windows[np.arange(count) * len(stack) // count, tops, lefts].reshape(count, -1).astype(np.float32)
+
+
+def cut_strided(images, size, stride):
+    windows = [sliding_window_view(image, (size, size))[::stride, ::stride] for image in images]
+    return np.concatenate([each.reshape(-1, size * size) for each in windows], dtype=np.float32)
+
+
+def normalize(x, contrast=None):
+    x -= x.mean(axis=1, keepdims=True)
+    if contrast:
+        x /= np.sqrt(np.einsum("ij,ij->i", x, x) / x.shape[1] + contrast)[:, None]
+    return x
+
+
+def zca(x):
+    """The mean, which is subtracted in place, and the ZCA matrix after a 99% cut."""
+    mean = np.ones(len(x), x.dtype) @ x / len(x)
+    x -= mean
+    values, vectors = np.linalg.eigh((x.T @ x).astype(np.float64) / len(x))
+    values, vectors = values[::-1], vectors[:, ::-1]
+    k = np.searchsorted(np.cumsum(values), 0.99 * values.sum()) + 1
+    return mean, ((vectors[:, :k] / np.sqrt(values[:k])) @ vectors[:, :k].T).astype(x.dtype)
+
+
+def script(x, contrast=None):
+    """A tight float32 NumPy script, from the cut patches on."""
+    return x @ zca(normalize(x, contrast))[1]
+
+
+def applied(x, mean, matrix):
+    x = normalize(x)
+    x -= mean
+    return x @ matrix
+
+
+def threaded_script(files, size, count, read):
+    return script(cut(files, size, count, read=read, threads=usable_cores()))
+
+
+def scikit_learn(images, size, count, read=None):
+    random, share = np.random.RandomState(0), -(-count // len(images))
+    pictures = map(read, images) if read else images
+    parts = [extract_patches_2d(image, (size, size), max_patches=share, random_state=random) for image in pictures]
+    x = normalize(np.concatenate(parts, dtype=np.float32)[:count].reshape(count, -1))
+    pca = PCA(0.99, svd_solver="covariance_eigh", copy=False).fit(x)
+    x -= pca.mean_
+    return x @ ((pca.components_.T / np.sqrt(pca.explained_variance_)) @ pca.components_)
+
+
+def with_kornia(x):
+    """It makes no cut, so its result is another and is not compared."""
+    rows = torch.from_numpy(x)
+    rows -= rows.mean(dim=1, keepdim=True)
+    return kornia.enhance.zca_whiten(rows, eps=1e-2)
