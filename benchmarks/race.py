@@ -1,7 +1,5 @@
 """Timing contenders in turn, so that the machine's moods fall on all alike."""
 
-import gc
-import statistics
 import subprocess
 import sys
 import time
@@ -10,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-SETTLE_SECONDS = 0.15  # idle BLAS threads spin for a while, and would slow whoever comes next
+SETTLE_SECONDS = 0.12  # idle BLAS threads spin for a while, and would slow whoever comes next
 
 
 @dataclass
@@ -27,7 +25,7 @@ class Race:
         contenders = {"patchwhite": self.ours} | self.peers | ({"limit": self.limit} if self.limit else {})
         self._warm_up(contenders)
         rounds = [{name: self._time(each) for name, each in contenders.items()} for _ in range(self.rounds)]
-        seconds = {name: statistics.median(each[name] for each in rounds) for name in contenders}
+        seconds = {name: min(each[name] for each in rounds) for name in contenders}
         return {
             "job": self.job,
             "ours": seconds.pop("patchwhite"),
@@ -47,7 +45,6 @@ class Race:
 
     def _time(self, contender):
         self.before()
-        gc.collect()
         time.sleep(SETTLE_SECONDS)
         start = time.perf_counter()
         result = contender()

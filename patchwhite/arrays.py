@@ -12,12 +12,12 @@ PatchShape = tuple[int, int, int]
 """Height, width, channels."""
 
 BLOCK_VALUES = 2**19  # 2 MB of float32: a block stays in cache between the steps that touch it
-FEWEST_BLOCK_ROWS = 2048  # below this, adding up d x d products rivals computing them
 
 
 def block_rows(width: int) -> int:
     """How many rows of this width are worked on at once."""
-    return max(FEWEST_BLOCK_ROWS, BLOCK_VALUES // max(width, 16))
+    # Wide rows outgrow the cache: with fewer, adding up the d x d products would rival computing them.
+    return max(BLOCK_VALUES // max(width, 16), min(8 * width, 8192))
 
 
 def spans(stop: int, size: int, start: int = 0) -> list[slice]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from patchwhite.arrays import block_rows, spans
+from patchwhite.arrays import BLOCK_VALUES, block_rows, spans
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -101,10 +101,18 @@ def on_threads(work: Callable[[Item], Made], items: Sequence[Item], workers: int
         return list(results)
 
 
+def task_rows(count: int, width: int) -> list[slice]:
+    """The rows of a (count, width) array that each task takes: some whole blocks, or of few rows a half."""
+    size = block_rows(width)
+    if count < 2 * size:
+        return spans(count, max(size // 4, -(-count // 2)))
+    return spans(count, size * (1 if count < 32 * size else BLOCKS_PER_TASK))
+
+
 def by_blocks(work: Callable[[slice], object], count: int, width: int, workers: int | None = None) -> None:
     """`work(rows)` for each cache-sized block of a (count, width) array."""
     size = block_rows(width)
-    if count <= size // 16:  # too little to be worth any set-up
+    if count * width <= BLOCK_VALUES // 16:  # too little to be worth any set-up
         work(slice(0, count))
         return
 
@@ -112,7 +120,7 @@ def by_blocks(work: Callable[[slice], object], count: int, width: int, workers: 
         for block in spans(rows.stop, size, rows.start):
             work(block)
 
-    on_threads(some_blocks, spans(count, size * (1 if count < 32 * size else BLOCKS_PER_TASK)), workers)
+    on_threads(some_blocks, task_rows(count, width), workers)
 
 
 def merge_tree(parts: Iterable[Item], merge: Callable[[Item, Item], Item]) -> Item:

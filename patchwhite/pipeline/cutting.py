@@ -21,7 +21,7 @@ from patchwhite.stages.sites import Lattice, Sites
 from patchwhite.stages.tones import Stack
 from patchwhite.stages.whitening import normalizer_for
 
-DRAWN_AT_ONCE = 2**15
+DRAWN_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)

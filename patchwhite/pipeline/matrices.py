@@ -22,7 +22,7 @@ from patchwhite.settings import FitSettings, Settings
 from patchwhite.settings.declared import MATRIX_NAMES
 from patchwhite.stages.moments import Moments
 from patchwhite.stages.whitening import Evidence
-from patchwhite.threads import BLOCKS_PER_TASK, in_order, merge_tree
+from patchwhite.threads import in_order, merge_tree, task_rows
 from patchwhite.writers.folder import output_folder
 from patchwhite.writers.records import write_config, write_csv
 from patchwhite.writers.rows import NpyRows
@@ -48,7 +48,7 @@ def matrix_evidence(x: ArrayLike, workers: int | None) -> Evidence:
         raise PatchwhiteError(f"the matrix must be (samples, features), not of shape {matrix.shape}")
     count, width = matrix.shape
     limits.check_fit(width, "use fewer features, and check that the samples are in rows")
-    size = block_rows(2 * width)
+    size = block_rows(width)
 
     def measure(rows: slice) -> Moments:
         moments = Moments.of((matrix[block] for block in spans(rows.stop, size, rows.start)), np.float64)
@@ -57,7 +57,7 @@ def matrix_evidence(x: ArrayLike, workers: int | None) -> Evidence:
             raise PatchwhiteError("the matrix has values too large to square: rescale it")
         return moments
 
-    with in_order(measure, spans(count, size * BLOCKS_PER_TASK), workers) as parts:
+    with in_order(measure, task_rows(count, width), workers) as parts:
         moments = merge_tree(parts, operator.add)
     stored = matrix.dtype if matrix.dtype.kind == "f" else float_type(matrix)
     return Evidence(moments, float(np.finfo(stored).eps))

@@ -1,5 +1,6 @@
 """Tasks are cut from the inputs and settings alone, never from the number of workers."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from patchwhite.readers.catalog import Catalog
 from patchwhite.readers.source import Source
 
 # Work is counted in values: one for each pixel decoded, and one for each value of a patch.
-SMALLEST_TASK, LARGEST_TASK = 2**20, 2**23
+SMALLEST_TASK, LARGEST_TASK = 3 * 2**20, 2**23
 ENOUGH_TASKS = 32
 WORK_PER_DECODE = 8  # a split image is decoded for each part, so each part must be worth that
 STACK_PIXELS = 2**21
@@ -45,9 +46,7 @@ def plan_tasks(catalog: Catalog, quotas: Array, width: int) -> list[Task]:
     quotas = quotas[images]
     pixels = catalog.shapes[owners, 1] * catalog.shapes[owners, 2]
     costs = pixels + quotas * width
-    total = int(costs.sum())
-    # Each task hands back a d x d matrix, so wide patches call for longer tasks.
-    budget = max(min(max(total // ENOUGH_TASKS, SMALLEST_TASK), LARGEST_TASK), min(8 * width**2, total // 8))
+    budget = _budget(int(costs.sum()), width)
 
     ends = np.cumsum(quotas)
     groups = (np.cumsum(costs) - costs) // budget
@@ -62,6 +61,14 @@ def plan_tasks(catalog: Catalog, quotas: Array, width: int) -> list[Task]:
         for rows in spans(end, -(-(end - origin) // parts), origin):
             tasks.append(Task(sources, firsts, images[start:stop], quotas[start:stop], origin, rows))
     return tasks
+
+
+def _budget(total: int, width: int) -> int:
+    """The work of one task. Several are made alike, and even in number, so that no thread idles at the end."""
+    budget = min(max(total // ENOUGH_TASKS, SMALLEST_TASK), LARGEST_TASK)
+    # Each task hands back a d x d matrix, so wide patches call for longer tasks.
+    budget = max(budget, min(8 * width**2, total // 8))
+    return budget if total <= budget else math.ceil(total / (2 * math.ceil(total / (2 * budget))))
 
 
 def _sources_of(catalog: Catalog, images: Array, owners: Array) -> tuple[list[Source], Array]:

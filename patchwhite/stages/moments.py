@@ -8,6 +8,8 @@ from numpy.typing import DTypeLike
 
 from patchwhite.arrays import Array, peek
 
+MEAN_SHARE = 0.8  # of a feature's mean square: up to here, its mean costs the products two bits
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -34,11 +36,11 @@ class Moments:
         with np.errstate(invalid="ignore", over="ignore"):
             for block in blocks:
                 shift, shifted = _near_zero(block, dtype)
-                product = shifted.T @ shifted
+                product = np.dot(shifted.T, shifted)  # `@` keeps the GIL when its result is small
                 products = product.astype(float) if products is None else np.add(products, product, products)
                 sizes.append(len(block))
                 shifts.append(shift)
-                sums.append(np.ones(len(block), dtype) @ shifted)
+                sums.append(np.dot(np.ones(len(block), dtype), shifted))
             if products is None:
                 return cls.none()
             counts = np.array(sizes)[:, None]
@@ -67,9 +69,9 @@ class Moments:
 
 
 def _near_zero(block: Array, dtype: DTypeLike) -> tuple[Array, Array]:
-    """A shift, and the block less that shift. Products lose digits only where a mean outweighs its spread."""
+    """A shift, and the block less that shift. Products lose digits only where a mean dwarfs its spread."""
     few = peek(block).astype(dtype)
     shift = few.sum(axis=0) / len(few)
-    if (2 * len(few) * shift**2 > np.einsum("ij,ij->j", few, few)).any():
+    if (len(few) * shift**2 > MEAN_SHARE * np.vecdot(few.T, few.T)).any():
         return shift, np.subtract(block, shift, dtype=dtype)
     return np.zeros_like(shift), np.ascontiguousarray(block, dtype)

@@ -61,14 +61,16 @@ class Draw:
     @classmethod
     def of(cls, rows: slice, quotas: Array, capacities: Array, rotations: Array) -> "Draw":
         """`rows` count through the stack's images in turn; `rotations` are uniform in [0, 1)."""
-        ends = np.cumsum(quotas)
-        counts = np.diff(np.clip(ends, rows.start, rows.stop), prepend=rows.start)
+        ends = quotas.cumsum()
         # Where every position is taken, they come in reading order.
         turns = (rotations * capacities).astype(np.int64) * (quotas < capacities)
-        images, first, quota, capacity, turn = (
-            np.broadcast_to(each, counts[0]) if len(quotas) == 1 else np.repeat(each, counts)
-            for each in (np.arange(len(quotas)), ends - quotas, quotas, capacities, turns)
-        )
+        by_image = np.array([np.arange(len(quotas)), ends - quotas, quotas, capacities, turns])
+        if len(quotas) == 1:  # NumPy divides far faster by one repeated number
+            by_row = np.broadcast_to(by_image, (len(by_image), rows.stop - rows.start))
+        else:
+            counts = np.minimum(ends, rows.stop) - np.maximum(ends - quotas, rows.start)
+            by_row = by_image.repeat(np.maximum(counts, 0), axis=1)
+        images, first, quota, capacity, turn = by_row
         progress = (np.arange(rows.start, rows.stop) - first) * capacity
         starts = progress // quota
         return cls(images, starts + turn, (progress + capacity) // quota - starts, capacity)
