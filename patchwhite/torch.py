@@ -11,6 +11,7 @@ from patchwhite.model import Model
 from patchwhite.pipeline.epochs import Epochs
 from patchwhite.pipeline.options import ModelOrFile, as_model
 from patchwhite.readers.catalog import Inputs
+from patchwhite.readers.config import Config
 from patchwhite.settings import Settings
 
 with needs_extra("torch", "patchwhite.torch"):
@@ -129,9 +130,11 @@ class PatchDataset(IterableDataset[Tensor]):
     The other arguments are those of `run`.
     """
 
-    def __init__(self, model: ModelOrFile, inputs: Inputs, **settings: Unpack[Settings]) -> None:
+    def __init__(
+        self, model: ModelOrFile, inputs: Inputs, *, config: Config = None, **settings: Unpack[Settings]
+    ) -> None:
         self.model = as_model(model)
-        self._epochs = Epochs(self.model, inputs, settings)
+        self._epochs = Epochs(self.model, inputs, config, settings)
         self._passes = 0
 
     def __len__(self) -> int:

@@ -13,9 +13,8 @@ from benchmarks.race import Race
 
 
 def races(inputs):
-    images = inputs.gray[:6]  # scikit-learn needs 0.4 GB for each
-    job = "all-patch fit, 6 Kodak images, 16x16"
-    yield Race(job, lambda: pw.fit(images, fit_on="all"), {"scikit-learn": lambda: fit_every_patch(images)})
+    others = {"scikit-learn": lambda: fit_every_patch(inputs.gray)}  # it needs 12 GB
+    yield Race("all-patch fit, 9M 16x16 patches", lambda: pw.fit(inputs.gray, fit_on="all"), others, rounds=3)
 
     image = inputs.gray[0]
     every = pw.sample(image, patch_size=8, stride=1)

@@ -17,6 +17,7 @@ from patchwhite.pipeline.passes import Passes
 from patchwhite.pipeline.plan import Task
 from patchwhite.pipeline.tally import Tally
 from patchwhite.readers.catalog import Inputs
+from patchwhite.readers.config import Config
 from patchwhite.threads import one_blas_thread
 
 POOL_VALUES = 2**25  # rows come grouped by image, so this many values are mixed at a time
@@ -24,8 +25,8 @@ HANDED_AT_ONCE = 1024
 
 
 class Epochs:
-    def __init__(self, model: Model, inputs: Inputs, given: Mapping[str, Any]) -> None:
-        settings = image_settings(None, given, model)
+    def __init__(self, model: Model, inputs: Inputs, config: Config, given: Mapping[str, Any]) -> None:
+        settings = image_settings(config, given, model)
         self.collection = Collection(inputs, settings, Engine(settings["workers"]))
         # A stream cannot be planned again halfway, so every image must be known to give its share.
         self.collection.count_exactly(even_solid=settings["on_error"] == "skip")

@@ -10,7 +10,7 @@ from patchwhite.readers.config import Config, read_config
 from patchwhite.settings import Settings, resolve
 from patchwhite.settings.declared import MATRIX_NAMES
 from patchwhite.settings.resolve import checked
-from patchwhite.writers.model_file import MODEL_SETTINGS, model_settings
+from patchwhite.writers.model_file import model_settings
 
 ModelOrFile = Model | str | os.PathLike[str]
 
@@ -27,7 +27,7 @@ def image_settings(config: Config, given: Mapping[str, Any], model: Model | None
         return resolve(read_config(config), given)
     if model.patch_shape is None:
         raise PatchwhiteError("this model was fitted on a matrix: apply it with `table` or model.transform")
-    return _under(model, read_config(config) | checked(given), config, given)
+    return _under(model, read_config(config), checked(given))
 
 
 def matrix_settings(config: Config, given: Mapping[str, Any], model: Model | None = None) -> Settings:
@@ -36,21 +36,16 @@ def matrix_settings(config: Config, given: Mapping[str, Any], model: Model | Non
         if name not in MATRIX_NAMES:
             raise PatchwhiteError(f"{name} applies to images, not to a matrix")
     configured = {name: value for name, value in read_config(config).items() if name in MATRIX_NAMES}
-    if model is None:
-        return resolve(configured, given, matrix=True)
-    return _under(model, configured | checked(given), None, given)
+    return resolve(configured, given, matrix=True) if model is None else _under(model, configured, checked(given))
 
 
-def _under(model: Model, asked: dict[str, Any], config: Config, given: Mapping[str, Any]) -> Settings:
+def _under(model: Model, configured: dict[str, Any], given: dict[str, Any]) -> Settings:
     own = model_settings(model.settings)
-    for name, value in asked.items():
-        if name in MODEL_SETTINGS and name not in ADJUSTABLE and value not in (None, own[name]):
+    fixed = own.keys() - ADJUSTABLE
+    for name, value in (configured | given).items():
+        if name in fixed and value not in (None, own[name]):
             raise PatchwhiteError(
                 f"{name} = {value!r} and the model contradict each other: it was fitted with {name} = "
                 f"{own[name]!r}. Leave {name} out, or make a model that has it"
             )
-    free = [
-        {name: value for name, value in layer.items() if name not in MODEL_SETTINGS or name in ADJUSTABLE}
-        for layer in (read_config(config), given)
-    ]
-    return resolve(own, *free)
+    return resolve(own, *({name: layer[name] for name in layer if name not in fixed} for layer in (configured, given)))

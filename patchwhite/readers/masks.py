@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import reduce
 from itertools import takewhile
-from operator import eq
+from operator import eq, or_
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -47,9 +48,11 @@ def usable_by(mask: Source, indices: Array) -> Array:
     except UnreadableError as error:
         raise PatchwhiteError(f"cannot read {mask.name}: {error.reason}") from error
     planes = list(np.moveaxis(stored.pixels, -1, 0))
-    opaque = planes.pop() != 0 if stored.alpha else True
-    usable: Array = np.logical_or.reduce([(plane > 0) | (plane < 0) for plane in planes]) & opaque
-    return usable
+    opaque = planes.pop() != 0 if stored.alpha else None
+    usable: Array = reduce(
+        or_, ((plane > 0) | (plane < 0) if plane.dtype.kind == "f" else plane.astype(bool) for plane in planes)
+    )
+    return usable if opaque is None else usable & opaque
 
 
 def _size(source: Source) -> str:

@@ -70,8 +70,8 @@ def _all_wrapped(planes: Array, patch: tuple[int, int]) -> Array:
     for one, other in zip(*np.triu_indices(channels), strict=True):
         if one == other:
             # The power is real, so half of the lags give the rest, at half the cost.
-            power = spectra[one].real ** 2 + spectra[one].imag ** 2
-            lines = _hermitian_rows(fft.ihfft(power, axis=0), down, height)
+            size = np.abs(spectra[one])
+            lines = _hermitian_rows(fft.ihfft(np.square(size, out=size), axis=0), down, height)
         else:
             lines = fft.ifft(spectra[one].conj() * spectra[other], axis=0, overwrite_x=True)[down]
         by_lag[one, other] = fft.irfft(lines, width)[:, across]

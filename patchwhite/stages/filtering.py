@@ -1,5 +1,7 @@
 """Whitening whole images: by a model's own filter, or by Olshausen and Field's."""
 
+from functools import reduce
+
 import numpy as np
 
 from patchwhite.arrays import Array, spans
@@ -62,13 +64,13 @@ def correlate(image: Array, valid: Array | None, weight: Array, bias: Array, wor
         rows = down[tile[0].start : tile[0].stop + patch[0] - 1]
         columns = across[tile[1].start : tile[1].stop + patch[1] - 1]
         known = None if valid is None else _take(valid, rows, columns)
-        planes = np.ascontiguousarray(np.moveaxis(_take(image, rows, columns), -1, 0))
+        planes = np.moveaxis(_take(image, rows, columns), -1, 0).copy()
         offsets = _center(planes, known)
         spectra = fft.rfft2(planes, size)
         target = out[tile]
         for channel, constant in enumerate(bias + weight.sum(axis=(1, 2)) @ offsets):
-            filtered = fft.irfft2((responses[channel] * spectra).sum(axis=0), size, overwrite_x=True)
-            target[..., channel] = filtered[: target.shape[0], : target.shape[1]] + float(constant)
+            filtered = fft.irfft2(reduce(np.add, responses[channel] * spectra), size, overwrite_x=True)
+            np.add(filtered[: target.shape[0], : target.shape[1]], float(constant), out=target[..., channel])
         if known is not None:
             target[~over_windows(known, patch, np.logical_and)] = np.nan
 
@@ -118,7 +120,10 @@ def common_gain(variances: list[float]) -> float:
 
 
 def _take(image: Array, rows: Array, columns: Array) -> Array:
+    """A view, unless the tile is at an edge, where indices are reflected."""
     nearby = image[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    if nearby.shape[:2] == (len(rows), len(columns)):
+        return nearby
     taken: Array = nearby[rows - rows.min()].take(columns - columns.min(), axis=1)
     return taken
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,10 +29,12 @@ class Lattice:
         capacity: Array = self.steps(height, 0) * self.steps(width, 1)
         return capacity
 
-    def starts(self, length: int, axis: int) -> Array:
-        """The first pixel of each position along an axis."""
-        last = length - self.border - self.patch[axis]
-        return np.minimum(self.border + self.stride * np.arange(int(self.steps(length, axis))), last)
+
+@lru_cache(maxsize=256)
+def _starts(lattice: Lattice, length: int, axis: int) -> Array:
+    """The first pixel of each position along an axis. Most collections have few sizes, so they are kept."""
+    last = length - lattice.border - lattice.patch[axis]
+    return np.minimum(lattice.border + lattice.stride * np.arange(int(lattice.steps(length, axis))), last)
 
 
 class Sites:
@@ -39,7 +42,7 @@ class Sites:
 
     def __init__(self, stack: Stack, lattice: Lattice, min_contrast: float = 0) -> None:
         count, height, width, _ = stack.pixels.shape
-        self.tops, self.lefts = lattice.starts(height, 0), lattice.starts(width, 1)
+        self.tops, self.lefts = _starts(lattice, height, 0), _starts(lattice, width, 1)
         self.per_image = len(self.tops) * len(self.lefts)
         self.capacities = np.full(count, self.per_image)
         self._usable: Array | None = None

@@ -1,10 +1,11 @@
 """The small text files of an output folder."""
 
-import csv
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from patchwhite.arrays import Array, spans
 from patchwhite.readers.text_table import Table
@@ -38,13 +39,15 @@ def write_sources(names: Iterable[str], path: Path) -> None:
 def write_csv(table: Table, names: list[str], white: Array, path: Path) -> None:
     """The table's text columns, then the whitened values. The byte-order mark tells Excel that it is UTF-8."""
     with path.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_inert, [name for name, _ in table.labels] + names))
+        file.write(",".join(map(_quoted, [name for name, _ in table.labels] + names)) + "\r\n")
         for rows in spans(len(white), 4096):
-            labels = [map(_inert, cells[rows]) for _, cells in table.labels]
-            writer.writerows([*texts, *values] for *texts, values in zip(*labels, white[rows].tolist(), strict=True))
+            labels = [map(_quoted, cells[rows]) for _, cells in table.labels]
+            # JSON spells numbers as CSV does, and msgspec is ten times faster at it than the csv module.
+            numbers = msgspec.json.encode(white[rows].tolist()).decode()[2:-2].split("],[")
+            file.writelines(",".join(cells) + "\r\n" for cells in zip(*labels, numbers, strict=True))
 
 
-def _inert(text: str) -> str:
+def _quoted(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+    inert = f"'{text}" if text.startswith(FORMULA_STARTS) else text
+    return '"' + inert.replace('"', '""') + '"'

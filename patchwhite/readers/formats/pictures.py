@@ -3,7 +3,6 @@
 import io
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 import imagecodecs
@@ -79,7 +78,7 @@ class JpegReader:
     orientation: object
 
     def __call__(self, _: Array) -> Stored:
-        data = Path(self.path).read_bytes()
+        data = _contents(self.path)
         # The decoder fills what is missing with gray. A thumbnail in the header has an end mark of its own.
         if data.rfind(END_OF_JPEG, self.header_bytes) < 0:
             raise ValueError("it is truncated")
@@ -94,7 +93,7 @@ class PictureReader:
     orientation: object
 
     def __call__(self, _: Array) -> Stored:
-        data = Path(self.path).read_bytes()
+        data = _contents(self.path)
         white = None
         if self.kind == "png":
             pixels = imagecodecs.png_decode(data)
@@ -106,6 +105,11 @@ class PictureReader:
             pixels = np.asarray(image.convert(colors + "A" * image.has_transparency_data))
         pixels = np.atleast_3d(pixels)[None]
         return Stored(upright(pixels, self.orientation), pixels.shape[3] in (2, 4), white)
+
+
+def _contents(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # fewer system calls, each of which hands the GIL over
+        return file.readall()
 
 
 def _avif_bits(data: bytes) -> int:
