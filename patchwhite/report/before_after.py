@@ -29,7 +29,9 @@ def before_after(pairs: Mapping[str, tuple[Array, Array]]) -> Figure:
     for name, pictures in rows.items():
         top -= len(pictures[0]) + TITLE
         for left, picture, title in zip((GAP, GAP + column), pictures, (name, "whitened"), strict=True):
-            figure.figimage(picture, left, top, cmap="gray", vmin=0, vmax=1, origin="upper")
+            axes = figure.add_axes((left / width, top / height, picture.shape[1] / width, len(picture) / height))
+            axes.imshow(picture, cmap="gray", vmin=0, vmax=1, interpolation="nearest", origin="upper")
+            axes.set_axis_off()
             text, as_written = literal(title, 52)
             figure.text(left / width, (top + len(picture) + 7) / height, text, **as_written)
     return figure

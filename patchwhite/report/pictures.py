@@ -27,12 +27,14 @@ def draw(model: Whitening, rows: Array, highlight: Array | None = None) -> Array
 
 def tiles_within(values: int, model: Whitening, most: int) -> int:
     """A square number of tiles, which fills its grid."""
+    if model.settings["color"] == "bands" and shape_of(model)[2] > 3:
+        most //= 4  # with a panel for each band, more would be too small to see
     return max(2, math.isqrt(min(most, values // len(model.mean)))) ** 2
 
 
 def shown_eigenvectors(model: Whitening) -> Array:
     """All of them or, if they are too many, the first ones and those on both sides of the cut."""
-    room = tiles_within(BASIS_VALUES, model, most=1024)
+    room = tiles_within(BASIS_VALUES, model, most=1024 if model.settings["color"] != "bands" else 256)
     if model.rank <= room or model.kept.stop <= 0.9 * room:
         return np.arange(min(model.rank, room))
     stop = min(model.rank, model.kept.stop + room // 8 + 1)
