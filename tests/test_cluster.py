@@ -48,6 +48,11 @@ def test_the_same_bytes_as_threads(client, images, tmp_path, settings):
     assert contents(tmp_path / "cluster") == contents(tmp_path / "threads")
 
 
+def test_bundled_tasks_give_the_same_bytes(client, images, monkeypatch):
+    monkeypatch.setattr(cluster, "BUNDLES_PER_THREAD", 1)
+    assert np.array_equal(pw.fit(images, scheduler=client).whitening, pw.fit(images).whitening)
+
+
 def test_arrays_and_results_in_memory(client, rng):
     stack = rng.integers(0, 256, (4000, 32, 32), np.uint8)
     settings = {"patch_size": 5, "count": 9000, "mask": stack > 2}

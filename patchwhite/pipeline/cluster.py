@@ -4,9 +4,12 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from patchwhite.arrays import spans
 from patchwhite.errors import PatchwhiteError, needs_extra, some_of
 from patchwhite.pipeline.engine import Engine, Item, Made, progress
 from patchwhite.pipeline.tally import Tally
@@ -17,6 +20,7 @@ with needs_extra("dask", "scheduler"):
 
 CONNECT_SECONDS = 5
 WORKER_SECONDS = 30
+BUNDLES_PER_THREAD = 16
 
 
 class Cluster(Engine):
@@ -26,20 +30,20 @@ class Cluster(Engine):
 
     def survey(self, work: Callable[[Item], Made], batches: Sequence[Item]) -> Iterable[Made]:
         # Every worker reads one batch's first file, so a host that lacks the data is found at once.
-        self.client.run(_run, work, batches[0][:1])  # type: ignore[index]
+        self.client.run(_each, work, [batches[0][:1]])  # type: ignore[index]
         return self.each(work, batches, "listing")
 
     def each(self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> list[Made]:
-        futures = self._submit(work, tasks)
-        with self._until_done(futures, self._as_completed(futures), len(tasks), label):
-            return list(self.client.gather(futures))
+        futures = self._submit(partial(_each, work), tasks)
+        with self._until_done(futures, self._as_completed(futures), label):
+            return list(chain.from_iterable(self.client.gather(futures)))
 
     def total(self, work: Callable[[Item], Tally], tasks: Sequence[Item], label: str) -> Tally:
-        futures = self._submit(work, tasks)
+        futures = self._submit(partial(_total, work), tasks)
         root = merge_tree(futures, lambda left, right: self.client.submit(operator.add, left, right, pure=False))
         finished = self._as_completed(futures)
         del futures  # a worker frees each tally once it is merged, unless it is still held here
-        with self._until_done([root], finished, len(tasks), label):
+        with self._until_done([root], finished, label):
             tally: Tally = root.result()
             return tally
 
@@ -53,18 +57,23 @@ class Cluster(Engine):
         if format == "npy" and len(set(self.client.run(_host).values())) > 1:
             raise PatchwhiteError('workers on several hosts cannot safely share one .npy file: set format to "zarr"')
 
-    def _submit(self, work: Callable[[Item], Any], tasks: Sequence[Item]) -> list[Any]:
+    def _submit(self, work: Callable[[Sequence[Item]], Any], tasks: Sequence[Item]) -> list[Any]:
+        """In bundles, to spare the scheduler. A power of two of tasks is a whole branch of the merge tree."""
+        bundles = BUNDLES_PER_THREAD * max(1, sum(self.client.nthreads().values()))
+        size = 2 ** (max(1, len(tasks) // bundles).bit_length() - 1)
         # As a task of its own, `work` and its model travel once, and can be made again if a worker dies.
         shared = self.client.submit(_unbox, _Box(work), pure=False)
-        return list(self.client.map(_run_boxed, [shared] * len(tasks), list(map(_Box, tasks)), pure=False))
+        return [
+            self.client.submit(_run_boxed, shared, _Box(tasks[some]), pure=False) for some in spans(len(tasks), size)
+        ]
 
     def _as_completed(self, futures: list[Any]) -> Any:
         return distributed.as_completed(futures, loop=self.client.loop)
 
     @contextmanager
-    def _until_done(self, held: list[Any], finished: Any, total: int, label: str) -> Iterator[None]:
+    def _until_done(self, held: list[Any], finished: Any, label: str) -> Iterator[None]:
         try:
-            for future in progress(finished, total, label):
+            for future in progress(finished, finished.count(), label):
                 if future.status in ("error", "cancelled"):
                     future.result()
             yield
@@ -86,13 +95,17 @@ def _unbox(box: _Box) -> Any:
     return box.value
 
 
-def _run_boxed(work: Callable[[Any], Any], task: _Box) -> Any:
-    return _run(work, task.value)
-
-
-def _run(work: Callable[[Item], Made], task: Item) -> Made:
+def _run_boxed(work: Callable[[Any], Any], bundle: _Box) -> Any:
     with one_blas_thread():
-        return work(task)
+        return work(bundle.value)
+
+
+def _each(work: Callable[[Item], Made], tasks: Sequence[Item]) -> list[Made]:
+    return list(map(work, tasks))
+
+
+def _total(work: Callable[[Item], Tally], tasks: Sequence[Item]) -> Tally:
+    return merge_tree(map(work, tasks), operator.add)
 
 
 def _host() -> str:
