@@ -32,6 +32,8 @@ def peek(rows: Array, most: int = 24) -> Array:
 
 def as_numbers(data: ArrayLike, name: str) -> Array:
     """`data` as an array of real numbers, without a copy where it is one already."""
+    if hasattr(data, "recordmask") and np.ma.is_masked(data):  # numpy.ma is slow to import
+        raise PatchwhiteError(f"{name} has masked values: fill them in, or leave their rows out")
     try:
         array = np.asarray(data)
         array = array.astype(np.float64) if array.dtype == object else array

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite.arrays import Array, as_numbers, float_type, refuse_non_finite
+from patchwhite.arrays import Array, as_numbers, float_type, peek, refuse_non_finite
 from patchwhite.errors import PatchwhiteError, by
 from patchwhite.readers.catalog import channel_count, survey
 from patchwhite.readers.containers import forget_loaded
@@ -130,16 +130,24 @@ class Model(Whitening):
         white = correlate(values, valid, weight, bias, None)
         return white[..., 0] if white.shape[2] == 1 else white
 
-    def check_scale(self, met: Level, *, whole_images: bool = True) -> None:
-        # Logarithms and full contrast normalization do away with the scale.
+    def check_scale(self, met: Level) -> None:
+        """Refuse whole images on another scale. Logarithms and full contrast normalization do away with it."""
         if not self.settings["log"] and self.settings["contrast"] != 0:
-            check_same_scale(self.evidence.level, met, whole_images=whole_images)
+            check_same_scale(self.evidence.level, met, whole_images=True)
+
+    def check_patch_scale(self, few: Array, count: int, *, deep: bool) -> None:
+        """Refuse `count` patches on another scale, judging by a few of their intensities."""
+        if self.settings["contrast"] != 0:
+            level = Level.of(few.reshape(1, -1))
+            met = Level(count, level.power * count, level.peak)
+            check_same_scale(self.evidence.level, met, whole_images=False, deep=deep and not self.settings["log"])
 
     def check_channels(self, channels: int) -> None:
         if channels != self.normalizer.channels:
+            axes = f", or set axes, since the model's is {self.settings['axes']}" if self.settings["axes"] else ""
             raise PatchwhiteError(
                 f"the images have {channels} channel(s), and the model was fitted on "
-                f"{self.normalizer.channels}: fit a model on images like these"
+                f"{self.normalizer.channels}: fit a model on images like these{axes}"
             )
 
     def __repr__(self) -> str:
@@ -182,8 +190,7 @@ class Model(Whitening):
         white = (settings["max_value"] or white_of(rows.dtype)) if stored else 1.0
         tone = Tone(rows.shape[1], dtype.name, white, stored and settings["log"])
         if len(rows):
-            few = Level.of(tone(rows[:: 1 + len(rows) // 256]).reshape(1, -1))
-            self.check_scale(Level(len(rows), few.power * len(rows), few.peak), whole_images=False)
+            self.check_patch_scale(tone(peek(rows, 256)), len(rows), deep=rows.dtype == np.uint16)
         return tone, dtype
 
 

@@ -1,6 +1,8 @@
 """PyTorch modules and a dataset over the same core. Tensors are channels-first, as PyTorch has them."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal, Unpack
 
 import numpy as np
@@ -32,11 +34,23 @@ class _FromModel(nn.Module):
         height, width, channels = model.evidence.shape
         self.patch_shape = (channels, height, width)
         self.settings = model.settings
+        self._unchecked: Model | None = model
 
     def _keep(self, name: str, array: Array) -> None:
         self.register_buffer(name, torch.from_numpy(np.array(array, self.settings["dtype"], order="C")))
 
     def _intensities(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
+        values = self._scaled(pixels, dtype)
+        # Only the first batch is looked at, since looking makes a GPU wait and breaks a compiled graph.
+        if not torch.compiler.is_compiling() and self._unchecked and values.numel():
+            with suppress(RuntimeError):  # meta and vmapped tensors have no values to look at
+                few = values.detach().flatten()[:: values.numel() // 50_000 | 1].float().cpu().numpy()
+                count = values.numel() // math.prod(self.patch_shape)
+                self._unchecked.check_patch_scale(few, count, deep=pixels.dtype == torch.uint16)
+                self._unchecked = None
+        return values
+
+    def _scaled(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
         if pixels.is_floating_point():
             return pixels.to(dtype)
         if self.settings["standardize"]:

@@ -103,3 +103,36 @@ def test_show_never_reshapes_pca_rows_as_pixels(command, camera, kind):
     result = pw.run(camera, out="out", patch_size=6, method="pca", components=16, count=99, format=kind, figures=False)
     command("show", f"out/patches.{kind}", "-o", "a.png", "--zoom", 1)
     assert np.array_equal(iio.imread("a.png"), pw.grid(result.patches[:] @ result.model.components, (6, 6)))
+
+
+@pytest.mark.parametrize(
+    ("job", "options"),
+    [
+        (["run", "cat.npy"], ["--model", "fitted", "--count", 500]),
+        (["filter", "cat.npy"], ["--model", "fitted"]),
+        (["filter", "cat.npy"], ["--one-over-f", "--log"]),
+        (["table", "wide.txt"], ["--samples", "columns", "--decimal", "point", "--no-header", "--method", "pca"]),
+    ],
+    ids=str,
+)
+def test_the_config_repeats_any_command(command, tmp_path, camera, cat, rng, job, options):
+    np.save("cat.npy", cat)
+    np.savetxt("wide.txt", rng.random((3, 40)))
+    pw.fit(camera, patch_size=4, out="fitted", figures=False)
+    command(*job, *options, "-o", "first", "--no-figures")
+    command(*job, "-c", "first/config.toml", "-o", "again", "--no-figures")
+    assert contents(tmp_path / "again") == contents(tmp_path / "first")
+
+
+def test_filtering_into_the_models_folder_keeps_the_model(command, images):
+    model = pw.fit(images, patch_size=4, out="both", figures=False)
+    command("filter", images, "--model", "both/model.npz", "-o", "both", "--overwrite", "--no-figures")
+    assert np.array_equal(pw.load("both").whitening, model.whitening)
+
+
+def test_nodata_in_scientific_notation(command, rng):
+    image = rng.random((10, 10), np.float32)
+    image[5, 5] = np.finfo(np.float32).min
+    np.save("a.npy", image)
+    assert "55 patches" in command("run", "a.npy", "--nodata", "-3.4028235e+38", "--patch-size", 3, "--no-figures")
+    assert "55 tiles" in command("show", "patchwhite-out", "-o", "a.png")

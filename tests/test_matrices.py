@@ -176,3 +176,8 @@ def test_a_memory_map_is_not_loaded_whole(tmp_path, rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < mapped.nbytes / 4
+
+
+def test_masked_values_are_refused():
+    with refused("masked values"):
+        pw.fit_matrix(np.ma.masked_less(TOY, -1))

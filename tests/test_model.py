@@ -160,3 +160,12 @@ def test_mat_export_in_octave(model, cat, tmp_path):
     """
     subprocess.run(["octave-cli", "--eval", script], cwd=tmp_path, check=True, capture_output=True)
     close(scipy.io.loadmat(tmp_path / "white.mat")["white"].ravel(), model.transform(cat[30:34, 40:46]), 1e-4)
+
+
+def test_patches_that_were_not_read_like_the_models_are_refused(camera):
+    counts = camera.astype(np.uint16) * 16
+    tiles = counts.reshape(128, 4, 128, 4).swapaxes(1, 2).reshape(-1, 16)
+    with refused("max_value"):
+        pw.fit(counts / 4095, patch_size=4).transform(tiles)
+    with refused("another intensity scale"):
+        pw.fit(counts, patch_size=4, log=True).transform(tiles.astype(float))

@@ -55,7 +55,7 @@ def test_16_bit_gray(tmp_path):
 def test_deep_avif(tmp_path, rng, bits, shape):
     image = rng.integers(0, 2**bits, shape, np.uint16)
     (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(image, level=100, bitspersample=bits))
-    close(pixels(tmp_path, color="bands")[0], np.atleast_3d(image) / (2**bits - 1), 1e-12)
+    close(pixels(tmp_path, color="rgb")[0], np.atleast_3d(image) * np.ones(3) / (2**bits - 1), 1e-12)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "bmp", "gif", "ppm", "webp", "jpg", "avif"])
@@ -311,3 +311,40 @@ def test_downscale_is_anti_aliased_and_indexes_the_small_image():
     close(small[2, 1:-1], np.arange(4, 88, 3), 1e-4)
     assert np.isnan(small[10, 15])
     assert np.isnan(small).sum() <= 9
+
+
+def with_palette(indices, palette):
+    image = Image.fromarray(indices.astype(np.uint8))
+    image.putpalette(palette)
+    return image
+
+
+MASK_WRITERS = {
+    "boolean.tif": lambda path, mask: tifffile.imwrite(path, mask),
+    "inverted.tif": lambda path, mask: tifffile.imwrite(path, mask * np.uint8(255), photometric="miniswhite"),
+    "pillow.tif": lambda path, mask: Image.fromarray(mask).save(path),
+    "colored.png": lambda path, mask: with_palette(mask, [68, 1, 84, 253, 231, 37]).save(path),
+    "colored.tif": lambda path, mask: with_palette(mask, [68, 1, 84, 253, 231, 37]).save(path),
+    "white-first.png": lambda path, mask: with_palette(~mask, [255, 255, 255, 0, 0, 0]).save(path),
+    "lossy.jpg": lambda path, mask: Image.fromarray(mask * np.uint8(255)).save(path),
+}
+
+
+@pytest.mark.parametrize("name", MASK_WRITERS)
+def test_masks_as_programs_save_them(tmp_path, camera, name):
+    mask = np.tri(30, 40, dtype=bool)
+    MASK_WRITERS[name](tmp_path / name, mask)
+    drawn = pw.sample(camera[:30, :40], mask=tmp_path / name, patch_size=1)
+    assert drawn.positions[:, 1:].tolist() == np.argwhere(mask).tolist()
+
+
+def test_flattened_images_are_not_one_image():
+    flat = np.broadcast_to(np.uint8(0), (10_000, 3072))
+    with refused("reshape it"):
+        pw.sample(flat)
+    assert len(pw.sample(flat, axes="HW", count=5)) == 5
+
+
+def test_axes_meant_for_arrays_leave_an_rgb_tiff_alone(tmp_path, cat):
+    tifffile.imwrite(tmp_path / "a.tif", cat[:9, :8])
+    close(pixels(tmp_path, color="rgb", axes="NHW")[0], cat[:9, :8] / 255)

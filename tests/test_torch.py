@@ -88,3 +88,10 @@ def test_the_dataset_gives_whitened_usable_patches(cat):
     close(given[given[:, 0].argsort()], expected[expected[:, 0].argsort()], 1e-9)
     with refused("max_value"):
         PatchDataset(model, cat.astype(float))
+
+
+def test_a_first_batch_on_another_scale_is_refused(cat):
+    image = torch.from_numpy(cat.copy()).permute(2, 0, 1)[None]
+    for fitted, batch in ((cat, image.float()), (cat.astype(np.float32), image)):
+        with pytest.raises(pw.PatchwhiteError, match="intensity scale"):
+            WhiteningConv2d(pw.fit(fitted, config="first-layer"))(batch)

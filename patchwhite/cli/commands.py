@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from patchwhite.errors import PatchwhiteError, by
-from patchwhite.model import Model, load
 from patchwhite.pipeline import patches
 from patchwhite.pipeline.matrices import whiten_table
-from patchwhite.pipeline.options import image_settings, matrix_settings
+from patchwhite.pipeline.options import applied_model, image_settings, matrix_settings
 from patchwhite.pipeline.show import draw_tiles, read_tiles
 from patchwhite.pipeline.whole_images import filter_files
+from patchwhite.readers.config import read_arguments, read_config
 from patchwhite.readers.manifest import FILTERED
 from patchwhite.readers.table import TableOptions
 from patchwhite.report.contents import BEFORE_AFTER, PAGE
@@ -23,7 +23,6 @@ from patchwhite.writers.files import replacing
 from patchwhite.writers.images import png_bytes
 
 DEMO_PHOTOGRAPHS = ["astronaut", "camera", "chelsea", "coffee", "grass", "gravel"]
-DECIMAL_MARKS = {"point": ".", "comma": ","}
 MOST_SKIPPED = 5
 
 
@@ -64,9 +63,15 @@ def table(options: Namespace) -> str:
 
     Writes whitened.npy, whitened.csv, model.npz, figures and report.html to DIR.
     """
-    model, given = _model(options), _settings(options)
-    decimal = DECIMAL_MARKS.get(options.decimal)
-    reading = TableOptions(options.samples, given.pop("variable"), options.header, decimal, options.labels)
+    model, given = applied_model(options.model, options.config), _settings(options)
+    configured = read_arguments(options.config)
+    reading = TableOptions(
+        options.samples or configured.samples,
+        given.pop("variable") or read_config(options.config).get("variable"),
+        configured.header if options.header is None else options.header,
+        options.decimal or configured.decimal,
+        options.labels or configured.labels,
+    )
     job = matrix_settings(options.config, given, model)
     summary = whiten_table(options.file, reading, job, model, options.out, options.overwrite, options.figures)
     return _told(summary, options.out)
@@ -77,7 +82,9 @@ def filter_images(options: Namespace) -> str:
 
     Writes a float32 TIFF of each to DIR/images, and a before-and-after picture.
     """
-    model = _model(options)
+    model = None if options.one_over_f else applied_model(options.model, options.config)
+    if not (model or options.one_over_f or read_arguments(options.config).one_over_f):
+        raise PatchwhiteError("say which filter to use, with --model or --one-over-f")
     job = image_settings(options.config, _settings(options), model) | {"scheduler": None}
     summary = filter_files(options.inputs, job, model, options.out, options.overwrite, options.figures)
     return _told(summary, options.out)
@@ -90,7 +97,8 @@ def show(options: Namespace) -> str:
     if options.out.exists() and not options.overwrite:
         raise PatchwhiteError(f"{options.out} exists: pass --overwrite to replace it")
     patch = options.patch_size and patch_size(resolve({"patch_size": options.patch_size}))
-    tiles, total, bands = read_tiles(options.array, options.variable, _model(options), patch, options.count)
+    model = applied_model(options.model, None)
+    tiles, total, bands = read_tiles(options.array, options.variable, model, patch, options.count)
     picture = draw_tiles(tiles, options.scale, options.columns, options.zoom, bands)
     with replacing(options.out) as file:
         file.write(png_bytes(picture))
@@ -99,10 +107,6 @@ def show(options: Namespace) -> str:
 
 def _settings(options: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(options).items() if name in ABOUT}
-
-
-def _model(options: Namespace) -> Model | None:
-    return None if options.model is None else load(options.model)
 
 
 def _told(summary: Mapping[str, Any], out: Path) -> str:

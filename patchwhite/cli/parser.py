@@ -12,6 +12,7 @@ from patchwhite.cli import commands
 from patchwhite.errors import PatchwhiteError
 from patchwhite.pipeline.whole_images import FILTER_SETTINGS
 from patchwhite.readers.config import preset_names
+from patchwhite.readers.table import DECIMAL_MARKS
 from patchwhite.settings import ABOUT
 from patchwhite.settings.declared import MATRIX_NAMES, choices
 from patchwhite.version import __version__
@@ -38,6 +39,11 @@ PLACEHOLDERS = {"mask": "PATH", "scheduler": "ADDRESS", "variable": "NAME", "axe
 
 class Parser(argparse.ArgumentParser):
     """Its faults are one message, like all others."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # Before Python 3.14, argparse takes -3.4e38, the usual nodata value, for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise PatchwhiteError(f"{message} (see {self.prog} --help)")
@@ -109,14 +115,14 @@ def _table(parser: Parser) -> None:
     add("--samples", choices=["rows", "columns"], help="where the samples are (default: rows, unless they are fewer)")
     add("--variable", metavar="NAME", help=ABOUT["variable"].help)
     add("--header", action=argparse.BooleanOptionalAction, help="whether a first row of numbers is a header")
-    add("--decimal", choices=list(commands.DECIMAL_MARKS), help="the decimal mark, where 1,234 could be either")
+    add("--decimal", choices=list(DECIMAL_MARKS), help="the decimal mark, where 1,234 could be either")
     add("--labels", action="append", default=[], metavar="COLUMN", help="carry this column, by name or number, as text")
     _add_settings(parser, MATRIX_NAMES)
 
 
 def _filter(parser: Parser) -> None:
     _add_inputs(parser)
-    how = parser.add_mutually_exclusive_group(required=True)
+    how = parser.add_mutually_exclusive_group()
     _add_model(how, "by this ZCA model's filter, with its reading settings")
     how.add_argument("--one-over-f", action="store_true", help="by Olshausen and Field's f exp(-(f / 0.4)^4)")
     _add_output(parser)

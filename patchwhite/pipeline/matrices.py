@@ -1,7 +1,7 @@
 """Whitening plain data matrices, in memory or from a table's file."""
 
 import operator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -70,6 +70,7 @@ def whiten_table(
     files = ["whitened.npy", "whitened.csv", "model.npz", "config.toml", *(TABLE_REPORT if figures else [])]
     with output_folder(out, overwrite, files) as folder:
         folder.protect([path])
+        applied = model is not None
         table = read_table(path, options, len(model.mean) if model else None)
         size = table.values.size * (8 + CSV_BYTES_PER_VALUE)
         limits.check_disk(size, folder.path, "write to a larger disk")
@@ -81,7 +82,7 @@ def whiten_table(
         write_csv(table, _output_names(table, model), white, folder.new / "whitened.csv")
         model.save(folder.new / "model.npz")
         settings = {name: value for name, value in job.items() if name in MATRIX_NAMES}
-        write_config(settings, folder.new / "config.toml")
+        write_config(settings | asdict(options), folder.new / "config.toml", applied=applied)
         counts = {"n_rows": len(white), "text_columns": [name for name, _ in table.labels]}
         summary = counts | summarize(model) | {"skipped": []}
         if figures:

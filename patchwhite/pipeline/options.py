@@ -6,7 +6,7 @@ from typing import Any
 
 from patchwhite.errors import PatchwhiteError
 from patchwhite.model import Model, load
-from patchwhite.readers.config import Config, read_config
+from patchwhite.readers.config import Config, read_arguments, read_config
 from patchwhite.settings import Settings, resolve
 from patchwhite.settings.declared import MATRIX_NAMES
 from patchwhite.settings.resolve import checked
@@ -20,6 +20,12 @@ ADJUSTABLE = ("axes", "variable", "max_value", "downscale", "dtype")
 
 def as_model(model: ModelOrFile) -> Model:
     return model if isinstance(model, Model) else load(model)
+
+
+def applied_model(model: ModelOrFile | None, config: Config) -> Model | None:
+    """The model that was given, or else the one that the config names."""
+    model = read_arguments(config).model if model is None else model
+    return None if model is None else as_model(model)
 
 
 def image_settings(config: Config, given: Mapping[str, Any], model: Model | None = None) -> Settings:

@@ -25,6 +25,8 @@ class Outcome:
     model: Model
     count: int
     probe: Probe | None
+    applied: bool = False
+    """Whether the model was fitted elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Passes:
         model.check_channels(self.collection.recipe.shape[2])
         plan, tally = self._whiten(model, destination)
         model.check_scale(tally.level)
-        return Outcome(model, plan.count, _probe(tally, "applied"))
+        return Outcome(model, plan.count, _probe(tally, "applied"), applied=True)
 
     def check_fits(self, model: Model) -> None:
         """Refuse a model of other channels or another scale, without a full pass."""

@@ -10,7 +10,7 @@ from patchwhite.pipeline import limits
 from patchwhite.pipeline.collection import Collection
 from patchwhite.pipeline.destination import InMemory, OnDisk, open_rows
 from patchwhite.pipeline.engine import engine_for
-from patchwhite.pipeline.options import ModelOrFile, as_model, image_settings
+from patchwhite.pipeline.options import ModelOrFile, applied_model, image_settings
 from patchwhite.pipeline.passes import Outcome, Passes
 from patchwhite.pipeline.results import Result, Sample
 from patchwhite.readers.catalog import Inputs
@@ -51,7 +51,7 @@ def run(
     >>> result.patches.shape, result.model.rank
     ((1000, 16), 15)
     """
-    applied = None if model is None else as_model(model)
+    applied = applied_model(model, config)
     job = image_settings(config, settings, applied)
     if job["format"] == "zarr":
         if out is None:
@@ -103,7 +103,7 @@ def sample(
     inputs: Inputs, *, config: Config = None, model: ModelOrFile | None = None, **settings: Unpack[Settings]
 ) -> Sample:
     """The raw patches that `run` would draw with the same arguments: read and cut, but not normalized."""
-    job = image_settings(config, settings, None if model is None else as_model(model))
+    job = image_settings(config, settings, applied_model(model, config))
     with engine_for(job) as engine:
         collection = Collection(inputs, job, engine)
         memory = InMemory(collection.recipe, engine)
@@ -128,7 +128,7 @@ def _summary(collection: Collection, outcome: Outcome) -> dict[str, Any]:
 
 def _finish(folder: OutputFolder, collection: Collection, outcome: Outcome, summary: dict[str, Any]) -> dict[str, Any]:
     outcome.model.save(folder.new / "model.npz")
-    write_config(collection.settings, folder.new / "config.toml")
+    write_config(collection.settings, folder.new / "config.toml", applied=outcome.applied)
     write_sources(collection.catalog.names(), folder.new / "sources.json")
     if outcome.probe:
         from patchwhite.report.patch_report import write_patch_report

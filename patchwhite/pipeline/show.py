@@ -21,6 +21,7 @@ def read_tiles(
     path: Path, variable: str | None, model: Model | None, patch: tuple[int, int] | None, count: int | None
 ) -> tuple[Array, int, bool]:
     """Up to `count` (n, h, w, c) tiles from all over the array, how many it has, and whether they are bands."""
+    path = next((path / file for file in written_files(path) if file.startswith("patches.")), path)
     is_zarr = path.suffix == ".zarr" and path.is_dir()
     array = import_zarr().open_array(path, mode="r") if is_zarr else read_array(path, variable)
     if array.ndim < 2 or not array.size:

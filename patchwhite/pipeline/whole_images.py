@@ -75,7 +75,8 @@ def filter_files(
 ) -> dict[str, Any]:
     """Filter each image to a float32 TIFF, by a model or else by 1/f. Returns the summary."""
     apply = _model_filter(model) if model else one_over_f_filter
-    with output_folder(out, overwrite, ["config.toml"] + [BEFORE_AFTER] * figures) as folder, engine_for(job) as engine:
+    records = ["config.toml"] + ["model.npz"] * bool(model) + [BEFORE_AFTER] * figures
+    with output_folder(out, overwrite, records) as folder, engine_for(job) as engine:
         catalog = survey(inputs, job)
         folder.protect(source.name for source in catalog.sources)
         images = _images(catalog)
@@ -101,13 +102,13 @@ def filter_files(
             engine.each(partial(rescale_tiff, gain=gain), [folder.new / files[name] for name in done], "scaling")
         else:
             model.check_scale(sum((each.level for each in done.values()), Level()))
+            model.save(folder.new / "model.npz")
         if previews := {name: each.preview for name, each in done.items() if each.preview}:
             from patchwhite.report.before_after import write_before_after
 
             write_before_after(folder.new / BEFORE_AFTER, previews)
-        write_config(
-            {name: value for name, value in job.items() if name in FILTER_SETTINGS}, folder.new / "config.toml"
-        )
+        settings = {name: value for name, value in job.items() if name in FILTER_SETTINGS}
+        write_config(settings | {"one_over_f": not model}, folder.new / "config.toml", applied=bool(model))
         summary = {
             "n_images": len(done),
             "filter": "model" if model else "1/f",

@@ -8,6 +8,7 @@ from patchwhite.errors import PatchwhiteError
 from patchwhite.settings import Settings
 
 CHOICES = {3: "NHW, HWN, HWC or CHW", 4: "NHWC, NCHW or HWCN"}
+FLAT_WIDTHS = {3072: (-1, 3, 32, 32), 784: (-1, 28, 28)}  # as CIFAR and MNIST are handed out
 LEGEND = "N images, H height, W width, C channels"
 
 
@@ -16,6 +17,11 @@ def axes_of(name: str, shape: Sequence[int], settings: Settings, *, matlab: bool
     if len(shape) not in (2, 3, 4) or 0 in shape:
         raise PatchwhiteError(f"{name} has shape {tuple(shape)}: images need 2 to 4 axes, none of them empty")
     if len(shape) == 2:
+        if shape[1] in FLAT_WIDTHS and shape[0] >= 10_000 and settings["axes"] != "HW":
+            raise PatchwhiteError(
+                f"the shape {tuple(shape)} of {name} looks like one flattened image in each row: "
+                f"reshape it to {FLAT_WIDTHS[shape[1]]}, or set axes to HW if it is one image"
+            )
         return "HW"
     given, bands = settings["axes"], settings["color"] == "bands"
     if given and len(given) == len(shape):

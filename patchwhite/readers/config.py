@@ -3,7 +3,9 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from patchwhite.errors import PatchwhiteError
 from patchwhite.readers.text import read_text
@@ -20,19 +22,39 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.toml"))
 
 
+class Arguments(msgspec.Struct, frozen=True):
+    """What a config may hold besides settings, so that it can repeat any command."""
+
+    model: str | None = None
+    one_over_f: bool = False
+    samples: Literal["rows", "columns"] | None = None
+    header: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    labels: tuple[str, ...] = ()
+
+
 def read_config(config: Config) -> dict[str, Any]:
-    """The checked settings of a preset's name or a file. A mask's path is relative to the file."""
+    """The checked settings of a preset's name or a file."""
+    return _read(config)[0]
+
+
+def read_arguments(config: Config) -> Arguments:
+    return _read(config)[1]
+
+
+def _read(config: Config) -> tuple[dict[str, Any], Arguments]:
     if config is None:
-        return {}
-    if config in preset_names():
-        return checked(tomllib.loads((PRESETS / f"{config}.toml").read_text("utf-8")))
-    path = Path(config).expanduser()
+        return {}, Arguments()
+    preset = config in preset_names()
+    path = PRESETS / f"{config}.toml" if preset else Path(config).expanduser()
     if not path.is_file():
         raise PatchwhiteError(f"config '{config}' is neither a file nor a preset ({', '.join(preset_names())})")
     try:
-        settings = checked(tomllib.loads(read_text(path)))
-    except (tomllib.TOMLDecodeError, PatchwhiteError) as error:
+        keys = tomllib.loads(path.read_text("utf-8") if preset else read_text(path))
+        for name in ("mask", "model"):
+            if isinstance(keys.get(name), str) and keys[name] != "none":
+                keys[name] = str(path.parent / Path(keys[name]).expanduser())
+        settings = {name: value for name, value in keys.items() if name not in Arguments.__struct_fields__}
+        return checked(settings), msgspec.convert(keys, Arguments)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, PatchwhiteError) as error:
         raise PatchwhiteError(f"in {path}: {error}") from None
-    if isinstance(settings.get("mask"), str):
-        settings["mask"] = str(path.parent / Path(settings["mask"]).expanduser())
-    return settings

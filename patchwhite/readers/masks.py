@@ -45,14 +45,17 @@ def usable_by(mask: Source, indices: Array) -> Array:
     try:
         with decoding(mask.name):
             stored = mask.read(indices if mask.shape[0] > 1 else np.zeros(1, int))
+            planes = list(np.moveaxis(stored.pixels, -1, 0))
+            opaque = planes.pop() != 0 if stored.alpha else None
+            usable = stored.marked() if stored.marked else reduce(or_, map(_nonzero, planes))
     except UnreadableError as error:
         raise PatchwhiteError(f"cannot read {mask.name}: {error.reason}") from error
-    planes = list(np.moveaxis(stored.pixels, -1, 0))
-    opaque = planes.pop() != 0 if stored.alpha else None
-    usable: Array = reduce(
-        or_, ((plane > 0) | (plane < 0) if plane.dtype.kind == "f" else plane.astype(bool) for plane in planes)
-    )
     return usable if opaque is None else usable & opaque
+
+
+def _nonzero(plane: Array) -> Array:
+    """NaN is not."""
+    return (plane > 0) | (plane < 0) if plane.dtype.kind == "f" else plane.astype(bool)
 
 
 def _size(source: Source) -> str:

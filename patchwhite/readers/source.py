@@ -23,6 +23,14 @@ class Stored(NamedTuple):
     """The top of the range, where the file declares one that its dtype does not tell."""
     valid: Array | None = None
     """(images, height, width), where the file itself marks pixels as missing."""
+    marked: Callable[[], Array] | None = None
+    """For a mask: (images, height, width), where it is set, if that is not just where it shows anything but black."""
+
+
+def marked_by_palette(colors: Array, indices: Array) -> Array:
+    """Black is the background, wherever it stands in the palette. Without black, the first color is."""
+    shown = np.asarray(colors[..., :3].any(axis=3))
+    return indices != 0 if shown.all() else shown
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from patchwhite.readers.text import read_text
 from patchwhite.readers.text_table import Table, parse_table
 
 SPREADSHEETS = (".xls", ".xlsx", ".ods", ".numbers")
+DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def read_table(path: Path, options: TableOptions, features: int | None = None) -
     else:
         text = read_text(path)
         try:
-            table = parse_table(text, options.header, options.decimal, options.labels)
+            table = parse_table(text, options.header, DECIMAL_MARKS.get(options.decimal or ""), options.labels)
         except PatchwhiteError as error:
             raise PatchwhiteError(f"{path}: {error}") from None
     if table.values.ndim != 2:

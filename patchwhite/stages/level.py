@@ -41,20 +41,21 @@ class Level:
         return self.typical > WILD * other.typical > 0 and self.peak > WILD * other.peak
 
 
-def check_same_scale(fitted: Level, met: Level, *, whole_images: bool) -> None:
+def check_same_scale(fitted: Level, met: Level, *, whole_images: bool, deep: bool = False) -> None:
     """Refuse data on a wildly different scale than the model's.
 
     A few patches may honestly be far darker or brighter than the rest. So they are refused only across
-    the divide between 0-1 data and counts, and for being dark only when there are many.
+    the divide between 0-1 data and counts, and for being dark only when there are many. `deep` ones are
+    16-bit integers, which may hold any depth.
     """
     brighter, darker = met.dwarfs(fitted), fitted.dwarfs(met)
     if not whole_images:
         brighter = brighter and met.typical > max(1, WILD * fitted.peak)
-        darker = darker and met.peak <= 1 and fitted.typical > WILD and met.rows >= 100
+        darker = darker and met.rows >= 100 and (deep or (met.peak <= 1 and fitted.typical > WILD))
     if brighter or darker:
-        remedy = "Set max_value to" if whole_images else "Divide float patches by their max_value:"
+        remedy = "Set max_value to" if whole_images else "Give patches as floats, divided by their max_value:"
         raise PatchwhiteError(
-            f"these data are on another intensity scale than the model's: their values reach "
-            f"{met.peak:.3g}, and it was fitted on values up to {fitted.peak:.3g}. {remedy} the stored "
-            f"value that should become 1.0 (255 for floats in 0-255, 4095 for 12 bits in 16)"
+            f"these data are on another intensity scale than the model's: as read, their values reach "
+            f"{met.peak:.3g}, and it was fitted on values up to {fitted.peak:.3g}. {remedy} the stored value that "
+            "should become 1.0 (255 for floats in 0-255, 4095 for 12 bits in 16, 1 if the model saw unscaled values)"
         )

@@ -25,10 +25,12 @@ def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
     return record
 
 
-def write_config(settings: Mapping[str, Any], path: Path) -> None:
+def write_config(settings: Mapping[str, Any], path: Path, *, applied: bool) -> None:
+    """If a model was `applied`, the config names its copy, or repeating the run would fit a new one."""
     import tomli_w
 
-    path.write_text(tomli_w.dumps(settings_in_force(settings)), encoding="utf-8", errors="replace")
+    model = {"model": "model.npz"} if applied else {}
+    path.write_text(tomli_w.dumps(model | settings_in_force(settings)), encoding="utf-8", errors="replace")
 
 
 def write_sources(names: Iterable[str], path: Path) -> None:

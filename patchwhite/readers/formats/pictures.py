@@ -3,6 +3,7 @@
 import io
 import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 import imagecodecs
@@ -21,7 +22,7 @@ from PIL.ExifTags import Base
 
 from patchwhite.arrays import Array
 from patchwhite.readers.axes import turned_size, upright
-from patchwhite.readers.source import Source, Stored
+from patchwhite.readers.source import Source, Stored, marked_by_palette
 from patchwhite.settings import Settings
 
 # The classes, not `Image.open`, whose process-wide size limit is below a phone's 200 megapixels.
@@ -44,7 +45,7 @@ def describe_picture(name: str, path: str, kind: str, stream: IO[bytes], setting
     image = OPENERS[kind](stream)
     orientation = _orientation(image)
     channels = _channels(image)
-    read: PictureReader | JpegReader = PictureReader(path, kind, orientation)
+    read: PictureReader | JpegReader = PictureReader(path, kind, image.mode == "P", orientation)
     if kind == "jpeg" and image.mode != "CMYK":
         luma = channels == 1 or (settings["color"] == "gray" and settings["nodata"] is None)
         read = JpegReader(path, stream.tell(), luma, orientation)
@@ -83,13 +84,15 @@ class JpegReader:
         if data.rfind(END_OF_JPEG, self.header_bytes) < 0:
             raise ValueError("it is truncated")
         pixels = imagecodecs.jpeg8_decode(data, outcolorspace="GRAYSCALE" if self.luma else "RGB")
-        return Stored(upright(np.atleast_3d(pixels)[None], self.orientation))
+        pixels = upright(np.atleast_3d(pixels)[None], self.orientation)
+        return Stored(pixels, marked=lambda: pixels.max(axis=3) > 127)  # JPEG's ringing leaves few true zeros
 
 
 @dataclass(frozen=True, slots=True)
 class PictureReader:
     path: str
     kind: str
+    indexed: bool
     orientation: object
 
     def __call__(self, _: Array) -> Stored:
@@ -103,8 +106,14 @@ class PictureReader:
             image = OPENERS[self.kind](io.BytesIO(data))
             colors = "L" if image.mode in ("1", "L", "LA") else "RGB"
             pixels = np.asarray(image.convert(colors + "A" * image.has_transparency_data))
-        pixels = np.atleast_3d(pixels)[None]
-        return Stored(upright(pixels, self.orientation), pixels.shape[3] in (2, 4), white)
+        pixels = upright(np.atleast_3d(pixels)[None], self.orientation)
+        marked = partial(self._marked, data, pixels) if self.indexed else None
+        return Stored(pixels, pixels.shape[3] in (2, 4), white, marked=marked)
+
+    def _marked(self, data: bytes, colors: Array) -> Array:
+        indices = upright(np.asarray(OPENERS[self.kind](io.BytesIO(data)))[None], self.orientation)
+        # Where there is transparency, that tells the background, and no index does.
+        return marked_by_palette(colors, np.ones_like(indices) if colors.shape[3] == 4 else indices)
 
 
 def _contents(path: str) -> bytes:

@@ -11,7 +11,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from patchwhite.arrays import Array
 from patchwhite.readers.axes import arrange, arranged_shape, axes_of, turned_size, upright
-from patchwhite.readers.source import Source, Stored, run_of
+from patchwhite.readers.source import Source, Stored, marked_by_palette, run_of
 from patchwhite.settings import Settings
 
 LETTERS = {"Y": "H", "X": "W", "S": "C", "C": "C"}  # depth, time and the rest all count images
@@ -68,7 +68,9 @@ def _axes(name: str, series: Any, settings: Settings) -> str:
     shape, given = series.shape, settings["axes"]
     # Saved as a bare array, bands last, an image becomes many narrow pages that only look like a stack.
     bare = series.axes in ("QYX", "QQYX") and shape[-1] <= MOST_BANDS and shape[-1] < min(shape[-3:-1])
-    if bare or (given and len(given) == len(shape)):
+    # `axes` may be meant for other files. It never turns the samples of a pixel into rows or columns.
+    fits = given and len(given) == len(shape) and not (series.axes.endswith("S") and given.endswith("W"))
+    if bare or fits:
         return axes_of(name, shape, settings)
     return _tagged_axes(series)
 
@@ -89,7 +91,12 @@ class TiffReader:
             stored = upright(self._pixels(file, series, indices), self.orientation)
             valid = (stored != page.nodata).all(axis=3) if GDAL_NODATA in page.tags else None
             pixels, white = self._colors(stored, page)
-            return Stored(pixels, self.alpha, white, valid)
+            # tifffile and ImageJ tag their masks as inverted, and still mean the stored numbers.
+            marks = {
+                PHOTOMETRIC.MINISWHITE.value: lambda: stored[..., 0] != 0,
+                PHOTOMETRIC.PALETTE.value: lambda: marked_by_palette(pixels, stored[..., 0]),
+            }
+            return Stored(pixels, self.alpha, white, valid, marks.get(self.photometric))
 
     def _pixels(self, file: Any, series: Any, indices: Array) -> Array:
         """Only the images asked for are read, wherever the file's layout allows."""
