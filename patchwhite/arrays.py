@@ -25,6 +25,11 @@ def spans(stop: int, size: int, start: int = 0) -> list[slice]:
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
+def joined(parts: list[Array]) -> Array:
+    """One after the other. A single part is not copied."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def peek(rows: Array, most: int = 24) -> Array:
     """A few evenly spaced rows: enough to tell the scale of a block at next to no cost."""
     return rows[:: max(1, len(rows) // most)]

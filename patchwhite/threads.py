@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from patchwhite.arrays import BLOCK_VALUES, block_rows, spans
@@ -78,6 +79,9 @@ def in_order(
 
 
 def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made, None, None]:
+    # glibc keeps freed memory only up to the size of the largest block that it has seen freed.
+    # Without this one, each image and block would get new pages from the kernel.
+    np.empty(2**24, np.uint8)
     with one_blas_thread():
         if workers <= 1:
             yield from map(work, items)

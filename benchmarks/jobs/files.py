@@ -16,6 +16,13 @@ def races(inputs):
     yield race("200k 16x16 from 96 16-bit LZW TIFFs", inputs.tiffs, 200_000)
     yield race("200k 16x16 from 100 .iml files", inputs.copies("vanhateren", 100), 200_000, peers.van_hateren)
 
+    few = files_in(inputs.kodak_folder)[:10]
+    yield Race(
+        "10k 12x12 from 10 PNGs (small)",
+        lambda: pw.run(few, patch_size=12, count=10_000).patches,
+        {"script": lambda: peers.script(peers.cut(few, 12, 10_000, read=peers.opencv))},
+    )
+
     stack = inputs.scratch / "stack.npy"
     np.save(stack, inputs.stack)
     yield Race(

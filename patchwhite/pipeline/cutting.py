@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchwhite.arrays import Array, PatchShape, block_rows, spans
+from patchwhite.arrays import Array, PatchShape, block_rows, joined, spans
 from patchwhite.pipeline.plan import Task
 from patchwhite.pipeline.tally import Tally
 from patchwhite.readers.prepare import prepare
 from patchwhite.readers.source import UnreadableError
 from patchwhite.settings import Settings
-from patchwhite.stages.gather import Scissors
+from patchwhite.stages.gather import Cuttings, Scissors, as_rows
 from patchwhite.stages.level import Level
 from patchwhite.stages.normalize import Normalizer
 from patchwhite.stages.sampling import Draw, Stream, random_from
@@ -82,7 +82,7 @@ def blocks_of(recipe: Recipe, task: Task, tally: Tally) -> Iterator[Block]:
 
 
 def in_blocks(pieces: Iterable[Piece], size: int) -> Iterator[tuple[Array, Array]]:
-    held: list[tuple[Array, Array]] = []
+    held: list[tuple[Array, Cuttings]] = []
     room = size
     for scissors, positions, images in pieces:
         while len(positions):
@@ -97,10 +97,8 @@ def in_blocks(pieces: Iterable[Piece], size: int) -> Iterator[tuple[Array, Array
         yield _joined(held)
 
 
-def _joined(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    if len(parts) == 1:
-        return parts[0]
-    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+def _joined(parts: list[tuple[Array, Cuttings]]) -> tuple[Array, Array]:
+    return joined([positions for positions, _ in parts]), as_rows(cuttings for _, cuttings in parts)
 
 
 def _pieces(recipe: Recipe, task: Task, tally: Tally) -> Iterator[Piece]:
@@ -128,4 +126,4 @@ def _pieces(recipe: Recipe, task: Task, tally: Tally) -> Iterator[Piece]:
 def _spares(draw: Draw, uniform: Array, sites: Sites, scissors: Scissors) -> list[tuple[Array, Array]]:
     if not len(uniform):
         return []
-    return [(scissors.cut(sites.locate(draw.images, draw.spare_ranks(uniform))), draw.lengths > 1)]
+    return [(as_rows([scissors.cut(sites.locate(draw.images, draw.spare_ranks(uniform)))]), draw.lengths > 1)]

@@ -1,13 +1,23 @@
 """Cutting patches out of images."""
 
+from collections.abc import Iterable
+from itertools import groupby
+from typing import NamedTuple
+
 import numpy as np
 
-from patchwhite.arrays import Array
-from patchwhite.stages.tones import Stack
+from patchwhite.arrays import Array, joined
+from patchwhite.stages.tones import Stack, Tone
+
+
+class Cuttings(NamedTuple):
+    stored: Array
+    """(patches, pixels, stored channels)"""
+    tone: Tone
 
 
 class Scissors:
-    """Cuts rows of intensities from one stack."""
+    """Cuts patches from one stack."""
 
     def __init__(self, stack: Stack, patch: tuple[int, int], expected: int) -> None:
         count, height, width, _ = stack.pixels.shape
@@ -25,9 +35,16 @@ class Scissors:
             (starts, patch[0]), f"V{patch[1] * step}", pixels.data, strides=(step, width * step)
         )
 
-    def cut(self, positions: Array) -> Array:
-        """New (n, d) rows for (n, 3) positions of image, top and left."""
+    def cut(self, positions: Array) -> Cuttings:
+        """New copies of the patches at (n, 3) positions of image, top and left."""
         images, tops, lefts = positions.T
         lines = self.windows[(images * self.height + tops) * self.width + lefts]
-        stored = np.ascontiguousarray(lines).view(self.dtype).reshape(-1, self.channels)
-        return self.tone(stored).reshape(len(positions), -1)
+        stored = np.ascontiguousarray(lines).view(self.dtype)
+        return Cuttings(stored.reshape(len(positions), -1, self.channels), self.tone)
+
+
+def as_rows(cuttings: Iterable[Cuttings]) -> Array:
+    """One (n, d) block of intensities. Like cuttings are joined first, while they are small, and converted once."""
+    alike = groupby(cuttings, lambda each: (each.tone, each.stored.dtype, each.stored.shape[2]))
+    rows = joined([tone(joined([each.stored for each in run])) for (tone, _, _), run in alike])
+    return rows.reshape(len(rows), -1)
