@@ -81,19 +81,22 @@ def in_order(
 def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made, None, None]:
     # glibc keeps freed memory only up to the size of the largest block that it has seen freed.
     # Without this one, each image and block would get new pages from the kernel.
-    np.empty(2**24, np.uint8)
+    np.empty(31 * 2**20, np.uint8)
     with one_blas_thread():
         if workers <= 1:
             yield from map(work, items)
             return
         pool = ThreadPoolExecutor(workers, initializer=_limit_blas)  # MKL keeps a limit for each thread
+        # With one item for each thread, this one takes its share: starting another would show.
+        own = int(len(items) == workers)
         pending: deque[Future[Made]] = deque()
         try:
-            for item in items:
+            for item in items[own:]:
                 pending.append(pool.submit(work, item))
                 # Running only a little ahead bounds the memory that waiting results hold.
                 if len(pending) > 2 * workers:
                     yield pending.popleft().result()
+            yield from map(work, items[:own])
             while pending:
                 yield pending.popleft().result()
         finally:

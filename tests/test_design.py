@@ -22,6 +22,7 @@ FOR_STAGES = {
     "dataclasses",
     "enum",
     "functools",
+    "itertools",
     "math",
     "typing",
 }

@@ -48,10 +48,10 @@ def matrix_evidence(x: ArrayLike, workers: int | None) -> Evidence:
         raise PatchwhiteError(f"the matrix must be (samples, features), not of shape {matrix.shape}")
     count, width = matrix.shape
     limits.check_fit(width, "use fewer features, and check that the samples are in rows")
-    size = block_rows(width)
 
     def measure(rows: slice) -> Moments:
-        moments = Moments.of((matrix[block] for block in spans(rows.stop, size, rows.start)), np.float64)
+        blocks = max(1, (rows.stop - rows.start) // block_rows(width))  # a short last block is not worth its product
+        moments = Moments.of(np.array_split(matrix[rows], blocks), np.float64)
         if not moments.finite:
             refuse_non_finite(matrix[rows], rows.start)
             raise PatchwhiteError("the matrix has values too large to square: rescale it")

@@ -6,10 +6,12 @@ wrap vertically, less those that wrap horizontally, plus those that wrap both wa
 FFT size only adds more positions that count as wrapping.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from patchwhite.arrays import Array, spans
+from patchwhite.arrays import Array, peek, spans
 from patchwhite.stages.moments import Moments
 
 TILE = 1024  # positions a side: larger images go tile by tile, which bounds memory
@@ -41,9 +43,8 @@ def all_patch_moments(image: Array, patch: tuple[int, int]) -> Moments:
     tops, lefts = height - patch[0] + 1, width - patch[1] + 1
     planes = np.zeros((channels, next_fast_len(height, True), next_fast_len(width, True)))
     inner = planes[:, :height, :width]
-    inner[...] = np.moveaxis(image, -1, 0)
-    offsets = inner.mean(axis=(1, 2))
-    inner -= offsets[:, None, None]
+    offsets = peek(image).mean(axis=(0, 1), dtype=np.float64)  # any value near the mean keeps the digits
+    np.subtract(np.moveaxis(image, -1, 0), offsets[:, None, None], out=inner)
 
     # Each term has the axes (row, column, channel) of one pixel, then those of the other.
     products = _all_wrapped(planes, patch)
@@ -97,21 +98,26 @@ def _wrapping_down(planes: Array, patch: tuple[int, int], tops: int) -> Array:
     strip = planes[:, np.arange(tops, height + patch[0] - 1) % height]
     lines = fft.rfft(strip).transpose(2, 1, 0)[:, rows]
     lines = np.ascontiguousarray(lines).reshape(width // 2 + 1, len(rows), patch[0] * channels)
-    by_lag = np.zeros((2 * patch[1] - 1, (patch[0] * channels) ** 2))
-    waves = _inverse_waves(width, np.arange(1 - patch[1], patch[1]))
+    size = patch[0] * channels
+    ahead = np.zeros((patch[1], size, size))
+    waves = _inverse_waves(width, patch[1])
     for some in spans(len(lines), 64):
         cross = lines[some].conj().swapaxes(1, 2) @ lines[some]
-        by_lag += (waves[:, some] @ cross.reshape(len(cross), -1)).real
+        ahead += np.dot(waves[:, some], cross.reshape(len(cross), -1)).real.reshape(ahead.shape)
+    by_lag = np.concatenate(
+        [ahead[:0:-1].swapaxes(1, 2), ahead]
+    )  # a lag back is a lag ahead, seen from the other pixel
     pairs = by_lag.reshape(-1, patch[0], channels, patch[0], channels)[_lags(patch[1])]
     return pairs.transpose(2, 0, 3, 4, 1, 5)
 
 
-def _inverse_waves(length: int, lags: Array) -> Array:
-    """The rows of the inverse real FFT that give just these lags."""
+@lru_cache(maxsize=16)
+def _inverse_waves(length: int, lags: int) -> Array:
+    """The rows of the inverse real FFT that give just the first lags."""
     frequencies = np.arange(length // 2 + 1)
     weights = np.where((frequencies == 0) | (2 * frequencies == length), 1, 2) / length
     roots = np.exp(2j * np.pi * np.arange(length) / length)
-    waves: Array = weights * roots[np.outer(lags, frequencies) % length]
+    waves: Array = weights * roots[np.outer(np.arange(lags), frequencies) % length]
     return waves
 
 
@@ -130,6 +136,7 @@ def _lags(side: int) -> Array:
     return np.arange(side) - np.arange(side)[:, None] + side - 1
 
 
+@lru_cache(maxsize=16)
 def _window(side: int, length: int) -> Array:
     """Row i marks the image pixels that patch pixel i visits along an axis."""
     steps = np.arange(length) - np.arange(side)[:, None]
