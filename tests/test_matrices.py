@@ -169,7 +169,7 @@ def test_bad_matrices(rng):
 
 
 def test_a_memory_map_is_not_loaded_whole(tmp_path, rng):
-    np.save(tmp_path / "x.npy", rng.random((400_000, 50), np.float32))
+    np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (10**6, 50))[:1000] = rng.random((1000, 50))
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
     tracemalloc.start()
     pw.fit_matrix(mapped, workers=2)
