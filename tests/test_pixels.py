@@ -348,3 +348,9 @@ def test_flattened_images_are_not_one_image():
 def test_axes_meant_for_arrays_leave_an_rgb_tiff_alone(tmp_path, cat):
     tifffile.imwrite(tmp_path / "a.tif", cat[:9, :8])
     close(pixels(tmp_path, color="rgb", axes="NHW")[0], cat[:9, :8] / 255)
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif", "tif"])
+def test_an_all_white_palette_mask_hides_nothing(tmp_path, camera, suffix):
+    with_palette(np.zeros((30, 40)), [255, 255, 255]).save(tmp_path / f"mask.{suffix}")
+    assert len(pw.sample(camera[:30, :40], mask=tmp_path / f"mask.{suffix}", patch_size=1)) == 1200

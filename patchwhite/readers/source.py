@@ -28,9 +28,12 @@ class Stored(NamedTuple):
 
 
 def marked_by_palette(colors: Array, indices: Array) -> Array:
-    """Black is the background, wherever it stands in the palette. Without black, the first color is."""
+    """Black is the background, wherever it stands in the palette. Without black, the first color is, unless white."""
     shown = np.asarray(colors[..., :3].any(axis=3))
-    return indices != 0 if shown.all() else shown
+    if not shown.all():
+        return shown
+    high_bytes = colors[..., :3] >> 8 * (colors.itemsize - 1)  # a TIFF's palette has 16 bits
+    return np.asarray((indices != 0) | (high_bytes == 255).all(axis=3))
 
 
 @dataclass(frozen=True, slots=True)
