@@ -38,15 +38,13 @@ def _separator(text: str, decimal: str | None) -> str:
     if rare == "\t" and re.search(r"[0-9] +[-+.0-9]|\t\t", text[:SAMPLE_CHARACTERS]) and _is_even(samples[" "]):
         aligned = shares[" "] > shares["\t"] or not _is_even(samples["\t"])  # with tabs and spaces alike
         return " " if aligned else rare
-    if rare or not (shares[","] and shares[" "]):
-        return rare or max(", ", key=shares.__getitem__)
-    return _comma_or_space(samples, shares, decimal)
+    return rare or _comma_or_space(samples, shares, decimal)
 
 
 def _comma_or_space(samples: dict[str, Sample], shares: dict[str, float], decimal: str | None) -> str:
     """In "1,5 200,3", either the commas are decimal marks or the space groups thousands."""
     grouped = [cell for cells in samples[","] for cell in cells if " " in cell and is_number(cell)]
-    if not grouped:
+    if not (grouped and shares[","] and shares[" "]):
         return max(", ", key=shares.__getitem__)
     if decimal:
         return " " if decimal == "," else ","

@@ -104,9 +104,8 @@ def _wrapping_down(planes: Array, patch: tuple[int, int], tops: int) -> Array:
     for some in spans(len(lines), 64):
         cross = lines[some].conj().swapaxes(1, 2) @ lines[some]
         ahead += np.dot(waves[:, some], cross.reshape(len(cross), -1)).real.reshape(ahead.shape)
-    by_lag = np.concatenate(
-        [ahead[:0:-1].swapaxes(1, 2), ahead]
-    )  # a lag back is a lag ahead, seen from the other pixel
+    # A lag back is a lag ahead, seen from the other pixel.
+    by_lag = np.concatenate([ahead[:0:-1].swapaxes(1, 2), ahead])
     pairs = by_lag.reshape(-1, patch[0], channels, patch[0], channels)[_lags(patch[1])]
     return pairs.transpose(2, 0, 3, 4, 1, 5)
 
