@@ -13,7 +13,9 @@ from helpers import contents
 
 import patchwhite as pw
 from patchwhite.pipeline.engine import progress
-from patchwhite.report.contents import PATCH_REPORT
+
+FIGURES = "spectrum eigenvectors filters patches_raw patches_reconstructed patches_whitened covariance power_spectrum"
+PATCH_REPORT = ["report.html", *(f"figures/{name}.png" for name in [*FIGURES.split(), "histogram", "whiteness"])]
 
 
 def test_demo_writes_the_whole_folder(command, tmp_path, images):

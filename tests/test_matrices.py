@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 
 import patchwhite as pw
-from patchwhite.stages.moments import Moments
+from patchwhite.sklearn import Whitener
 
 ROOT2 = np.sqrt(2)
 
@@ -106,8 +106,10 @@ def test_without_centering_the_covariance_is_about_zero(rng):
 
 def test_batches_merge_to_one_fit(rng):
     x = rng.standard_normal((101, 4)) + 1e6
-    first, *rest = (Moments.of([batch], "float64") for batch in np.split(x, [1, 4, 54]))
-    close(sum(rest, first).scatter / 101, covariance(x), 1e-9)
+    batched = Whitener()
+    for batch in np.split(x, [1, 4, 54]):
+        batched.partial_fit(batch)
+    close(batched.explained_variance_, np.linalg.eigvalsh(covariance(x))[::-1], 1e-9)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

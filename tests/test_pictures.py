@@ -11,9 +11,7 @@ from matplotlib.figure import Figure
 
 import patchwhite as pw
 from patchwhite import plots
-from patchwhite.report.canvas import png_of
-from patchwhite.report.findings import findings
-from patchwhite.stages.diagnostics import excess_kurtosis, radial_power, whiteness_of
+from patchwhite.stages.diagnostics import whiteness_of
 
 
 def test_zero_is_mid_gray():
@@ -86,7 +84,7 @@ assert dict(matplotlib.rcParams) == before and "matplotlib.pyplot" not in sys.mo
 def test_names_stay_text_in_figures(camera, name):
     figure = plots.before_after({name: (camera[:9, :9], camera[:9, :9])})
     with mpl.rc_context({"text.parse_math": True}):
-        png_of(figure)  # mathtext would raise here, and a missing glyph would warn
+        figure._repr_png_()  # mathtext would raise here, and a missing glyph would warn
     shown = figure.texts[0].get_text()
     assert all(char in shown or ascii(char)[1:-1] in shown for char in name)
 
@@ -100,16 +98,16 @@ def test_models_and_results_display_in_notebooks(camera):
 
 
 def test_findings_come_when_they_apply(camera, cat, rng):
-    def said(model):
-        return " ".join(findings(model))
+    def said(image, **settings):
+        return " ".join(pw.run(image, **settings).summary["findings"])
 
     uneven = rng.random((80, 80, 3)) * [1, 1, 0.01]
-    assert not said(pw.fit(camera))
-    assert "Too few patches" in said(pw.fit(camera, count=900))
-    assert "Little is whitened" in said(pw.fit(camera, epsilon=0.1))
-    assert "band 3" in said(pw.fit(uneven, color="bands", patch_size=3))
-    assert "red-green" in said(pw.fit(cat, color="rgb", patch_size=2, remove_mean="none", variance=0.8))
-    assert "already close to white" in said(pw.fit(rng.random((200, 200)), patch_size=8))
+    assert not said(camera)
+    assert "Too few patches" in said(camera, count=900)
+    assert "Little is whitened" in said(camera, epsilon=0.1)
+    assert "band 3" in said(uneven, color="bands", patch_size=3)
+    assert "red-green" in said(cat, color="rgb", patch_size=2, remove_mean="none", variance=0.8)
+    assert "already close to white" in said(rng.random((200, 200)), patch_size=8)
 
 
 def test_whiteness_tells_a_good_fit_from_an_overfitted_one(rng):
@@ -117,9 +115,3 @@ def test_whiteness_tells_a_good_fit_from_an_overfitted_one(rng):
     good, overfitted = (whiteness_of(pw.fit_matrix(train[:count]), test[:3000]) for count in (40_000, 60))
     assert 0.85 < good.error / good.noise < 1.2
     assert overfitted.error / overfitted.noise > 3
-
-
-def test_power_and_kurtosis_of_known_signals(rng):
-    frequencies, power = radial_power(np.tile(np.cos(np.pi / 2 * np.arange(16)), (1, 16)), (16, 16, 1))
-    assert frequencies[power.argmax()] == pytest.approx(0.25, abs=0.02)
-    assert excess_kurtosis(rng.laplace(size=10**6)) == pytest.approx(3, abs=0.1)

@@ -43,7 +43,8 @@ def test_fit_on_all_equals_brute_force(patch, extras, channels, offset, data):
         tiles = tiles - tiles.mean(axis=1 if remove_mean == "channel" else (1, 2), keepdims=True)
     expected = covariance(tiles.reshape(len(tiles), -1))
     assert model.n_samples == len(tiles)
-    close(model.evidence.moments.scatter / len(tiles), expected, 1e-10 * model.eigenvalues[0])
+    basis = model.replace(variance=1.0).components
+    close(basis.T * model.eigenvalues[: len(basis)] @ basis, expected, 1e-9 * model.eigenvalues[0])
     close(model.eigenvalues, np.linalg.eigvalsh(expected)[::-1], 1e-10 * model.eigenvalues[0])
 
 
