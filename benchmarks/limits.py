@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 
 from benchmarks.peers import van_hateren
-from patchwhite.threads import one_blas_thread, usable_cores
+from patchwhite._threads import one_blas_thread, usable_cores
 
 DECODERS = {
     ".jpg": lambda file: imagecodecs.jpeg8_decode(Path(file).read_bytes(), outcolorspace="GRAYSCALE"),

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.image import extract_patches_2d
 
-from patchwhite.threads import usable_cores
+from patchwhite._threads import usable_cores
 
 
 def opencv(file):

@@ -9,8 +9,8 @@ import psutil
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_info
 
-from patchwhite.report.canvas import ACCENT, AFTER, BEFORE
-from patchwhite.threads import usable_cores
+from patchwhite._report.canvas import ACCENT, AFTER, BEFORE
+from patchwhite._threads import usable_cores
 
 DOCS = Path(__file__).parents[1] / "docs"
 RACES = ("job", "patchwhite", "speed-up over each peer", "time / limit")

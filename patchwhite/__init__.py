@@ -6,16 +6,16 @@ result = pw.run("photos/", patch_size=16, count=100_000)
 result.patches, result.positions, result.model
 """
 
-from patchwhite.errors import PatchwhiteError
+from patchwhite._errors import PatchwhiteError
+from patchwhite._images.job import one_over_f
+from patchwhite._images.reassemble import reassemble
+from patchwhite._tables.job import fit_matrix
+from patchwhite._version import __version__
+from patchwhite.api import fit, run, sample
 from patchwhite.model import Model, load
-from patchwhite.pipeline.matrices import fit_matrix
-from patchwhite.pipeline.patches import fit, run, sample
-from patchwhite.pipeline.results import Result, Sample
-from patchwhite.pipeline.whole_images import one_over_f
+from patchwhite.results import Result, Sample
 from patchwhite.settings import Settings
-from patchwhite.stages.grid import grid
-from patchwhite.stages.reassemble import reassemble
-from patchwhite.version import __version__
+from patchwhite.stages.draw import grid
 
 __all__ = [
     "Model",

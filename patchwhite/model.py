@@ -8,23 +8,18 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite.arrays import Array, as_numbers, float_type, peek, refuse_non_finite
-from patchwhite.errors import PatchwhiteError, by
-from patchwhite.readers.catalog import channel_count, survey
-from patchwhite.readers.containers import forget_loaded
-from patchwhite.readers.model_file import read_model
-from patchwhite.readers.prepare import prepare
-from patchwhite.settings import FitSettings, Settings, resolve
-from patchwhite.settings.declared import MATRIX_NAMES
-from patchwhite.settings.resolve import checked
-from patchwhite.stages.filtering import center_weights, correlate, linear_weights
-from patchwhite.stages.fitting import fit_whitening
-from patchwhite.stages.level import Level, check_same_scale
-from patchwhite.stages.spectrum import Spectrum
-from patchwhite.stages.tones import Tone, white_of
-from patchwhite.stages.whitening import Evidence, Whitening
-from patchwhite.threads import by_blocks
-from patchwhite.writers.model_file import model_settings, write_model
+from patchwhite._arrays import Array, as_numbers, float_type, peek, refuse_non_finite
+from patchwhite._errors import PatchwhiteError, by
+from patchwhite._images.filters import center_weights, correlate, linear_weights
+from patchwhite._io.catalog import channel_count, survey
+from patchwhite._io.formats.array_files import forget_loaded
+from patchwhite._io.intensity import Level, Tone, check_same_scale, white_of
+from patchwhite._io.model_file import model_settings, read_model, write_model
+from patchwhite._io.prepare import prepare
+from patchwhite._threads import by_blocks
+from patchwhite.settings import MATRIX_NAMES, FitSettings, Settings, checked, resolve
+from patchwhite.stages.pca import Spectrum
+from patchwhite.stages.whiten import Evidence, Whitening, fit_whitening
 
 
 class Model(Whitening):
@@ -158,8 +153,8 @@ class Model(Whitening):
         )
 
     def _repr_html_(self) -> str:
-        from patchwhite.report.page import card
-        from patchwhite.report.summary import summarize
+        from patchwhite._report.page import card
+        from patchwhite._report.summary import summarize
 
         return card(self, summarize(self))
 

@@ -8,13 +8,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from patchwhite.arrays import Array
+from patchwhite._arrays import Array
+from patchwhite._report import charts
+from patchwhite._report import grids as pictures
+from patchwhite._report import tables as table_charts
+from patchwhite._report.canvas import Canvas, Target, panels
+from patchwhite._report.charts import before_after, covariance, spectrum
+from patchwhite._report.diagnostics import whiteness_of
 from patchwhite.model import Model
-from patchwhite.report import charts, pictures, table_charts
-from patchwhite.report.before_after import before_after
-from patchwhite.report.canvas import Canvas, Target, panels
-from patchwhite.report.charts import covariance, spectrum
-from patchwhite.stages.diagnostics import whiteness_of
 
 __all__ = [
     "before_after",

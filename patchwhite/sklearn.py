@@ -7,15 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite.arrays import Array
-from patchwhite.errors import PatchwhiteError, needs_extra
+from patchwhite._arrays import Array
+from patchwhite._errors import PatchwhiteError, needs_extra
+from patchwhite._tables.job import matrix_evidence
+from patchwhite._threads import by_blocks
 from patchwhite.model import Model, fit_model
-from patchwhite.pipeline.matrices import matrix_evidence
-from patchwhite.settings import Settings, resolve
-from patchwhite.settings.declared import Method, RemoveMean
+from patchwhite.settings import Method, RemoveMean, Settings, resolve
 from patchwhite.stages.normalize import Normalizer
-from patchwhite.stages.whitening import Evidence
-from patchwhite.threads import by_blocks
+from patchwhite.stages.whiten import Evidence
 
 with needs_extra("sklearn", "patchwhite.sklearn"):
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin

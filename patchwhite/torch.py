@@ -7,13 +7,13 @@ from typing import Literal, Unpack
 
 import numpy as np
 
-from patchwhite.arrays import Array
-from patchwhite.errors import PatchwhiteError, needs_extra
+from patchwhite._arrays import Array
+from patchwhite._engine.epochs import Epochs
+from patchwhite._engine.options import ModelOrFile, as_model
+from patchwhite._errors import PatchwhiteError, needs_extra
+from patchwhite._io.catalog import Inputs
+from patchwhite._io.config import Config
 from patchwhite.model import Model
-from patchwhite.pipeline.epochs import Epochs
-from patchwhite.pipeline.options import ModelOrFile, as_model
-from patchwhite.readers.catalog import Inputs
-from patchwhite.readers.config import Config
 from patchwhite.settings import Settings
 
 with needs_extra("torch", "patchwhite.torch"):

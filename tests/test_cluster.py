@@ -11,7 +11,8 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from helpers import contents, refused
 
 import patchwhite as pw
-from patchwhite.pipeline import cluster, engine
+from patchwhite._engine import dask as cluster
+from patchwhite._engine import threads as engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 

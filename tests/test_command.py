@@ -12,7 +12,7 @@ import pytest
 from helpers import contents
 
 import patchwhite as pw
-from patchwhite.pipeline.engine import progress
+from patchwhite._engine.threads import progress
 
 FIGURES = "spectrum eigenvectors filters patches_raw patches_reconstructed patches_whitened covariance power_spectrum"
 PATCH_REPORT = ["report.html", *(f"figures/{name}.png" for name in [*FIGURES.split(), "histogram", "whiteness"])]

@@ -14,7 +14,7 @@ import pytest
 import scipy.io
 import tifffile
 
-from patchwhite.settings.declared import ABOUT, choices
+from patchwhite.settings import ABOUT, choices
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

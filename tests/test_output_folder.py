@@ -11,8 +11,8 @@ import pytest
 from helpers import contents, refused
 
 import patchwhite as pw
-from patchwhite.writers import folder as folders
-from patchwhite.writers.rows import NpyRows
+from patchwhite._io import folder as folders
+from patchwhite._io.rows import NpyRows
 
 SMALL = {"count": 500, "patch_size": 4, "figures": False}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
@@ -35,7 +35,7 @@ def rerun_after(setup, images, out):
 def signal_at(target, call, number):
     """Code that sends the process a signal at that call of a function."""
     return f"""
-from patchwhite.writers import folder, rows
+from patchwhite._io import folder, rows
 original, calls = {target}, []
 def wrapped(*arguments):
     calls.append(1)

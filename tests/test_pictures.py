@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import patchwhite as pw
 from patchwhite import plots
-from patchwhite.stages.diagnostics import whiteness_of
+from patchwhite._report.diagnostics import whiteness_of
 
 
 def test_zero_is_mid_gray():

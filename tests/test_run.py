@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_info
 
 import patchwhite as pw
-from patchwhite.pipeline import limits
+from patchwhite._engine import limits
 
 
 def check_against_scikit_learn(folder, color, side):

@@ -10,11 +10,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import patchwhite as pw
-from patchwhite.pipeline import plan
-from patchwhite.pipeline.collection import Collection
-from patchwhite.pipeline.engine import Engine
-from patchwhite.pipeline.passes import Passes
-from patchwhite.readers import prepare
+from patchwhite._engine import plan
+from patchwhite._engine.collection import Collection
+from patchwhite._engine.passes import Passes
+from patchwhite._engine.threads import Engine
+from patchwhite._io import prepare
 from patchwhite.settings import resolve
 
 sizes = st.tuples(st.integers(1, 14), st.integers(1, 14))

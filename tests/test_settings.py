@@ -8,7 +8,7 @@ import pytest
 from helpers import close, covariance, refused, without_mean
 
 import patchwhite as pw
-from patchwhite.readers.config import PRESETS, preset_names, read_config
+from patchwhite._io.config import PRESETS, preset_names, read_config
 from patchwhite.settings import ABOUT, resolve
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import patchwhite as pw
 from patchwhite import plots
-from patchwhite.readers.text_table import parse_table
+from patchwhite._tables.read import parse_table
 
 VALUES = [[1.5, -2], [3.25, 4], [1000.5, 7]]
 NAMES = ["Oslo", "New York", "Köln"]

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_from_patches_2d
 
 import patchwhite as pw
-from patchwhite.stages import autocorrelation, filtering
+from patchwhite._images import filters as filtering
+from patchwhite._moments import autocorrelation
 
 sides = st.tuples(st.integers(1, 6), st.integers(1, 6))
 slack = st.tuples(st.integers(0, 14), st.integers(0, 14))

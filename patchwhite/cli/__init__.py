@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from patchwhite.cli.parser import parse
-from patchwhite.errors import PatchwhiteError
+from patchwhite._errors import PatchwhiteError
+from patchwhite.cli._parser import parse
 
 BAD_INPUT, INTERRUPTED = 2, 130
 

@@ -1,6 +1,4 @@
-"""The mathematics: arrays in, arrays out, no files.
+"""The five stages, in the order that data meets them: `sample`, `normalize`, `pca`, `whiten` and `draw`.
 
-In the order data meets them: `tones`, `sites`, `sampling`, `gather`, `normalize`, `moments` (or
-`autocorrelation`), `spectrum`, `whitening`. Then what is done with a whitening: `filtering`,
-`reassemble`, `diagnostics`, `grid`.
+Arrays and plain arguments go in, and arrays come out. Nothing here reads a file or a job's settings.
 """

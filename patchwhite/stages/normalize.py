@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from patchwhite.arrays import Array
-from patchwhite.settings.declared import RemoveMean
+from patchwhite._arrays import Array
+from patchwhite.settings import RemoveMean
 
 
 @dataclass(frozen=True)

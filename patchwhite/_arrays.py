@@ -1,0 +1,64 @@
+"""Names for the arrays that every layer passes around, and how they are cut into blocks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from patchwhite._errors import PatchwhiteError
+
+Array = NDArray[Any]
+PatchShape = tuple[int, int, int]
+"""Height, width, channels."""
+
+BLOCK_VALUES = 2**19  # 2 MB of float32: a block stays in cache between the steps that touch it
+
+
+def block_rows(width: int) -> int:
+    """How many rows of this width are worked on at once."""
+    # Wide rows outgrow the cache: with fewer, adding up the d x d products would rival computing them.
+    return max(BLOCK_VALUES // max(width, 16), min(8 * width, 8192))
+
+
+def spans(stop: int, size: int, start: int = 0) -> list[slice]:
+    """Consecutive slices of at most `size` that cover start..stop."""
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+def joined(parts: list[Array]) -> Array:
+    """One after the other. A single part is not copied."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def peek(rows: Array, most: int = 24) -> Array:
+    """A few evenly spaced rows: enough to tell the scale of a block at next to no cost."""
+    return rows[:: max(1, len(rows) // most)]
+
+
+def as_numbers(data: ArrayLike, name: str) -> Array:
+    """`data` as an array of real numbers, without a copy where it is one already."""
+    if hasattr(data, "recordmask") and np.ma.is_masked(data):  # numpy.ma is slow to import
+        raise PatchwhiteError(f"{name} has masked values: fill them in, or leave their rows out")
+    try:
+        array = np.asarray(data)
+        array = array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise PatchwhiteError(f"{name} is not an array of numbers: {error}") from error
+    if array.dtype.kind not in "buif":
+        raise PatchwhiteError(f"{name} holds {array.dtype} values; it must hold real numbers")
+    return array
+
+
+def float_type(array: Array) -> np.dtype:
+    """The type that a matrix is whitened in: float32 stays, and anything else becomes float64."""
+    return np.dtype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64)
+
+
+def refuse_non_finite(rows: Array, first_row: int = 0) -> None:
+    finite = np.isfinite(rows)
+    if not finite.all():
+        row, column = np.argwhere(~finite)[0]
+        raise PatchwhiteError(
+            f"the value at row {first_row + row}, column {column} (counting from 0) is {rows[row, column]}: "
+            "NaN and infinite values cannot be whitened, so fill it in or leave its row out"
+        )

@@ -1,0 +1,1 @@
+"""Planning a job as tasks, and running them on threads or Dask."""

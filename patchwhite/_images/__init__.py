@@ -1,0 +1,1 @@
+"""Whole images: filtering them, and putting patches back together."""

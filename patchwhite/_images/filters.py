@@ -1,0 +1,140 @@
+"""Whitening whole images: by a model's own filter, or by Olshausen and Field's."""
+
+from functools import reduce
+
+import numpy as np
+
+from patchwhite._arrays import Array, spans
+from patchwhite._errors import PatchwhiteError
+from patchwhite._threads import on_threads
+from patchwhite.stages.sample import over_windows
+from patchwhite.stages.whiten import Whitening
+
+TILE = 512
+CUTOFF = 0.4  # cycles per pixel
+ONE_OVER_F_VARIANCE = 0.1
+
+
+def linear_weights(model: Whitening, outputs: slice = slice(None)) -> tuple[Array, Array]:
+    """The (outputs, height, width, channels) weight and the bias that act on raw patches."""
+    if model.evidence.shape is None:
+        raise PatchwhiteError("this model was fitted on a matrix, not on patches, so it has no filters")
+    if model.settings["contrast"] is not None:
+        raise PatchwhiteError(
+            "this model normalizes each patch's contrast, which is not linear, so no convolution "
+            "equals it: fit one without contrast"
+        )
+    rows = model.whitening[outputs]
+    return model.normalizer.fold(rows).reshape(-1, *model.evidence.shape), -rows @ model.mean
+
+
+def center_weights(model: Whitening) -> tuple[Array, Array]:
+    """The weight and bias of the outputs for the pixel at (height // 2, width // 2)."""
+    height, width, channels = model.evidence.shape or (1, 1, 1)
+    first = (height // 2 * width + width // 2) * channels
+    weights = linear_weights(model, slice(first, first + channels))
+    if not model.settings["method"].startswith("zca"):
+        raise PatchwhiteError(
+            f"method '{model.settings['method']}' has no filter centered on a pixel: "
+            'fit with method "zca", or use model.replace(method="zca")'
+        )
+    return weights
+
+
+def correlate(image: Array, valid: Array | None, weight: Array, bias: Array, workers: int | None) -> Array:
+    """Each pixel of a (height, width, channels) image becomes the output for the patch around it.
+
+    Edges are reflected. A pixel whose patch holds an invalid one becomes NaN.
+    """
+    from scipy import fft
+
+    patch = weight.shape[1], weight.shape[2]
+    down, across = (
+        np.pad(np.arange(length), (side // 2, (side - 1) // 2), mode="reflect")
+        for length, side in zip(image.shape[:2], patch, strict=True)
+    )
+    size = [
+        fft.next_fast_len(min(len(padded), max(TILE, 4 * side)), True)
+        for padded, side in zip((down, across), patch, strict=True)
+    ]
+    responses = fft.rfft2(np.moveaxis(weight, -1, 1).astype(image.dtype), size).conj()
+    out = np.empty(image.shape, image.dtype)
+
+    def filter_tile(tile: tuple[slice, slice]) -> None:
+        rows = down[tile[0].start : tile[0].stop + patch[0] - 1]
+        columns = across[tile[1].start : tile[1].stop + patch[1] - 1]
+        known = None if valid is None else _take(valid, rows, columns)
+        planes = np.moveaxis(_take(image, rows, columns), -1, 0).copy()
+        offsets = _center(planes, known)
+        spectra = fft.rfft2(planes, size)
+        target = out[tile]
+        for channel, constant in enumerate(bias + weight.sum(axis=(1, 2)) @ offsets):
+            filtered = fft.irfft2(reduce(np.add, responses[channel] * spectra), size, overwrite_x=True)
+            np.add(filtered[: target.shape[0], : target.shape[1]], float(constant), out=target[..., channel])
+        if known is not None:
+            target[~over_windows(known, patch, np.logical_and)] = np.nan
+
+    bands, strips = (spans(image.shape[axis], size[axis] - patch[axis] + 1) for axis in (0, 1))
+    on_threads(filter_tile, [(band, strip) for band in bands for strip in strips], workers)
+    return out
+
+
+def one_over_f_filter(image: Array, valid: Array | None, workers: int | None) -> Array:
+    """Each channel through f exp(-(f / 0.4)^4), not yet scaled. Invalid pixels become NaN."""
+    from scipy import fft
+
+    height, width, channels = image.shape
+    down, across = fft.fftfreq(height).astype(image.dtype), fft.rfftfreq(width).astype(image.dtype)
+    out = np.empty(image.shape, image.dtype)
+    for channel in range(channels):
+        out[..., channel] = image[..., channel]
+        _center(out[None, ..., channel], valid)
+        spectrum = fft.rfft2(out[..., channel], workers=workers)
+        for rows in spans(height, 64):
+            squared = down[rows, None] ** 2 + across**2
+            spectrum[rows] *= np.sqrt(squared) * np.exp(-((squared / CUTOFF**2) ** 2))
+        # One axis at a time, in place and in bands: a large photograph's spectrum is never held twice.
+        spectrum = fft.ifft(spectrum, axis=0, overwrite_x=True, workers=workers)
+        for rows in spans(height, TILE):
+            out[rows, :, channel] = fft.irfft(spectrum[rows], width, workers=workers)
+        del spectrum
+    if valid is not None:
+        out[~valid] = np.nan
+    return out
+
+
+def variance_of(image: Array) -> float:
+    """The variance over the pixels that are not NaN, without a copy of the image."""
+    count = total = squares = 0.0
+    for rows in spans(len(image), 64):
+        values = image[rows][~np.isnan(image[rows])].astype(np.float64)
+        count, total, squares = count + len(values), total + values.sum(), squares + float(values @ values)
+    return squares / count - (total / count) ** 2 if count else 0.0
+
+
+def common_gain(variances: list[float]) -> float:
+    """The one factor that brings the images' mean variance to 0.1."""
+    if not any(variances):
+        raise PatchwhiteError("there is no variance to whiten: every image is constant")
+    return float(np.sqrt(ONE_OVER_F_VARIANCE / np.mean(variances)))
+
+
+def _take(image: Array, rows: Array, columns: Array) -> Array:
+    """A view, unless the tile is at an edge, where indices are reflected."""
+    nearby = image[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    if nearby.shape[:2] == (len(rows), len(columns)):
+        return nearby
+    taken: Array = nearby[rows - rows.min()].take(columns - columns.min(), axis=1)
+    return taken
+
+
+def _center(planes: Array, valid: Array | None) -> Array:
+    """In place: remove each plane's mean, which would cost the FFT digits, and zero invalid pixels."""
+    means = np.zeros(len(planes), planes.dtype)
+    for index, plane in enumerate(planes):
+        known = plane if valid is None else plane[valid]
+        means[index] = known.mean(dtype=np.float64) if known.size else 0
+        plane -= means[index]
+        if valid is not None:
+            plane[~valid] = 0
+    return means

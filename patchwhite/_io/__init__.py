@@ -1,0 +1,1 @@
+"""Files and other inputs to arrays, and results back to files."""

@@ -1,0 +1,70 @@
+"""Settings from a preset or a TOML file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from patchwhite._errors import PatchwhiteError
+from patchwhite.settings import checked
+
+
+def read_text(path: Path) -> str:
+    """By its byte-order mark, or else as UTF-8, or else as Windows saves Western text."""
+    from bs4 import UnicodeDammit
+
+    try:
+        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    except OSError as error:
+        raise PatchwhiteError(f"cannot read {path}: {error.strerror}") from error
+
+
+Config = str | os.PathLike[str] | None
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the presets inside the package; a checkout has them beside it.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def preset_names() -> list[str]:
+    return sorted(file.stem for file in PRESETS.glob("*.toml"))
+
+
+class Arguments(msgspec.Struct, frozen=True):
+    """What a config may hold besides settings, so that it can repeat any command."""
+
+    model: str | None = None
+    one_over_f: bool = False
+    samples: Literal["rows", "columns"] | None = None
+    header: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    labels: tuple[str, ...] = ()
+
+
+def read_config(config: Config) -> dict[str, Any]:
+    """The checked settings of a preset's name or a file."""
+    return _read(config)[0]
+
+
+def read_arguments(config: Config) -> Arguments:
+    return _read(config)[1]
+
+
+def _read(config: Config) -> tuple[dict[str, Any], Arguments]:
+    if config is None:
+        return {}, Arguments()
+    preset = config in preset_names()
+    path = PRESETS / f"{config}.toml" if preset else Path(config).expanduser()
+    if not path.is_file():
+        raise PatchwhiteError(f"config '{config}' is neither a file nor a preset ({', '.join(preset_names())})")
+    try:
+        keys = tomllib.loads(path.read_text("utf-8") if preset else read_text(path))
+        for name in ("mask", "model"):
+            if isinstance(keys.get(name), str) and keys[name] != "none":
+                keys[name] = str(path.parent / Path(keys[name]).expanduser())
+        settings = {name: value for name, value in keys.items() if name not in Arguments.__struct_fields__}
+        return checked(settings), msgspec.convert(keys, Arguments)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, PatchwhiteError) as error:
+        raise PatchwhiteError(f"in {path}: {error}") from None

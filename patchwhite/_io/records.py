@@ -1,0 +1,83 @@
+"""The small files of an output folder."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from patchwhite._arrays import Array, spans
+from patchwhite._tables.read import Table
+
+NOT_A_FILE = "arrays given in Python"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What it takes to repeat a result. Where the work ran is no part of that."""
+    record = {
+        name: value for name, value in settings.items() if value is not None and name not in ("workers", "scheduler")
+    }
+    if "mask" in record:
+        mask = record["mask"]
+        record["mask"] = str(Path(mask).expanduser().absolute()) if isinstance(mask, str) else NOT_A_FILE
+    return record
+
+
+def write_config(settings: Mapping[str, Any], path: Path, *, applied: bool) -> None:
+    """If a model was `applied`, the config names its copy, or repeating the run would fit a new one."""
+    import tomli_w
+
+    model = {"model": "model.npz"} if applied else {}
+    path.write_text(tomli_w.dumps(model | settings_in_force(settings)), encoding="utf-8", errors="replace")
+
+
+def write_sources(names: Iterable[str], path: Path) -> None:
+    with path.open("w") as file:
+        json.dump(list(names), file, indent=0)
+
+
+def write_csv(table: Table, names: list[str], white: Array, path: Path) -> None:
+    """The table's text columns, then the whitened values. The byte-order mark tells Excel that it is UTF-8."""
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        file.write(",".join(map(_quoted, [name for name, _ in table.labels] + names)) + "\r\n")
+        for rows in spans(len(white), 4096):
+            labels = [map(_quoted, cells[rows]) for _, cells in table.labels]
+            # JSON spells numbers as CSV does, and msgspec is ten times faster at it than the csv module.
+            numbers = msgspec.json.encode(white[rows].tolist()).decode()[2:-2].split("],[")
+            file.writelines(",".join(cells) + "\r\n" for cells in zip(*labels, numbers, strict=True))
+
+
+def _quoted(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    inert = f"'{text}" if text.startswith(FORMULA_STARTS) else text
+    return '"' + inert.replace('"', '""') + '"'
+
+
+def png_bytes(picture: Array) -> bytes:
+    import imageio.v3 as iio
+
+    return iio.imwrite("<bytes>", picture, extension=".png", plugin="pillow", compress_level=3)
+
+
+def write_tiff(path: Path, image: Array, *, rgb: bool) -> None:
+    """A (height, width, channels) image as float32, tagged so that it reads back as the same kind."""
+    import tifffile
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    values = image.astype(np.float32, copy=False)
+    if image.shape[2] == 1:
+        tifffile.imwrite(path, values[..., 0], photometric="minisblack", metadata=None)
+    else:
+        photometric = "rgb" if rgb else "minisblack"
+        tifffile.imwrite(path, values, photometric=photometric, planarconfig="contig", metadata=None)
+
+
+def rescale_tiff(path: Path, gain: float) -> None:
+    import tifffile
+
+    image = tifffile.memmap(path)
+    for rows in spans(len(image), 256):
+        image[rows] *= gain

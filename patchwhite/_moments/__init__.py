@@ -1,0 +1,77 @@
+"""Moments: all that a fit needs to know of its data, in a form that merges."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from patchwhite._arrays import Array, peek
+
+MEAN_SHARE = 0.8  # of a feature's mean square: up to here, its mean costs the products two bits
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A count, a mean and a centered scatter matrix, in float64. Add two to merge them."""
+
+    count: int
+    mean: Array
+    scatter: Array
+
+    @classmethod
+    def none(cls) -> "Moments":
+        return cls(0, np.zeros(0), np.zeros((0, 0)))
+
+    @classmethod
+    def of(cls, blocks: Iterable[Array], dtype: DTypeLike) -> "Moments":
+        """The moments of all the blocks' rows: multiplied in `dtype`, accumulated in float64.
+
+        >>> Moments.of([np.array([[1.0], [3.0]]), np.array([[5.0]])], "float64")
+        Moments(count=3, mean=array([3.]), scatter=array([[8.]]))
+        """
+        products: Array | None = None
+        sizes, shifts, sums = [], [], []
+        # NaN and overflow show in the result, where the caller can name their cause.
+        with np.errstate(invalid="ignore", over="ignore"):
+            for block in blocks:
+                shift, shifted = _near_zero(block, dtype)
+                product = np.dot(shifted.T, shifted)  # `@` keeps the GIL when its result is small
+                products = product.astype(float) if products is None else np.add(products, product, products)
+                sizes.append(len(block))
+                shifts.append(shift)
+                sums.append(np.dot(np.ones(len(block), dtype), shifted))
+            if products is None:
+                return cls.none()
+            counts = np.array(sizes)[:, None]
+            residues = np.array(sums, float) / counts
+            means = np.array(shifts, float) + residues
+            mean = means[0] + np.sum(counts * (means - means[0]), axis=0) / sum(sizes)
+            # Take each block's products about its own mean, then move them to the common one.
+            offsets = np.concatenate([residues, means - mean])
+            products += (offsets * np.concatenate([-counts, counts])).T @ offsets
+        return cls(sum(sizes), mean, products)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (self.count and other.count):
+            return self if self.count else other
+        count = self.count + other.count
+        with np.errstate(invalid="ignore", over="ignore"):
+            gap = other.mean - self.mean
+            scatter = np.outer(gap, gap * (self.count * other.count / count))
+            scatter += self.scatter
+            scatter += other.scatter
+            return Moments(count, self.mean + gap * (other.count / count), scatter)
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.scatter.diagonal()).all())
+
+
+def _near_zero(block: Array, dtype: DTypeLike) -> tuple[Array, Array]:
+    """A shift, and the block less that shift. Products lose digits only where a mean dwarfs its spread."""
+    few = peek(block).astype(dtype)
+    shift = few.sum(axis=0) / len(few)
+    if (len(few) * shift**2 > MEAN_SHARE * np.vecdot(few.T, few.T)).any():
+        return shift, np.subtract(block, shift, dtype=dtype)
+    return np.zeros_like(shift), np.ascontiguousarray(block, dtype)

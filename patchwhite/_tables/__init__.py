@@ -1,0 +1,1 @@
+"""Data matrices: reading them as people save them, and the table job."""

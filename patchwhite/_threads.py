@@ -1,0 +1,144 @@
+"""One block per thread, with BLAS held to one thread each, and results in a fixed order."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from patchwhite._arrays import BLOCK_VALUES, block_rows, spans
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+SMALL_ALGEBRA = 512
+BLOCKS_PER_TASK = 4
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _turn() -> Any:
+    """threadpoolctl heeds only the thread that last set a limit, until that leaves a block. This one limits nothing."""
+    return _blas().select(user_api=[]).limit()
+
+
+def _limit_blas() -> Any:
+    with _turn():
+        return _blas().limit(limits=1)
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self.lock:
+            if not self.holders:
+                self.limit = _limit_blas()
+            self.holders += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.holders -= 1
+                if not self.holders:
+                    with _turn():
+                        self.limit.restore_original_limits()
+
+
+one_blas_thread = _BlasLimit()
+
+
+def algebra_threads(size: int) -> AbstractContextManager[None]:
+    """All cores for large matrices. Woken for small ones, BLAS threads spin on and slow what follows."""
+    return one_blas_thread() if size <= SMALL_ALGEBRA else nullcontext()
+
+
+def in_order(
+    work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None
+) -> "closing[Generator[Made, None, None]]":
+    """`work(item)` for each item, on threads. Leaving the `with` block stops them."""
+    return closing(_results(work, items, min(workers or usable_cores(), len(items))))
+
+
+def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made, None, None]:
+    # glibc keeps freed memory only up to the size of the largest block that it has seen freed.
+    # Without this one, each image and block would get new pages from the kernel.
+    np.empty(31 * 2**20, np.uint8)
+    with one_blas_thread():
+        if workers <= 1:
+            yield from map(work, items)
+            return
+        pool = ThreadPoolExecutor(workers, initializer=_limit_blas)  # MKL keeps a limit for each thread
+        # With one item for each thread, this one takes its share: starting another would show.
+        own = int(len(items) == workers)
+        pending: deque[Future[Made]] = deque()
+        try:
+            for item in items[own:]:
+                pending.append(pool.submit(work, item))
+                # Running only a little ahead bounds the memory that waiting results hold.
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            yield from map(work, items[:own])
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def on_threads(work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None) -> list[Made]:
+    with in_order(work, items, workers) as results:
+        return list(results)
+
+
+def task_rows(count: int, width: int) -> list[slice]:
+    """The rows of a (count, width) array that each task takes: some whole blocks, or of few rows a half."""
+    size = block_rows(width)
+    if count < 2 * size:
+        return spans(count, max(size // 4, -(-count // 2)))
+    return spans(count, size * (1 if count < 32 * size else BLOCKS_PER_TASK))
+
+
+def by_blocks(work: Callable[[slice], object], count: int, width: int, workers: int | None = None) -> None:
+    """`work(rows)` for each cache-sized block of a (count, width) array."""
+    size = block_rows(width)
+    if count * width <= BLOCK_VALUES // 16:  # too little to be worth any set-up
+        work(slice(0, count))
+        return
+
+    def some_blocks(rows: slice) -> None:
+        for block in spans(rows.stop, size, rows.start):
+            work(block)
+
+    on_threads(some_blocks, task_rows(count, width), workers)
+
+
+def merge_tree(parts: Iterable[Item], merge: Callable[[Item, Item], Item]) -> Item:
+    """Merge neighbours pairwise. The tree depends on the number of parts alone, so rounding does too."""
+    waiting: list[tuple[int, Item]] = []
+    for part in parts:
+        size, merged = 1, part
+        while waiting and waiting[-1][0] == size:
+            size, merged = 2 * size, merge(waiting.pop()[1], merged)
+        waiting.append((size, merged))
+    merged = waiting.pop()[1]
+    while waiting:
+        merged = merge(waiting.pop()[1], merged)
+    return merged

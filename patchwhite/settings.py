@@ -1,0 +1,216 @@
+"""Every setting, once. Keywords, flags, TOML keys and the manual's table all follow from here."""
+
+import difflib
+import os
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args, get_type_hints
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from patchwhite._errors import PatchwhiteError
+
+DEFAULT_COUNT = 100_000
+DEFAULT_VARIANCE = 0.99
+
+Count = Annotated[int, Meta(ge=1, le=2**62)]
+Whole = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Factor = Annotated[float, Meta(ge=1, le=1e9)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+Axes = Literal["HW", "HWC", "CHW", "NHW", "HWN", "NHWC", "NCHW", "HWCN"]
+Color = Literal["gray", "rgb", "bands"]
+RemoveMean = Literal["patch", "channel", "none"]
+Method = Literal["zca", "pca", "zca-cor", "pca-cor", "cholesky"]
+
+
+class About(NamedTuple):
+    stage: str
+    default: object
+    help: str
+
+
+class FitSettings(TypedDict, total=False):
+    """The settings that apply to any data matrix."""
+
+    center: Annotated[bool, About("PCA", True, "subtract each feature's mean over the data")]
+    ddof: Annotated[Whole, About("PCA", 0, "the covariance divides by n - ddof")]
+    variance: Annotated[
+        Share | None,
+        About(
+            "PCA",
+            None,
+            "keep the fewest components that hold this share of the variance; 1.0 keeps the numerical "
+            "rank (unset: 0.99 for images, 1.0 for matrices)",
+        ),
+    ]
+    components: Annotated[Count | None, About("PCA", None, "keep this many, at most the rank, instead of variance")]
+    skip_components: Annotated[Whole, About("PCA", 0, "then drop this many of the leading ones")]
+    method: Annotated[
+        Method,
+        About(
+            "whiten",
+            "zca",
+            "zca keeps the layout of the input; pca gives k coefficients; the -cor methods standardize "
+            "each feature first; cholesky is triangular and makes no cut",
+        ),
+    ]
+    epsilon: Annotated[Amount, About("whiten", 0.0, "gains are 1/sqrt(eigenvalue + epsilon)")]
+    relative_epsilon: Annotated[Amount, About("whiten", 0.0, "epsilon as a share of the mean eigenvalue")]
+    workers: Annotated[Count | None, About("run", None, "threads; never changes the result (unset: the usable cores)")]
+
+
+class Settings(FitSettings, total=False):
+    """The settings of a job on images."""
+
+    color: Annotated[
+        Color, About("read", "gray", "gray is BT.601 luma; rgb repeats gray files; bands is every stored channel")
+    ]
+    axes: Annotated[
+        Axes | None, About("read", None, "an array's layout: N images, Height, Width, Channels (unset: from its shape)")
+    ]
+    variable: Annotated[
+        str | None, About("read", None, "which array of a .mat, .npz or HDF5 file (unset: the only one)")
+    ]
+    max_value: Annotated[
+        Positive | None,
+        About("read", None, "the stored value that becomes 1.0 (unset: 255 for uint8, 65535 for uint16)"),
+    ]
+    downscale: Annotated[Factor, About("read", 1.0, "shrink each image by this factor, anti-aliased")]
+    log: Annotated[bool, About("read", False, "take log intensities, finite at zero")]
+    standardize: Annotated[bool, About("read", False, "bring each channel of each image to mean 0 and variance 1")]
+    on_error: Annotated[
+        Literal["stop", "skip"], About("read", "stop", "skip leaves unreadable files out and lists them")
+    ]
+    patch_size: Annotated[Count | tuple[Count, Count], About("sample", 16, "one side, or height and width as in 8x16")]
+    count: Annotated[
+        Count | None, About("sample", None, "the exact number of patches (unset: 100,000, or all if fewer exist)")
+    ]
+    stride: Annotated[
+        Count | None, About("sample", None, "cut on a regular grid, last row and column included, instead of count")
+    ]
+    seed: Annotated[Whole, About("sample", 0, "the same seed draws the same patches")]
+    border: Annotated[Whole, About("sample", 0, "pixels left out at each edge")]
+    min_contrast: Annotated[Amount, About("sample", 0.0, "patches with a lower standard deviation are not drawn")]
+    mask: Annotated[
+        Any, About("sample", None, "a folder of masks matched by file stem, or one file; nonzero is usable")
+    ]
+    nodata: Annotated[float | None, About("sample", None, "a stored pixel value that is not data")]
+    remove_mean: Annotated[
+        RemoveMean, About("normalize", "patch", "subtract one mean per patch, or one per patch and channel")
+    ]
+    contrast: Annotated[Amount | None, About("normalize", None, "divide each patch by sqrt(its variance + this)")]
+    fit_on: Annotated[
+        Literal["sample", "all"],
+        About("PCA", "sample", "all uses the exact covariance of every patch position in every image"),
+    ]
+    dtype: Annotated[Literal["float32", "float64"], About("run", "float32", "of the patches and of the arithmetic")]
+    format: Annotated[Literal["npy", "zarr"], About("run", "npy", "of the patches on disk")]
+    scheduler: Annotated[Any, About("run", None, "a Dask scheduler's address, to run on its cluster")]
+
+
+STAGES = ("read", "sample", "normalize", "PCA", "whiten", "run")
+_HINTS = {name: get_args(hint) for name, hint in get_type_hints(Settings, include_extras=True).items()}
+
+ABOUT: dict[str, About] = {
+    name: hint[-1] for stage in STAGES for name, hint in _HINTS.items() if hint[-1].stage == stage
+}
+TYPES: dict[str, Any] = {name: Annotated[hint[:-1]] if len(hint) > 2 else hint[0] for name, hint in _HINTS.items()}
+TYPES["patch_size"] = tuple[Count, Count]  # checked as a pair: msgspec crashes on the union of constrained types
+MATRIX_NAMES = [name for name in ABOUT if name in FitSettings.__annotations__]
+
+
+def in_stages(*stages: str) -> list[str]:
+    return [name for name, about in ABOUT.items() if about.stage in stages]
+
+
+def choices(name: str) -> list[str]:
+    """The words that a setting accepts; none for a number or a path."""
+    options = (TYPES[name], *get_args(TYPES[name]))
+    return [word for option in options for word in get_args(option) if isinstance(word, str)]
+
+
+def patch_size(settings: Settings) -> tuple[int, int]:
+    size = settings["patch_size"]
+    return (size, size) if isinstance(size, int) else size
+
+
+Layer = Mapping[str, Any]
+
+# Two ways to say one thing: within a layer they conflict, and a later layer's choice displaces the other.
+RIVALS = [("count", "stride"), ("variance", "components"), ("epsilon", "relative_epsilon")]
+CUT = ("variance", "components", "skip_components")
+
+
+def resolve(*layers: Layer, matrix: bool = False) -> Settings:
+    """The defaults, overridden by each layer in turn.
+
+    >>> settings = resolve({"variance": 0.9, "patch_size": "8x16"}, {"components": 20})
+    >>> settings["variance"], settings["components"], settings["patch_size"]
+    (None, 20, (8, 16))
+    """
+    settings = {name: about.default for name, about in ABOUT.items()}
+    for layer in map(checked, layers):
+        settings |= {name: ABOUT[name].default for name in _displaced_by(layer)} | layer
+    if settings["method"] == "cholesky":
+        _refuse_cut(settings)
+    if settings["variance"] is None and settings["components"] is None:
+        settings["variance"] = 1.0 if matrix or settings["method"] == "cholesky" else DEFAULT_VARIANCE
+    return cast(Settings, settings)
+
+
+def checked(layer: Layer) -> dict[str, Any]:
+    """One layer, with known names, values of the declared types and no contradiction."""
+    values = {name: _converted(name, value) for name, value in layer.items()}
+    for one, other in RIVALS:
+        if values.get(one) and values.get(other):
+            raise PatchwhiteError(f"{one} and {other} contradict each other: give only one of them")
+    return values
+
+
+def _displaced_by(layer: Layer) -> list[str]:
+    rivals = [other for pair in RIVALS for one, other in (pair, pair[::-1]) if layer.get(one)]
+    return rivals + list(CUT) if layer.get("method") == "cholesky" else rivals
+
+
+def _refuse_cut(settings: Layer) -> None:
+    for name in CUT:
+        if settings[name] and (name, settings[name]) != ("variance", 1.0):
+            raise PatchwhiteError(
+                f"method 'cholesky' and {name} contradict each other: that method keeps every component. "
+                f"Leave {name} out, or use 'zca' or 'pca'"
+            )
+
+
+def _converted(name: str, given: object) -> object:
+    if name not in ABOUT:
+        nearest = difflib.get_close_matches(name, ABOUT, n=1, cutoff=0)[0]
+        raise PatchwhiteError(f"unknown setting '{name}': did you mean '{nearest}'?")
+    if isinstance(given, str) and given == "none" and ABOUT[name].default is None:
+        return None  # flags and TOML have no other way to unset what a preset sets
+    if TYPES[name] is Any:
+        return os.fspath(given) if isinstance(given, os.PathLike) else given
+    try:
+        value = msgspec.convert(_plain(name, given), TYPES[name], strict=False)
+    except msgspec.ValidationError as error:
+        words = choices(name)
+        expected = f"choose one of {', '.join(words)}" if words else f"{error} ({ABOUT[name].help})"
+        raise PatchwhiteError(f"{name} cannot be {given!r}: {expected.replace('`', '')}") from None
+    return value[0] if isinstance(value, tuple) and value[0] == value[1] else value
+
+
+def _plain(name: str, value: object) -> object:
+    """NumPy's spellings and the command line's, as plain Python values."""
+    if name == "patch_size" and not isinstance(value, tuple | list | np.ndarray):
+        sides = value.split("x") if isinstance(value, str) else [value]
+        return _plain("", sides * 2 if len(sides) == 1 else sides)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, tuple | list):
+        return [_plain("", item) for item in value]
+    if name == "dtype" and isinstance(value, type | np.dtype):
+        return np.dtype(value).name
+    return value

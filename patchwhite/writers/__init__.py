@@ -1,1 +1,0 @@
-"""From results to files: `folder` keeps an output folder safe, and the others each write one kind of file."""
