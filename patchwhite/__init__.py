@@ -9,15 +9,18 @@ result.patches, result.positions, result.model
 from patchwhite._errors import PatchwhiteError
 from patchwhite._images.job import one_over_f
 from patchwhite._images.reassemble import reassemble
-from patchwhite._tables.job import fit_matrix
 from patchwhite._version import __version__
-from patchwhite.api import fit, run, sample
+from patchwhite.api import fit, fit_matrix, run, sample
 from patchwhite.model import Model, load
 from patchwhite.results import Result, Sample
 from patchwhite.settings import Settings
 from patchwhite.stages.draw import grid
+from patchwhite.stages.normalize import remove_mean
+from patchwhite.stages.pca import Basis, pca
+from patchwhite.stages.whiten import zca
 
 __all__ = [
+    "Basis",
     "Model",
     "PatchwhiteError",
     "Result",
@@ -29,7 +32,10 @@ __all__ = [
     "grid",
     "load",
     "one_over_f",
+    "pca",
     "reassemble",
+    "remove_mean",
     "run",
     "sample",
+    "zca",
 ]

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from patchwhite._errors import PatchwhiteError
 
 Array = NDArray[Any]
-PatchShape = tuple[int, int, int]
-"""Height, width, channels."""
+Shape = tuple[int, ...]
 
 BLOCK_VALUES = 2**19  # 2 MB of float32: a block stays in cache between the steps that touch it
 
@@ -37,16 +36,29 @@ def peek(rows: Array, most: int = 24) -> Array:
 
 def as_numbers(data: ArrayLike, name: str) -> Array:
     """`data` as an array of real numbers, without a copy where it is one already."""
+    if type(data) is np.ndarray and data.dtype.kind in "buif":
+        return data
     if hasattr(data, "recordmask") and np.ma.is_masked(data):  # numpy.ma is slow to import
         raise PatchwhiteError(f"{name} has masked values: fill them in, or leave their rows out")
     try:
-        array = np.asarray(data)
+        array = np.asarray(from_tensor(data))
         array = array.astype(np.float64) if array.dtype == object else array
     except (TypeError, ValueError) as error:
         raise PatchwhiteError(f"{name} is not an array of numbers: {error}") from error
     if array.dtype.kind not in "buif":
         raise PatchwhiteError(f"{name} holds {array.dtype} values; it must hold real numbers")
     return array
+
+
+def is_tensor(data: object) -> bool:
+    return hasattr(data, "detach") and hasattr(data, "cpu")
+
+
+def from_tensor(data: Any) -> Any:
+    """A PyTorch tensor as an array, wherever it lives. NumPy has no bfloat16, so that becomes float32."""
+    if not is_tensor(data):
+        return data
+    return (data.float() if "bfloat" in str(data.dtype) else data).numpy(force=True)
 
 
 def float_type(array: Array) -> np.dtype:

@@ -17,7 +17,7 @@ from patchwhite._arrays import BLOCK_VALUES, block_rows, spans
 Item = TypeVar("Item")
 Made = TypeVar("Made")
 
-SMALL_ALGEBRA = 512
+SMALL_ALGEBRA = 1024
 BLOCKS_PER_TASK = 4
 
 
@@ -67,7 +67,7 @@ one_blas_thread = _BlasLimit()
 
 
 def algebra_threads(size: int) -> AbstractContextManager[None]:
-    """All cores for large matrices. Woken for small ones, BLAS threads spin on and slow what follows."""
+    """All cores for large matrices. On small ones, threads gain little and make the last digits depend on the cores."""
     return one_blas_thread() if size <= SMALL_ALGEBRA else nullcontext()
 
 

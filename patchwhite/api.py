@@ -1,31 +1,30 @@
-"""The main job: images to whitened patches."""
+"""The jobs. `run` is the five stages in order."""
 
 import os
-from contextlib import ExitStack
 from typing import Any, Unpack
 
-from patchwhite._engine import limits
-from patchwhite._engine.collection import Collection
-from patchwhite._engine.options import ModelOrFile, applied_model, image_settings
-from patchwhite._engine.output import InMemory, OnDisk, open_rows
-from patchwhite._engine.passes import Outcome, Passes
-from patchwhite._engine.threads import engine_for
+from numpy.typing import ArrayLike
+
+from patchwhite import _limits as limits
+from patchwhite._engine.job import Job, open_job
+from patchwhite._engine.options import image_settings, matrix_settings
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.catalog import Inputs
-from patchwhite._io.config import Config
-from patchwhite._io.folder import OutputFolder, output_folder
+from patchwhite._fitting import Statistics, fit_pca
+from patchwhite._io.config import Config, read_config
+from patchwhite._io.inputs import Inputs
 from patchwhite._io.records import write_config, write_sources
 from patchwhite._io.rows import import_zarr
 from patchwhite._report import PATCH_REPORT
 from patchwhite._report.summary import summarize
-from patchwhite.model import Model
+from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening
 from patchwhite.results import Result, Sample
-from patchwhite.settings import Settings
+from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps
 
 Folder = str | os.PathLike[str]
-RECORDS = ["model.npz", "config.toml", "sources.json"]
+RECORDS = ("model.npz", "config.toml", "sources.json")
 
 
+@documenting(ABOUT)
 def run(
     inputs: Inputs,
     *,
@@ -51,29 +50,23 @@ def run(
     >>> result.patches.shape, result.model.rank
     ((1000, 16), 15)
     """
-    applied = applied_model(model, config)
-    job = image_settings(config, settings, applied)
-    if job["format"] == "zarr":
-        if out is None:
-            raise PatchwhiteError('format "zarr" is for patches on disk: give out= a folder')
-        import_zarr()
-    files = [f"patches.{job['format']}", "positions.npy", *RECORDS, *(PATCH_REPORT if figures else [])]
-    with ExitStack() as stack:
-        collection, folder = _open(stack, inputs, job, out, overwrite, files)
-        recipe, engine = collection.recipe, collection.engine
-        destination = OnDisk(recipe, engine, folder) if folder else InMemory(recipe, engine)
-        passes = Passes(collection, probing=figures and folder is not None)
-        outcome = passes.apply(applied, destination) if applied else passes.fit_and_whiten(destination)
-        summary = _summary(collection, outcome)
-        if isinstance(destination, OnDisk):
-            destination.pack()
-            summary = _finish(destination.folder, collection, outcome, summary)
-            rows = open_rows(destination.folder.path, job["format"])
-        else:
-            rows = destination.patches, destination.positions
-    return Result(*rows, summary["skipped"], collection.catalog.names(), outcome.model, summary)
+    chosen, model = image_settings(config, settings, model)
+    files = (*_row_files(chosen, out), *RECORDS, *PATCH_REPORT * figures)
+    with open_job(inputs, chosen, model, out, overwrite, files, figures) as job:
+        if model is None:
+            statistics = job.measure(keep=True)  # 1. sample, and 2. normalize, block by block
+            basis = fit_pca(statistics, chosen)  # 3. PCA
+            model = fit_whitening(statistics, basis, chosen)
+        job.whiten(model)  # 4. whiten
+        job.output.pack()
+        summary = _summary(job, model)
+        if job.drawing:
+            _draw(job, model, summary)  # 5. draw
+        summary = _finish(job, model, summary)
+        return Result(**_sampled(job), model=model, summary=summary)
 
 
+@documenting(name for name in ABOUT if name != "format")
 def fit(
     inputs: Inputs,
     *,
@@ -84,54 +77,88 @@ def fit(
     **settings: Unpack[Settings],
 ) -> Model:
     """The model that `run` would fit, in constant memory. With `out`, also its files, without patches."""
-    return fit_with_summary(inputs, image_settings(config, settings), out, overwrite, figures)[0]
+    return _fit(inputs, out, config, overwrite, figures, settings)[0]
 
 
-def fit_with_summary(
-    inputs: Inputs, job: Settings, out: Folder | None, overwrite: bool, figures: bool
+def _fit(
+    inputs: Inputs, out: Folder | None, config: Config, overwrite: bool, figures: bool, settings: Settings
 ) -> tuple[Model, dict[str, Any]]:
-    with ExitStack() as stack:
-        collection, folder = _open(stack, inputs, job, out, overwrite, RECORDS + (PATCH_REPORT if figures else []))
-        if folder:
-            limits.check_disk(limits.model_bytes(collection.recipe.width), folder.path, "write to a larger disk")
-        outcome = Passes(collection, probing=figures and folder is not None).fit()
-        summary = _summary(collection, outcome)
-        return outcome.model, _finish(folder, collection, outcome, summary) if folder else summary
+    chosen, _ = image_settings(config, _without_format(settings), applies=False)
+    with open_job(inputs, chosen, None, out, overwrite, (*RECORDS, *PATCH_REPORT * figures), figures) as job:
+        if job.folder:
+            limits.check_disk(limits.model_bytes(job.sampler.width), job.folder.path, "write to a larger disk")
+        model = fit_model(job.measure(), chosen)
+        summary = _summary(job, model)
+        if job.drawing:
+            _draw(job, model, summary)
+        return model, _finish(job, model, summary)
 
 
+@documenting(name for name in ABOUT if name != "format")
 def sample(
     inputs: Inputs, *, config: Config = None, model: ModelOrFile | None = None, **settings: Unpack[Settings]
 ) -> Sample:
-    """The raw patches that `run` would draw with the same arguments: read and cut, but not normalized."""
-    job = image_settings(config, settings, applied_model(model, config))
-    with engine_for(job) as engine:
-        collection = Collection(inputs, job, engine)
-        memory = InMemory(collection.recipe, engine)
-        Passes(collection).sample(memory)
-    return Sample(memory.patches, memory.positions, collection.skipped(), collection.catalog.names())
+    """The patches that `run` would draw with the same arguments: read and cut, but not normalized."""
+    with open_job(inputs, *image_settings(config, _without_format(settings), model)) as job:
+        job.sample()
+        return Sample(**_sampled(job))
 
 
-def _open(
-    stack: ExitStack, inputs: Inputs, job: Settings, out: Folder | None, overwrite: bool, files: list[str]
-) -> tuple[Collection, OutputFolder | None]:
-    folder = None if out is None else stack.enter_context(output_folder(out, overwrite, files))
-    collection = Collection(inputs, job, stack.enter_context(engine_for(job)))
-    if folder:
-        folder.protect(source.name for source in collection.catalog.sources)
-    return collection, folder
+@documenting(MATRIX_NAMES)
+def fit_matrix(x: ArrayLike, *, config: Config = None, **settings: Unpack[FitSettings]) -> Model:
+    """Fit a whitening to a (samples, features) matrix, with no patch steps and no rescaling.
+
+    The matrix is read block by block, so it may be a memory map larger than memory.
+
+    >>> fit_matrix([[2, 0], [-2, 0], [0, 1], [0, -1]]).eigenvalues
+    array([2. , 0.5])
+    """
+    chosen = matrix_settings(read_config(config)[0], settings)
+    return fit_model(Statistics.of_matrix(x, chosen["workers"]), chosen)
 
 
-def _summary(collection: Collection, outcome: Outcome) -> dict[str, Any]:
-    counts = {"n_images": len(collection.capacities), "n_patches": outcome.count}
-    return counts | summarize(outcome.model) | {"skipped": collection.skipped()}
+def _row_files(settings: Settings, out: Folder | None) -> tuple[str, ...]:
+    if settings["format"] == "zarr":
+        if out is None:
+            raise PatchwhiteError('format "zarr" is for patches on disk: give out= a folder')
+        import_zarr()
+    return f"patches.{settings['format']}", "positions.npy"
 
 
-def _finish(folder: OutputFolder, collection: Collection, outcome: Outcome, summary: dict[str, Any]) -> dict[str, Any]:
-    outcome.model.save(folder.new / "model.npz")
-    write_config(collection.settings, folder.new / "config.toml", applied=outcome.applied)
-    write_sources(collection.catalog.names(), folder.new / "sources.json")
-    if outcome.probe:
-        from patchwhite._report.patches import write_patch_report
+def _without_format(settings: Settings) -> Settings:
+    if settings.get("format", "npy") != "npy":
+        raise PatchwhiteError("format is for the patches that run writes to disk: leave it out")
+    return settings
 
-        write_patch_report(folder.new, outcome.model, outcome.probe, summary, collection.settings)
-    return folder.finish(summary)
+
+def _sampled(job: Job) -> dict[str, Any]:
+    patches, positions = job.output.open()
+    return {
+        "patches": patches,
+        "positions": positions,
+        "skipped": job.collection.skipped(),
+        "_names": job.collection.catalog.names(),
+        "_steps": nonlinear_steps(job.settings, "read"),
+    }
+
+
+def _summary(job: Job, model: Model) -> dict[str, Any]:
+    catalog = job.collection.catalog
+    counts = {"n_images": catalog.n_images, "n_patches": job.plan.count if job.plan else model.n_samples}
+    return counts | summarize(model) | {"skipped": job.collection.skipped(), "passed_over": dict(catalog.passed_over)}
+
+
+def _draw(job: Job, model: Model, summary: dict[str, Any]) -> None:
+    from patchwhite._report.patches import write_patch_report
+
+    write_patch_report(job, model, summary)
+
+
+def _finish(job: Job, model: Model, summary: dict[str, Any]) -> dict[str, Any]:
+    """Complete the output folder, if there is one."""
+    if job.folder is None:
+        return summary
+    model.save(job.folder.new / "model.npz")
+    write_config(job.settings, job.folder.new / "config.toml", applied=job.collection.images.fitted is not None)
+    write_sources(job.collection.catalog.names(), job.folder.new / "sources.json")
+    return job.folder.finish(summary)

@@ -1,53 +1,136 @@
-"""The model as users hold it: a fitted whitening that checks its inputs, uses all cores and saves itself."""
+"""The model: all that lies between a stored pixel and a whitened row."""
 
+import json
+import math
 import os
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
 
+import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from patchwhite._arrays import Array, as_numbers, float_type, peek, refuse_non_finite
+from patchwhite._arrays import Array, Shape, as_numbers, float_type
 from patchwhite._errors import PatchwhiteError, by
-from patchwhite._images.filters import center_weights, correlate, linear_weights
-from patchwhite._io.catalog import channel_count, survey
-from patchwhite._io.formats.array_files import forget_loaded
-from patchwhite._io.intensity import Level, Tone, check_same_scale, white_of
-from patchwhite._io.model_file import model_settings, read_model, write_model
-from patchwhite._io.prepare import prepare
+from patchwhite._fitting import Statistics, added_variance, fit_pca, normalizer_for
+from patchwhite._images.filters import correlate
+from patchwhite._io.folder import replacing
+from patchwhite._io.images import Fitted, Images
+from patchwhite._io.model_file import read_model, write_mat, write_npz
+from patchwhite._io.scale import IntensityScale
+from patchwhite._io.source import kept_open
+from patchwhite._moments import Moments
 from patchwhite._threads import by_blocks
-from patchwhite.settings import MATRIX_NAMES, FitSettings, Settings, checked, resolve
-from patchwhite.stages.pca import Spectrum
-from patchwhite.stages.whiten import Evidence, Whitening, fit_whitening
+from patchwhite.results import Sample
+from patchwhite.settings import (
+    MATRIX_NAMES,
+    FitSettings,
+    Settings,
+    model_settings,
+    nonlinear_steps,
+    patch_size,
+    refuse_others,
+    resolve,
+    under_model,
+)
+from patchwhite.stages.normalize import Normalizer
+from patchwhite.stages.pca import Basis
+from patchwhite.stages.whiten import METHODS, Affine, factors_of, whitening_matrices
 
 
-class Model(Whitening):
-    """A fitted whitening, from `run`, `fit`, `fit_matrix` or `load`."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A fitted whitening, from `run`, `fit`, `fit_matrix` or `load`.
 
-    def transform(self, patches: ArrayLike, *, workers: int | None = None) -> Array:
-        """Whiten raw (n, d) or (n, h, w[, c]) patches, or a matrix's rows. A single one gives a single row.
+    `white = (normalized - mean) @ whitening.T`, and `dewhitening` undoes that on the kept subspace.
 
-        Integer patches are stored pixels and are scaled as images are. Floats are taken as `sample` gives
-        them: already read.
-        """
+    Whatever takes patches takes (n, d) rows or (n, h, w[, c]) tiles, and gives one row for a single one.
+    Integers are stored pixels, and are scaled as the fit scaled them. A `Sample` and plain floats are prepared:
+    they have been through the reading steps. Where floats could be either, `prepared=` must say.
+    """
+
+    settings: Settings
+    basis: Basis
+    whitening: Array
+    """(outputs, d)"""
+    dewhitening: Array
+    """(d, outputs)"""
+    _statistics: Statistics
+
+    @property
+    def eigenvalues(self) -> Array:
+        """(d,), descending. For the -cor methods, those of the correlation matrix."""
+        return self.basis.eigenvalues
+
+    @property
+    def components(self) -> Array:
+        """(k, d): the kept eigenvectors."""
+        return self.basis.components
+
+    @property
+    def mean(self) -> Array:
+        """(d,): what is subtracted from each normalized row."""
+        return self.basis.mean
+
+    @property
+    def n_components(self) -> int:
+        return self.basis.n_components
+
+    @property
+    def rank(self) -> int:
+        return self.basis.rank
+
+    @property
+    def n_samples(self) -> int:
+        """How many patches or rows the fit saw."""
+        return self._statistics.moments.count
+
+    @property
+    def variance_retained(self) -> float:
+        return min(1.0, float(self.eigenvalues[self.basis.kept].sum() / self.eigenvalues[: self.rank].sum()))
+
+    @property
+    def patch_shape(self) -> Shape | None:
+        """A patch's sides, with its channels if there are several; None for a plain matrix's model."""
+        shape = self._statistics.shape
+        return shape[:-1] if shape and shape[-1] == 1 else shape
+
+    @property
+    def epsilon(self) -> float:
+        """What is added to each eigenvalue, by either epsilon setting."""
+        return added_variance(self.basis, self.settings)
+
+    @property
+    def gains(self) -> Array:
+        """(k,): the factor for each kept component."""
+        return (self.eigenvalues[self.basis.kept] + self.epsilon) ** -0.5
+
+    @property
+    def keeps_layout(self) -> bool:
+        """Whether each output stands for the input feature at its place."""
+        return METHODS[self.settings["method"]].keeps_layout
+
+    def transform(
+        self,
+        patches: ArrayLike,
+        *,
+        prepared: bool | None = None,
+        max_value: float | None = None,
+        workers: int | None = None,
+    ) -> Array:
+        """Whiten patches, or a matrix's rows. `max_value` gives the scale of pixels that are not like the model's."""
         rows, single = self._rows(patches)
-        read, dtype = self._reader(rows)
-        products = self.products(dtype)
-        white = np.empty((len(rows), len(self.whitening)), dtype)
-
-        def whiten(block: slice) -> None:
-            with np.errstate(invalid="ignore", over="ignore"):
-                products(self.normalizer(read(rows[block])), white[block])
-            # One bad value spoils its whole row, so one column is enough to look at.
-            if not np.isfinite(white[block, 0]).all():
-                refuse_non_finite(rows[block], block.start)
-
-        by_blocks(whiten, len(rows), len(self.mean), workers)
+        prepare, dtype = self._preparing(patches, rows, prepared, max_value)
+        white = self._affine(dtype).on_threads(rows, lambda block: self._normalizer(prepare(block)), workers)
         return white[0] if single else white
 
-    def inverse_transform(self, white: ArrayLike, like: ArrayLike | None = None) -> Array:
-        """Whitened rows back to (n, d). `like`, the raw patches, restores each one's mean and contrast."""
+    def inverse_transform(
+        self, white: ArrayLike, like: ArrayLike | None = None, *, prepared: bool | None = None
+    ) -> Array:
+        """Whitened rows back to (n, d). `like`, their raw patches, restores each one's mean and contrast."""
         given = as_numbers(white, "white")
         rows = np.atleast_2d(given)
         if rows.ndim != 2 or rows.shape[1] != len(self.whitening):
@@ -55,95 +138,92 @@ class Model(Whitening):
         raw = None if like is None else self._rows(like)[0]
         if raw is not None and len(raw) != len(rows):
             raise PatchwhiteError(f"like has {len(raw):,} patches for {len(rows):,} whitened rows")
-        read = None if raw is None else self._reader(raw)[0]
-        dtype = float_type(rows)
-        back, mean = self.dewhitening.T.astype(dtype), self.mean.astype(dtype)
-        out = np.empty((len(rows), len(mean)), dtype)
+        prepare = np.asarray if raw is None else self._preparing(like, raw, prepared)[0]
+        back, mean = self.dewhitening.T.astype(float_type(rows)), self.mean.astype(float_type(rows))
+        out = np.empty((len(rows), len(mean)), mean.dtype)
 
         def restore(block: slice) -> None:
             np.matmul(rows[block], back, out=out[block])
             out[block] += mean
-            if raw is not None and read:
-                out[block] = self.normalizer.restore(out[block], read(raw[block]))
+            if raw is not None:
+                out[block] = self._normalizer.restore(out[block], prepare(raw[block]))
 
-        by_blocks(restore, len(rows), len(mean))
+        by_blocks(restore, *out.shape)
         return out[0] if given.ndim == 1 else out
 
-    def normalize(self, patches: ArrayLike) -> Array:
-        """(n, d): raw patches with their mean and contrast removed, as the whitening sees them."""
-        rows = self._rows(patches)[0]
-        return self.normalizer(self._reader(rows)[0](rows))
+    def normalize(self, patches: ArrayLike, *, prepared: bool | None = None) -> Array:
+        """(n, d): patches with their mean and contrast removed, as PCA sees them."""
+        rows, single = self._rows(patches)
+        normalized = self._normalizer(self._preparing(patches, rows, prepared)[0](rows))
+        return normalized[0] if single else normalized
 
-    def rotate(self, patches: ArrayLike) -> Array:
+    def rotate(self, patches: ArrayLike, *, prepared: bool | None = None) -> Array:
         """(n, k): the plain rotation onto the kept eigenvectors, without whitening."""
-        return self.rotated(self.normalize(patches))
+        centered = self.normalize(patches, prepared=prepared) - self.mean
+        coordinates: Array = (centered / self.basis.scale) @ self.components.T
+        return coordinates
 
-    def reconstruct(self, patches: ArrayLike) -> Array:
-        """(n, d): the rank-k reconstruction, with each patch's own mean and contrast."""
-        rows = self._rows(patches)[0]
-        raw = self._reader(rows)[0](rows)
-        return self.normalizer.restore(self.reconstructed(self.normalizer(raw)), raw)
+    def reconstruct(self, patches: ArrayLike, *, prepared: bool | None = None) -> Array:
+        """(n, d): what is left of each patch after the cut, with its own mean and contrast."""
+        return self.inverse_transform(self.transform(patches, prepared=prepared), patches, prepared=prepared)
+
+    def to_layout(self, white: Array) -> Array:
+        """Whitened rows with each value at its feature's place: PCA's coefficients are rotated back."""
+        return white if self.keeps_layout else white @ self.components
 
     def replace(self, **settings: Unpack[FitSettings]) -> "Model":
         """A new model with other PCA or whitening settings, without reading the data again."""
-        for name in checked(settings):
-            if name not in MATRIX_NAMES:
-                raise PatchwhiteError(f"{name} shapes the data that the fit saw, so changing it needs a new fit")
-        new = resolve(model_settings(self.settings), settings, matrix=self.patch_shape is None)
-        if new["ddof"] != self.settings["ddof"] and new["contrast"] is not None:
+        refuse_others(settings, MATRIX_NAMES, "shapes the data that the fit saw, so changing it needs a new fit")
+        old, new = self.settings, resolve(model_settings(self.settings), settings, matrix=not self._statistics.scale)
+        if new["ddof"] != old["ddof"] and new["contrast"] is not None:
             raise PatchwhiteError("with contrast, ddof shapes the patches, so changing it needs a new fit")
-        same = _what_pca_sees(new) == _what_pca_sees(self.settings)
-        return fit_model(self.evidence, new, self.spectrum if same else None)
+        seen = [(each["center"], each["ddof"], METHODS[each["method"]].standardizes) for each in (old, new)]
+        basis = fit_pca(self._statistics, new, self.basis if seen[0] == seen[1] else None)
+        return fit_whitening(self._statistics, basis, new)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .npz file, which `load` reads, or a .mat file for MATLAB and Octave."""
-        write_model(self, Path(path).expanduser())
+    def conv_weights(self, *, prepared: bool = False) -> tuple[Array, Array]:
+        """The (outputs, c, h, w) weight and the bias of a convolution that equals `transform` on intensities.
 
-    def conv_weights(self) -> tuple[Array, Array]:
-        """The (outputs, c, h, w) weight and the bias of a convolution that equals `transform`."""
-        weight, bias = linear_weights(self)
+        No convolution takes a log. With `prepared=True`, these are for images that have been through such steps.
+        """
+        self._require_linear("no convolution equals it", *([] if prepared else ["read"]))
+        weight, bias = self._filters()
         dtype = self.settings["dtype"]
         return np.ascontiguousarray(np.moveaxis(weight, -1, 1), dtype), bias.astype(dtype)
 
     def filter_image(self, image: ArrayLike | str | os.PathLike[str], *, max_value: float | None = None) -> Array:
         """Whiten a whole image, from an array or a file: each pixel is the center of its whitened patch.
 
-        The model's reading settings apply. Edges are reflected. The result is (h, w), or (h, w, c).
+        The model's reading steps apply. Edges are reflected. The result is (h, w), or (h, w, c).
         """
-        weight, bias = center_weights(self)
-        axes = (self.settings["axes"] or "").replace("N", "")
-        own = {"axes": axes if len(axes) == 3 else None, "max_value": max_value or self.settings["max_value"]}
-        settings = resolve(model_settings(self.settings), own)
-        catalog = survey([image], settings)
-        if catalog.firsts[-1] > 1:
-            raise PatchwhiteError(f"filter_image takes one image, and this input holds {catalog.firsts[-1]:,}")
-        self.check_channels(channel_count(catalog, settings))
-        stack = prepare(catalog.sources[0], np.zeros(1, int), settings)
-        forget_loaded()
-        values, valid = stack.intensities()[0], None if stack.valid is None else stack.valid[0]
-        self.check_scale(Level.of_image(values, valid))
-        white = correlate(values, valid, weight, bias, None)
-        return white[..., 0] if white.shape[2] == 1 else white
+        weight, bias = self._center_filters()
+        try:
+            images = Images.open([image], under_model(self.settings, {"max_value": max_value}), self._fitted())
+            if images.catalog.n_images > 1:
+                raise PatchwhiteError(f"filter_image takes one image, and this holds {images.catalog.n_images:,}")
+            stack = images.reading(images.catalog[0], np.zeros(1, int))
+        finally:
+            kept_open.close()
+        if stack.ranges is not None:
+            images.check_scales(stack.ranges)
+        white = correlate(weight, bias, stack, None)
+        return white[..., 0] if white.shape[-1] == 1 else white
 
-    def check_scale(self, met: Level) -> None:
-        """Refuse whole images on another scale. Logarithms and full contrast normalization do away with it."""
-        if not self.settings["log"] and self.settings["contrast"] != 0:
-            check_same_scale(self.evidence.level, met, whole_images=True)
+    def save(self, path: str | os.PathLike[str], *, prepared: bool = False) -> None:
+        """Write a .npz file, which `load` reads, or a .mat file for MATLAB and Octave.
 
-    def check_patch_scale(self, few: Array, count: int, *, deep: bool) -> None:
-        """Refuse `count` patches on another scale, judging by a few of their intensities."""
-        if self.settings["contrast"] != 0:
-            level = Level.of(few.reshape(1, -1))
-            met = Level(count, level.power * count, level.peak)
-            check_same_scale(self.evidence.level, met, whole_images=False, deep=deep and not self.settings["log"])
-
-    def check_channels(self, channels: int) -> None:
-        if channels != self.normalizer.channels:
-            axes = f", or set axes, since the model's is {self.settings['axes']}" if self.settings["axes"] else ""
-            raise PatchwhiteError(
-                f"the images have {channels} channel(s), and the model was fitted on "
-                f"{self.normalizer.channels}: fit a model on images like these{axes}"
-            )
+        A .mat file holds one matrix. With `prepared=True`, it is for patches that have been through the model's
+        other steps, such as `log` and `contrast`.
+        """
+        target = Path(path).expanduser()
+        if target.suffix.lower() not in (".npz", ".mat"):
+            raise PatchwhiteError(f"cannot save a model as {target}: the name must end in .npz or .mat")
+        export = self._exported(prepared) if target.suffix.lower() == ".mat" else None
+        with replacing(target) as file:
+            if export:
+                write_mat(export, self._statistics.shape or self.mean.shape, self.keeps_layout, file)
+            else:
+                write_npz(self._saved(), file)
 
     def __repr__(self) -> str:
         data = f"{by(self.patch_shape)} patches" if self.patch_shape else f"{len(self.mean)} features"
@@ -154,15 +234,16 @@ class Model(Whitening):
 
     def _repr_html_(self) -> str:
         from patchwhite._report.page import card
-        from patchwhite._report.summary import summarize
 
-        return card(self, summarize(self))
+        return card(self)
 
-    def _rows(self, patches: ArrayLike) -> tuple[Array, bool]:
+    # From pixels to rows. The rest of the package goes through these too.
+
+    def _rows(self, patches: ArrayLike | None) -> tuple[Array, bool]:
         """The input as (n, d), and whether it was a single patch."""
-        array = as_numbers(patches, "the input")
+        array = as_numbers(patches, "the input")  # type: ignore[arg-type]
         size, shape = len(self.mean), self.patch_shape
-        layouts = [(size,), shape, self.evidence.shape]
+        layouts = [(size,), shape, self._statistics.shape]
         if array.ndim > 1 and array.shape[1:] in layouts:
             return array.reshape(len(array), size), False
         if array.shape in layouts:
@@ -170,38 +251,169 @@ class Model(Whitening):
         tiles = f" or (n, {', '.join(map(str, shape))}), with channels last" if shape else ""
         raise PatchwhiteError(f"expected one sample in each row, as (n, {size}){tiles}, not {array.shape}")
 
-    def _reader(self, rows: Array) -> tuple[Callable[[Array], Array], np.dtype]:
-        """How to bring blocks of these rows to the floats that the model was fitted on, and their type."""
-        if self.patch_shape is None:
-            dtype = float_type(rows)
+    def _preparing(
+        self, given: object, rows: Array, prepared: bool | None, max_value: float | None = None
+    ) -> tuple[Callable[[Array], Array], np.dtype]:
+        """What brings blocks of these rows through the reading steps, and the type that it gives."""
+        scale, settings = self._statistics.scale, self.settings
+        if scale is None:
+            if max_value:
+                raise PatchwhiteError("this model was fitted on a matrix, whose values are not scaled: drop max_value")
+            return lambda block: block.astype(float_type(rows), copy=False), float_type(rows)
+        if isinstance(given, Sample) and prepared is None:
+            prepared = given._is_prepared_for(nonlinear_steps(settings, "read"))
+        dtype = np.result_type(settings["dtype"], float_type(rows) if rows.dtype.kind == "f" else np.float32)
+        scaling = scale.scaling_for(settings, rows.dtype, dtype, rows, prepared, max_value)
+        if scaling is None:
             return lambda block: block.astype(dtype, copy=False), dtype
-        stored, settings = rows.dtype.kind != "f", self.settings
-        if stored and settings["standardize"]:
+
+        def prepare(block: Array) -> Array:
+            if settings["nodata"] is not None and (block == settings["nodata"]).any():
+                raise PatchwhiteError(f"some patches hold the model's nodata, {settings['nodata']:g}: leave them out")
+            return scaling(block[..., None])[..., 0]
+
+        return prepare, dtype
+
+    @cached_property
+    def _normalizer(self) -> Normalizer:
+        return normalizer_for(self.settings, self._statistics.shape if self._statistics.scale else None)
+
+    def _affine(self, dtype: DTypeLike) -> Affine:
+        """From normalized rows to whitened ones."""
+        if (key := np.dtype(dtype)) not in self._affines:
+            factors = factors_of(self.whitening, self.basis, self.settings["method"], self.epsilon)
+            # Rounding leaves a trace of each patch's mean, which a small epsilon would amplify.
+            factors[0] = self._normalizer.fold(factors[0].T).T
+            self._affines[key] = Affine.of(self.mean, factors, key)
+        return self._affines[key]
+
+    @cached_property
+    def _affines(self) -> dict[np.dtype, Affine]:
+        return {}
+
+    def _fitted(self) -> Fitted:
+        """What it takes to read other images as the fit read its own."""
+        if not (self._statistics.scale and self._statistics.shape):
+            raise PatchwhiteError("this model was fitted on a matrix: apply it with `table` or model.transform")
+        return Fitted(self.settings, self._statistics.scale, self._statistics.shape[-1])
+
+    def _require_linear(self, otherwise: str, *stages: str) -> None:
+        """Refuse if a step of normalizing, or of these other stages, is not linear."""
+        patch_steps = nonlinear_steps(self.settings, "normalize")
+        if steps := nonlinear_steps(self.settings, *stages) + patch_steps:
+            remedy = "fit one without" if patch_steps else "to take that step yourself, pass prepared=True"
+            raise PatchwhiteError(f"this model's {' and '.join(steps)} is not linear, so {otherwise}: {remedy}")
+
+    def _filters(self, outputs: slice = slice(None)) -> tuple[Array, Array]:
+        """The (outputs, *patch, channels) weight and the bias that act on prepared patches."""
+        if self._statistics.shape is None:
+            raise PatchwhiteError("this model was fitted on a matrix, not on patches, so it has no filters")
+        rows = self.whitening[outputs]
+        return self._normalizer.fold(rows).reshape(-1, *self._statistics.shape), -rows @ self.mean
+
+    def _center_filters(self) -> tuple[Array, Array]:
+        """Those of the outputs for the pixel in the middle of the patch."""
+        self._fitted()
+        self._require_linear("no filter equals it")
+        if not METHODS[self.settings["method"]].symmetric:
             raise PatchwhiteError(
-                "this model standardizes each whole image, which cannot be done to cut patches: "
-                "use run(images, model=model), or patches from sample(images, model=model)"
+                f"method '{self.settings['method']}' has no filter centered on a pixel: "
+                'fit with method "zca", or use model.replace(method="zca")'
             )
-        dtype = np.result_type(settings["dtype"], np.float32 if stored else float_type(rows))
-        white = (settings["max_value"] or white_of(rows.dtype)) if stored else 1.0
-        tone = Tone(rows.shape[1], dtype.name, white, stored and settings["log"])
-        if len(rows):
-            self.check_patch_scale(tone(peek(rows, 256)), len(rows), deep=rows.dtype == np.uint16)
-        return tone, dtype
+        *patch, channels = self._statistics.shape or ()
+        first = int(np.ravel_multi_index([side // 2 for side in patch], patch)) * channels
+        return self._filters(slice(first, first + channels))
+
+    # Files
+
+    def _described(self) -> dict[str, Any]:
+        names = "eigenvalues components whitening dewhitening n_components n_samples"
+        return {name: getattr(self, name) for name in names.split()} | {
+            "patch_shape": np.array(self.patch_shape or (), np.int64),
+            "settings": json.dumps(model_settings(self.settings)),
+        }
+
+    def _saved(self) -> dict[str, Any]:
+        statistics = self._statistics
+        return self._described() | {
+            "mean": self.mean,
+            "rank": self.rank,
+            "eigenvectors": self.basis.eigenvectors,
+            "scale": self.basis.scale,
+            "sample_mean": statistics.moments.mean,
+            "scatter": statistics.moments.scatter,
+            "precision": statistics.precision,
+            "product_precision": statistics.product_precision,
+            "intensity_scale": json.dumps(statistics.scale and asdict(statistics.scale)),
+            "feature_names": np.array(statistics.feature_names, str),
+        }
+
+    def _exported(self, prepared: bool) -> dict[str, Any]:
+        steps = nonlinear_steps(self.settings, "read", "normalize")
+        if steps and not prepared:
+            raise PatchwhiteError(
+                f"this model's {' and '.join(steps)} is not linear, so the matrix of a .mat file does not equal it: "
+                "to take that step yourself in MATLAB, pass prepared=True"
+            )
+        scale = self._statistics.scale
+        whites = {white for kind, white in scale.whites.items() if len(scale.whites) == 1} if scale else {1.0}
+        fields = self._described()
+        return fields | {
+            # With the linear steps folded in, MATLAB's users need not repeat them.
+            "whitening": self._normalizer.fold(self.whitening),
+            "mu": self.mean,  # `mean` would hide MATLAB's function
+            "max_value": whites.pop() if whites else self.settings["max_value"] or math.nan,
+            "patch_shape": fields["patch_shape"][None].astype(float),
+            "numerical_rank": float(self.rank),
+            "n_components": float(self.n_components),
+            "n_samples": float(self.n_samples),
+        }
+
+
+ModelOrFile = Model | str | os.PathLike[str]
+
+
+def fit_whitening(statistics: Statistics, basis: Basis, settings: Settings) -> Model:
+    matrices = whitening_matrices(basis, settings["method"], added_variance(basis, settings))
+    return Model(resolve(model_settings(settings)), basis, *matrices, statistics)
+
+
+def fit_model(statistics: Statistics, settings: Settings) -> Model:
+    """The one way from moments to a model. Every kind of fit differs only in how it gets them."""
+    return fit_whitening(statistics, fit_pca(statistics, settings), settings)
+
+
+def as_model(model: ModelOrFile) -> Model:
+    return model if isinstance(model, Model) else load(model)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model from its .npz file, or from the output folder that holds it."""
     file = Path(path).expanduser()
-    return _as_model(read_model(file / "model.npz" if file.is_dir() else file))
+    return read_model(file / "model.npz" if file.is_dir() else file, _from_fields)
 
 
-def fit_model(evidence: Evidence, settings: Settings, spectrum: Spectrum | None = None) -> Model:
-    return _as_model(fit_whitening(evidence, resolve(model_settings(settings)), spectrum))
+def _from_fields(fields: dict[str, Any]) -> Model:
+    scale = msgspec.json.decode(fields["intensity_scale"].item(), type=IntensityScale | None)
+    settings = resolve(json.loads(fields["settings"].item()), matrix=scale is None)
+    sides = len(patch_size(settings))
+    shape = (*fields["patch_shape"].tolist(), 1)[: sides + 1] if fields["patch_shape"].size else None
+    moments = Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"])
+    precisions = float(fields["precision"]), float(fields["product_precision"])
+    statistics = Statistics(moments, *precisions, shape, scale, tuple(fields["feature_names"].tolist()))
+    whole = Basis(fields["mean"], fields["scale"], fields["eigenvalues"], fields["eigenvectors"], slice(None))
+    basis = whole.cut(settings["variance"], settings["components"], settings["skip_components"])
+    model = Model(settings, basis, fields["whitening"], fields["dewhitening"], statistics)
 
-
-def _as_model(fitted: Whitening) -> Model:
-    return Model(fitted.settings, fitted.evidence, fitted.spectrum, fitted.whitening, fitted.dewhitening)
-
-
-def _what_pca_sees(settings: Settings) -> tuple[Any, ...]:
-    return settings["center"], settings["ddof"], settings["method"].endswith("-cor")
+    size = math.prod(shape) if shape else len(moments.mean)
+    outputs = size if model.keeps_layout else model.n_components
+    expected = dict.fromkeys(["mean", "sample_mean", "eigenvalues", "scale"], (size,)) | {
+        "scatter": (size, size),
+        "eigenvectors": (np.count_nonzero(basis.eigenvalues), size),
+        "whitening": (outputs, size),
+        "dewhitening": (size, outputs),
+    }
+    for name, wanted in expected.items():
+        if fields[name].shape != wanted or fields[name].dtype != np.float64 or not np.isfinite(fields[name]).all():
+            raise ValueError(f"its {name} does not fit the other arrays, or is not finite")
+    return model

@@ -4,7 +4,6 @@ Each returns a matplotlib figure, drawn on `ax` if that is given. `patches` are 
 a few thousand are plenty. Nothing here needs a display or touches pyplot.
 """
 
-import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
@@ -16,6 +15,7 @@ from patchwhite._report.canvas import Canvas, Target, panels
 from patchwhite._report.charts import before_after, covariance, spectrum
 from patchwhite._report.diagnostics import whiteness_of
 from patchwhite.model import Model
+from patchwhite.results import Sample
 
 __all__ = [
     "before_after",
@@ -75,29 +75,35 @@ def patches_whitened(model: Model, patches: ArrayLike, ax: Target = None) -> Fig
 
 def power_spectrum(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """Radial power, before and after."""
-    white = model.to_layout(model.transform(patches))
-    return charts.power_spectrum(model.normalize(patches), white, pictures.shape_of(model), ax)
+    rows = _prepared(model, patches)
+    white = model.to_layout(model.transform(rows, prepared=True))
+    return charts.power_spectrum(model.normalize(rows, prepared=True), white, pictures.shape_of(model), ax)
 
 
 def histogram(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """The whitened values beside a Gaussian."""
-    return charts.histogram(model.transform(patches), ax)
+    return charts.histogram(model.transform(_prepared(model, patches), prepared=True), ax)
 
 
 def whiteness(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """Each component's variance on these patches, beside what sampling noise would give."""
-    return charts.whiteness(whiteness_of(model, model.normalize(patches)), ax)
+    return charts.whiteness(whiteness_of(model, _prepared(model, patches)), ax)
 
 
 def scatter(model: Model, rows: ArrayLike, ax: Target = None) -> Figure:
     """Two features as given, rotated, reduced, PCA-whitened and ZCA-whitened. Five axes."""
-    return table_charts.scatter(model, model.normalize(rows), ax)
+    return table_charts.scatter(model, _prepared(model, rows), ax)
 
 
 def box_plots(model: Model, rows: ArrayLike, ax: Target = None) -> Figure:
     """Each feature's spread, before and after. Two axes."""
-    return table_charts.box_plots(model, model.normalize(rows), ax)
+    return table_charts.box_plots(model, _prepared(model, rows), ax)
 
 
 def _shown(model: Model, patches: ArrayLike) -> Array:
-    return pictures.shown_patches(model, model.normalize(np.asarray(patches)))
+    return pictures.shown_patches(model, _prepared(model, patches))
+
+
+def _prepared(model: Model, patches: ArrayLike) -> Array:
+    rows = model._rows(patches)[0]
+    return model._preparing(patches, rows, None if isinstance(patches, Sample) else True)[0](rows)

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array
+from patchwhite._errors import PatchwhiteError
 from patchwhite._io.catalog import Names
-from patchwhite.model import Model
+
+if TYPE_CHECKING:
+    from patchwhite.model import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +26,8 @@ class Sample:
     skipped: list[dict[str, str]]
     """The source and the reason, for each that could give no patch."""
     _names: Names
+    _steps: list[str]
+    """The reading steps that changed its values."""
 
     @cached_property
     def sources(self) -> list[str]:
@@ -42,6 +47,14 @@ class Sample:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.patches, dtype, copy=copy)
 
+    def _is_prepared_for(self, steps: list[str]) -> bool:
+        if self._steps != steps:
+            raise PatchwhiteError(
+                f"this sample was read with {' and '.join(self._steps) or 'no step'}, and the model's images with "
+                f"{' and '.join(steps) or 'no step'}: use sample(images, model=model)"
+            )
+        return True
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} patches of {self.shape[1]} values>"
 
@@ -50,7 +63,7 @@ class Sample:
 class Result(Sample):
     """Whitened patches, (n, k) for the pca methods, with their model."""
 
-    model: Model
+    model: "Model"
     summary: dict[str, Any]
     """What summary.json holds."""
 

@@ -3,14 +3,17 @@
 import difflib
 import os
 import sys
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args, get_type_hints
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 import msgspec
 import numpy as np
 from msgspec import Meta
 
 from patchwhite._errors import PatchwhiteError
+
+Function = TypeVar("Function")
 
 DEFAULT_COUNT = 100_000
 DEFAULT_VARIANCE = 0.99
@@ -27,10 +30,20 @@ RemoveMean = Literal["patch", "channel", "none"]
 Method = Literal["zca", "pca", "zca-cor", "pca-cor", "cholesky"]
 
 
+class Step(NamedTuple):
+    """What a setting does on the way from stored pixels to whitened rows, when it is on."""
+
+    needs: Literal["pixel", "patch", "image"]
+    linear: bool
+    off: object = None
+    """The value that turns it off."""
+
+
 class About(NamedTuple):
     stage: str
     default: object
     help: str
+    step: Step | None = None
 
 
 class FitSettings(TypedDict, total=False):
@@ -79,9 +92,14 @@ class Settings(FitSettings, total=False):
         Positive | None,
         About("read", None, "the stored value that becomes 1.0 (unset: 255 for uint8, 65535 for uint16)"),
     ]
-    downscale: Annotated[Factor, About("read", 1.0, "shrink each image by this factor, anti-aliased")]
-    log: Annotated[bool, About("read", False, "take log intensities, finite at zero")]
-    standardize: Annotated[bool, About("read", False, "bring each channel of each image to mean 0 and variance 1")]
+    downscale: Annotated[
+        Factor, About("read", 1.0, "shrink each image by this factor, anti-aliased", Step("image", True, 1))
+    ]
+    log: Annotated[bool, About("read", False, "take log intensities, finite at zero", Step("pixel", False, False))]
+    standardize: Annotated[
+        bool,
+        About("read", False, "bring each channel of each image to mean 0 and variance 1", Step("image", False, False)),
+    ]
     on_error: Annotated[
         Literal["stop", "skip"], About("read", "stop", "skip leaves unreadable files out and lists them")
     ]
@@ -100,9 +118,17 @@ class Settings(FitSettings, total=False):
     ]
     nodata: Annotated[float | None, About("sample", None, "a stored pixel value that is not data")]
     remove_mean: Annotated[
-        RemoveMean, About("normalize", "patch", "subtract one mean per patch, or one per patch and channel")
+        RemoveMean,
+        About(
+            "normalize",
+            "patch",
+            "subtract one mean per patch, or one per patch and channel",
+            Step("patch", True, "none"),
+        ),
     ]
-    contrast: Annotated[Amount | None, About("normalize", None, "divide each patch by sqrt(its variance + this)")]
+    contrast: Annotated[
+        Amount | None, About("normalize", None, "divide each patch by sqrt(its variance + this)", Step("patch", False))
+    ]
     fit_on: Annotated[
         Literal["sample", "all"],
         About("PCA", "sample", "all uses the exact covariance of every patch position in every image"),
@@ -127,13 +153,56 @@ def in_stages(*stages: str) -> list[str]:
     return [name for name, about in ABOUT.items() if about.stage in stages]
 
 
+# How the data were read and whitened, but not which of them were drawn, or where the work ran.
+MODEL_NAMES = [
+    *(name for name in in_stages("read", "normalize", "PCA", "whiten") if name != "on_error"),
+    "patch_size",
+    "nodata",
+    "dtype",
+]
+
+
+def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name in MODEL_NAMES}
+
+
+def steps_of(settings: Mapping[str, Any], *stages: str) -> dict[str, Step]:
+    """The steps that are on in these stages, in the order that they apply.
+
+    >>> list(steps_of(resolve({"log": True}), "read", "normalize"))
+    ['log', 'remove_mean']
+    """
+    declared = {name: step for name in in_stages(*stages) if (step := ABOUT[name].step)}
+    return {name: step for name, step in declared.items() if settings[name] != step.off}
+
+
+def nonlinear_steps(settings: Mapping[str, Any], *stages: str) -> list[str]:
+    return [name for name, step in steps_of(settings, *stages).items() if not step.linear]
+
+
+def documenting(names: Iterable[str]) -> Callable[[Function], Function]:
+    """Adds a section on these settings to a function's docstring."""
+    entries = "".join(f"\n        {name}={ABOUT[name].default!r}: {meaning(name)}" for name in names)
+
+    def document(function: Function) -> Function:
+        function.__doc__ = f"{function.__doc__}\n\n    Settings:{entries}"
+        return function
+
+    return document
+
+
+def meaning(name: str) -> str:
+    words = ", ".join(f"`{word}`" for word in choices(name))
+    return f"{words and words + ': '}{ABOUT[name].help}"
+
+
 def choices(name: str) -> list[str]:
     """The words that a setting accepts; none for a number or a path."""
     options = (TYPES[name], *get_args(TYPES[name]))
     return [word for option in options for word in get_args(option) if isinstance(word, str)]
 
 
-def patch_size(settings: Settings) -> tuple[int, int]:
+def patch_size(settings: Settings) -> tuple[int, ...]:
     size = settings["patch_size"]
     return (size, size) if isinstance(size, int) else size
 
@@ -142,6 +211,8 @@ Layer = Mapping[str, Any]
 
 # Two ways to say one thing: within a layer they conflict, and a later layer's choice displaces the other.
 RIVALS = [("count", "stride"), ("variance", "components"), ("epsilon", "relative_epsilon")]
+# A model does not impose these on other files: its own count only where the files need them.
+OF_THE_FILES = {"axes", "variable", "max_value"}
 CUT = ("variance", "components", "skip_components")
 
 
@@ -162,6 +233,21 @@ def resolve(*layers: Layer, matrix: bool = False) -> Settings:
     return cast(Settings, settings)
 
 
+def under_model(fitted: Layer, *layers: Layer) -> Settings:
+    """The settings of a job that applies a model. What defines the model cannot be changed."""
+    own = model_settings(fitted)
+    fixed = own.keys() - OF_THE_FILES - {"downscale", "nodata", "dtype"}
+    given = [checked(layer) for layer in layers]
+    for name, value in (pair for layer in given for pair in layer.items()):
+        if name in fixed and value not in (None, own[name]) and value == ChainMap(*given[::-1])[name]:
+            raise PatchwhiteError(
+                f"{name} = {value!r} and the model contradict each other: it was fitted with {name} = "
+                f"{own[name]!r}. Leave {name} out, or make a model that has it"
+            )
+    changes = ({name: layer[name] for name in layer.keys() - fixed} for layer in given)
+    return resolve({name: own[name] for name in own.keys() - OF_THE_FILES}, *changes)
+
+
 def checked(layer: Layer) -> dict[str, Any]:
     """One layer, with known names, values of the declared types and no contradiction."""
     values = {name: _converted(name, value) for name, value in layer.items()}
@@ -169,6 +255,12 @@ def checked(layer: Layer) -> dict[str, Any]:
         if values.get(one) and values.get(other):
             raise PatchwhiteError(f"{one} and {other} contradict each other: give only one of them")
     return values
+
+
+def refuse_others(given: Layer, known: Iterable[str], why: str) -> None:
+    """A setting that would be ignored is an error."""
+    for name in checked(given).keys() - set(known):
+        raise PatchwhiteError(f"{name} {why}: leave it out")
 
 
 def _displaced_by(layer: Layer) -> list[str]:

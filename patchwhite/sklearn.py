@@ -9,15 +9,13 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, needs_extra
-from patchwhite._tables.job import matrix_evidence
-from patchwhite._threads import by_blocks
+from patchwhite._fitting import Statistics
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import Method, RemoveMean, Settings, resolve
 from patchwhite.stages.normalize import Normalizer
-from patchwhite.stages.whiten import Evidence
 
 with needs_extra("sklearn", "patchwhite.sklearn"):
-    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 FLOATS = [np.float64, np.float32]
@@ -34,12 +32,12 @@ class _Transformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
 class _Fit:
     """The model is solved when it is first needed, so that a batch costs only its moments."""
 
-    evidence: Evidence
+    statistics: Statistics
     settings: Settings
 
     @cached_property
     def model(self) -> Model:
-        return fit_model(self.evidence, self.settings)
+        return fit_model(self.statistics, self.settings)
 
 
 class Whitener(_Transformer):
@@ -75,13 +73,11 @@ class Whitener(_Transformer):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         fitted = self._with(X, earlier=None)
         fitted.model  # noqa: B018 - solved now, so that data with no variance fail here
-        self._fit = fitted
-        return self
+        return self._adopt(fitted)
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add a batch of any size. The result is that of one fit on all the batches."""
-        self._fit = self._with(X, self._fit.evidence if self.__sklearn_is_fitted__() else None)
-        return self
+        return self._adopt(self._with(X, self._fit.statistics if self.__sklearn_is_fitted__() else None))
 
     def transform(self, X: ArrayLike) -> Array:
         return self.model_.transform(self._checked(X, reset=False), workers=self.workers)
@@ -106,7 +102,7 @@ class Whitener(_Transformer):
 
     @property
     def explained_variance_(self) -> Array:
-        return self.model_.eigenvalues[self.model_.kept]
+        return self.model_.eigenvalues[self.model_.basis.kept]
 
     @property
     def explained_variance_ratio_(self) -> Array:
@@ -128,12 +124,21 @@ class Whitener(_Transformer):
         rows: Array = validate_data(self, X, reset=reset, dtype=FLOATS, ensure_all_finite=False)
         return rows
 
-    def _with(self, X: ArrayLike, earlier: Evidence | None) -> _Fit:
-        settings = resolve(self.get_params(), matrix=True)
-        evidence = matrix_evidence(self._checked(X, reset=earlier is None), settings["workers"])
+    def _with(self, X: ArrayLike, earlier: Statistics | None) -> _Fit:
+        settings, checker = resolve(self.get_params(), matrix=True), self if earlier else clone(self)
+        statistics = Statistics.of_matrix(checker._checked(X, reset=earlier is None), settings["workers"])
         if earlier:
-            evidence = Evidence(earlier.moments + evidence.moments, max(earlier.precision, evidence.precision))
-        return _Fit(replace(evidence, feature_names=tuple(getattr(self, "feature_names_in_", ()))), settings)
+            precision = max(earlier.precision, statistics.precision)
+            statistics = replace(statistics, moments=earlier.moments + statistics.moments, precision=precision)
+        return _Fit(replace(statistics, feature_names=tuple(getattr(checker, "feature_names_in_", ()))), settings)
+
+    def _adopt(self, fitted: _Fit) -> Self:
+        """Nothing changes before this, so a fit that fails leaves the earlier one whole."""
+        self._fit, self.n_features_in_ = fitted, len(fitted.statistics.moments.mean)
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.statistics.feature_names:
+            self.feature_names_in_ = np.array(fitted.statistics.feature_names, object)
+        return self
 
 
 class PatchNormalizer(_Transformer):
@@ -156,9 +161,7 @@ class PatchNormalizer(_Transformer):
 
     def transform(self, X: ArrayLike) -> Array:
         rows = validate_data(self, X, reset=False, dtype=FLOATS)
-        normalizer, out = self._normalizer(rows.shape[1]), np.empty(rows.shape, rows.dtype)
-        by_blocks(lambda block: normalizer(rows[block], out[block]), *rows.shape)
-        return out
+        return self._normalizer(rows.shape[1]).on_threads(rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

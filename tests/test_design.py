@@ -27,7 +27,6 @@ def imports_of(file):
             yield from filter(MODULES.__contains__, (name if name in MODULES else node.module for name in names))
 
 
-@pytest.mark.xfail(reason="threads and dask import each other")
 def test_no_imports_go_in_a_circle():
     order = list(TopologicalSorter({name: set(imports_of(file)) for name, file in MODULES.items()}).static_order())
     assert order.index("patchwhite.stages.pca") < order.index("patchwhite.model") < order.index("patchwhite.api")

@@ -129,7 +129,7 @@ def test_cholesky_needs_full_rank_or_an_epsilon(rng):
     model = pw.fit_matrix(x, method="cholesky", epsilon=0.01)
     lower = np.linalg.cholesky(covariance(x) + 0.01 * np.eye(3))
     close(model.transform(x), (x - x.mean(axis=0)) @ np.linalg.inv(lower).T)
-    close(model.whitening @ [1, 1, -1], np.zeros(3))
+    close(model.whitening, np.linalg.inv(lower))
 
 
 @pytest.mark.parametrize("method", METHODS)

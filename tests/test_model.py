@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from helpers import METHODS, close, cut, refused
+from helpers import METHODS, TOY, close, cut, refused
 
 import patchwhite as pw
 
@@ -32,7 +32,7 @@ def test_stored_patches_get_the_models_reading_settings(camera):
     deep = camera.astype(np.uint16) * 16
     result = pw.run(deep, max_value=4095, log=True, patch_size=5, count=999)
     close(result.model.transform(cut([deep], result.positions, 5, 5)), result.patches, 1e-4)
-    with refused("standardizes each whole image"):
+    with refused("standardize needs each whole image"):
         pw.fit(camera, standardize=True, patch_size=4).transform(camera[:4, :4])
 
 
@@ -117,20 +117,29 @@ def test_damaged_and_newer_files_are_refused(model, tmp_path):
         path.write_bytes(damaged)
         with refused("damaged"):
             pw.load(path)
-    for change, message in (({"whitening": np.eye(3)}, "damaged"), ({"format_version": 2}, "version 2.*upgrade")):
+    for change, message in (({"whitening": np.eye(3)}, "damaged"), ({"format_version": 3}, "version 3.*upgrade")):
         np.savez(path, **arrays | change)
         with refused(message):
             pw.load(path)
 
 
-@pytest.mark.parametrize("folder", sorted(RELEASED.glob("*/")), ids=lambda path: path.name)
-def test_released_formats_still_open(folder, camera, tmp_path):
-    """Each folder is an output of `run` on camera.png, in a released format. They are never regenerated."""
+@pytest.mark.parametrize("name", ["format-1", "format-1-log", "format-1-epsilon"])
+def test_released_folders_still_open(name, camera, tmp_path):
+    """Each is an output of `run` on camera.png, the second in 12 bits. They are never regenerated."""
+    folder, image = RELEASED / name, camera.astype(np.uint16) * 16 if "log" in name else camera
     model, expected = pw.load(folder), np.load(folder / "patches.npy")
-    close(model.transform(cut([camera], np.load(folder / "positions.npy"), *model.patch_shape)), expected, 1e-4)
-    close(pw.run(camera, config=folder / "config.toml").patches, expected, 1e-3)
+    close(model.transform(cut([image], np.load(folder / "positions.npy"), *model.patch_shape)), expected, 1e-4)
+    close(pw.run(image, config=folder / "config.toml").patches, expected, 1e-3)
+    close(pw.run(image, model=model, count=len(expected)).patches, expected, 1e-4)
     copy = shutil.copytree(folder, tmp_path / "copy")
-    assert len(pw.run(camera, out=copy, overwrite=True, count=99, figures=False)) == 99
+    assert len(pw.run(image, out=copy, overwrite=True, model=model.replace(components=3), figures=False)) == 100_000
+    assert pw.load(copy).n_components == 3
+
+
+def test_a_released_matrix_model_still_opens():
+    model = pw.load(RELEASED / "format-1-table")
+    close(model.transform(TOY + 5), np.load(RELEASED / "format-1-table/whitened.npy"))
+    close(model.replace(method="zca").transform(TOY + 5), np.sign(TOY) * 2**0.5)
 
 
 @pytest.mark.parametrize("method", ["zca", "pca"])
@@ -154,7 +163,7 @@ def test_mat_export_in_octave(model, cat, tmp_path):
     script = """
         load image.mat;
         m = load("model.mat");
-        patch = im2double(img(31:34, 41:46, :));
+        patch = double(img(31:34, 41:46, :)) / m.max_value;
         white = reshape(m.whitening * (patch(:) - m.mu), m.patch_shape);
         save -v7 white.mat white
     """
@@ -168,4 +177,4 @@ def test_patches_that_were_not_read_like_the_models_are_refused(camera):
     with refused("max_value"):
         pw.fit(counts / 4095, patch_size=4).transform(tiles)
     with refused("another intensity scale"):
-        pw.fit(counts, patch_size=4, log=True).transform(tiles.astype(float))
+        pw.fit(counts, patch_size=4, log=True).transform(tiles.astype(float), prepared=True)

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_info
 
 import patchwhite as pw
-from patchwhite._engine import limits
+from patchwhite import _limits as limits
 
 
 def check_against_scikit_learn(folder, color, side):

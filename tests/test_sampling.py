@@ -11,11 +11,7 @@ from hypothesis import strategies as st
 
 import patchwhite as pw
 from patchwhite._engine import plan
-from patchwhite._engine.collection import Collection
-from patchwhite._engine.passes import Passes
-from patchwhite._engine.threads import Engine
-from patchwhite._io import prepare
-from patchwhite.settings import resolve
+from patchwhite._io.source import Source
 
 sizes = st.tuples(st.integers(1, 14), st.integers(1, 14))
 
@@ -143,26 +139,18 @@ def test_files_arrays_and_stacks_give_the_same_bytes_in_any_order(tmp_path, rng)
         (tmp_path / folder).mkdir()
         for index in order:
             iio.imwrite(tmp_path / folder / f"{index}.png", stack[index])
-    files = sorted((tmp_path / "forward").iterdir(), reverse=True)
+    files = sorted((tmp_path / "forward").iterdir())
+    assert pw.sample(files[::-1], patch_size=4).sources == [str(file) for file in files[::-1]]
     expected = pw.run(stack, patch_size=4, count=333).patches
     for inputs in (list(stack), tmp_path / "forward", tmp_path / "backward", files, str(tmp_path / "b*/*.png")):
         assert np.array_equal(pw.run(inputs, patch_size=4, count=333).patches, expected)
 
 
 def test_an_image_is_decoded_once_or_not_at_all(images, tmp_path, monkeypatch):
-    decoded, original = [], prepare.decoding
-    monkeypatch.setattr(prepare, "decoding", lambda name: decoded.append(name) or original(name))
+    decoded, original = [], Source.read
+    monkeypatch.setattr(Source, "read", lambda source, *rest: decoded.append(source.name) or original(source, *rest))
     pw.run(images, count=4)
     assert len(decoded) == len(set(decoded)) == 4
     decoded.clear()
     pw.run(images, count=3000, out=tmp_path)
     assert len(decoded) == len(set(decoded)) == 6
-
-
-def test_the_report_measures_on_patches_that_the_fit_did_not_use():
-    image = np.arange(90_000.0).reshape(300, 300) ** 1.5  # no two patches alike
-    settings = {"patch_size": 2, "count": 30_000, "dtype": "float64"}
-    probe = Passes(Collection(image, resolve(settings), Engine(1)), probing=True).fit().probe
-    assert probe.origin == "held out"
-    assert len(probe.patches) == 5000
-    assert not np.isin(probe.patches[:, 0], pw.sample(image, **settings).patches[:, 0]).any()

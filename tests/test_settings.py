@@ -47,7 +47,7 @@ def test_keywords_override_the_config(camera):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_configs_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "a.toml").write_bytes('# größer\r\npatch_size = [4, 6]\r\nmask = "m"\r\n'.encode(encoding))
-    assert read_config(tmp_path / "a.toml") == {"patch_size": (4, 6), "mask": str(tmp_path / "m")}
+    assert read_config(tmp_path / "a.toml")[0] == {"patch_size": (4, 6), "mask": str(tmp_path / "m")}
 
 
 def test_bad_configs_name_the_file(tmp_path):
@@ -62,7 +62,7 @@ def test_bad_configs_name_the_file(tmp_path):
 def test_the_default_preset_has_every_setting_at_its_default():
     text = re.sub(r"(?m)^# (?=\w+ = )", "", (PRESETS / "default.toml").read_text())
     assert set(tomllib.loads(text)) == set(ABOUT)
-    assert resolve(read_config("default")) == resolve()
+    assert resolve(read_config("default")[0]) == resolve()
 
 
 @pytest.mark.parametrize(

@@ -27,11 +27,12 @@ def as_rows(white):
 def test_whiten_equals_transform(cat, settings):
     model = fitted(cat, **settings)
     tiles = np.concatenate([cat[:30, :4].reshape(10, 3, 4, 3), np.full((1, 3, 4, 3), 77, np.uint8)])
+    layer = Whiten(model, prepared=False)
     for patches in (tiles, tiles / 255):
-        close(as_rows(Whiten(model)(channels_first(patches))), model.transform(patches), 1e-9)
+        close(as_rows(layer(channels_first(patches))), model.transform(tiles), 1e-9)
     patches = channels_first(tiles / 255).requires_grad_()
-    assert torch.autograd.gradcheck(Whiten(model), patches[:1])
-    Whiten(model)(patches).sum().backward()
+    assert torch.autograd.gradcheck(layer, patches[:1])
+    layer(patches).sum().backward()
     assert patches.grad.isfinite().all()
 
 
@@ -41,7 +42,7 @@ def test_the_convolution_equals_transform(cat, settings):
     expected = model.transform(pw.sample(image, model=model, stride=1)).reshape(18, 27, -1)
     close(WhiteningConv2d(model)(channels_first(image[None]))[0].permute(1, 2, 0), expected, 1e-9)
     close(WhiteningConv2d(model, stride=2)(channels_first(image[None]))[0].permute(1, 2, 0), expected[::2, ::2], 1e-9)
-    weight, bias = model.conv_weights()
+    weight, bias = model.conv_weights(prepared=True)
     patch = pw.sample(image, model=model, stride=1)[0].reshape(3, 4, 3)
     close(np.einsum("ochw,hwc->o", weight, patch) + bias, expected[0, 0], 1e-9)
 

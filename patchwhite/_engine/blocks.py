@@ -1,239 +1,140 @@
-"""What one task does: decode, draw positions, cut, and hand the blocks on."""
+"""The one loop: each block of a task goes through the steps, and on to the sinks.
+
+These functions know no scheduler, and may run twice.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from patchwhite._arrays import Array, PatchShape, block_rows, joined, spans
+from patchwhite._arrays import Array, block_rows, peek, spans
+from patchwhite._engine.cutting import Block, Cutter, Decoded, ImageFacts, Located, Sampler, numbered_rows
 from patchwhite._engine.plan import Task
-from patchwhite._engine.threads import Tally
-from patchwhite._io.intensity import Level, Stack
-from patchwhite._io.prepare import prepare
-from patchwhite._io.rows import PartRows, Rows
-from patchwhite._io.source import UnreadableError
+from patchwhite._io.rows import Cache, Rows
+from patchwhite._io.scale import Level
 from patchwhite._moments import Moments
 from patchwhite._moments.autocorrelation import all_patch_moments, pays_off, tiles
-from patchwhite.settings import Settings
 from patchwhite.stages.normalize import Normalizer
-from patchwhite.stages.sample import Cuttings, Draw, Lattice, Scissors, Sites, Stream, as_rows, random_from
-from patchwhite.stages.whiten import Products, normalizer_for
 
-DRAWN_AT_ONCE = 2**16
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What all the tasks of a job share."""
-
-    settings: Settings
-    shape: PatchShape
-    probe_every: int = 0
-    """Beside every so many rows, a spare patch is cut for the report."""
-
-    @property
-    def width(self) -> int:
-        return self.shape[0] * self.shape[1] * self.shape[2]
-
-    @cached_property
-    def lattice(self) -> Lattice:
-        return Lattice(self.shape[:2], self.settings["border"], self.settings["stride"] or 1)
-
-    @cached_property
-    def normalizer(self) -> Normalizer:
-        return normalizer_for(self.settings, self.shape)
-
-
-class Block(NamedTuple):
-    rows: slice
-    positions: Array
-    patches: Array
-
-
-Piece = tuple[Scissors, Array, Array]
-"""Scissors for a stack, positions within it, and the index that each of its images has in the job."""
-
-
-def stacks_of(recipe: Recipe, task: Task, tally: Tally) -> Iterator[tuple[Stack, Sites, slice]]:
-    """The task's images, decoded, with their place in `task.images`. Surprises go into the tally."""
-    for source, indices, place in task.stacks():
-        try:
-            stack = prepare(source, indices, recipe.settings)
-        except UnreadableError as error:
-            if recipe.settings["on_error"] == "stop":
-                raise
-            tally.unreadable[error.name] = error.reason
-            continue
-        sites = Sites(stack, recipe.lattice, recipe.settings["min_contrast"])
-        if (fewer := sites.capacities < sites.per_image).any():
-            tally.capacities.append((task.images[place][fewer], sites.capacities[fewer]))
-        yield stack, sites, place
-
-
-def blocks_of(recipe: Recipe, task: Task, tally: Tally) -> Iterator[Block]:
-    """The task's rows in blocks of one size, however many images a block spans."""
-    start = task.rows.start
-    for positions, patches in in_blocks(_pieces(recipe, task, tally), block_rows(recipe.width)):
-        tally.level += Level.of(patches)
-        yield Block(slice(start, start + len(patches)), positions, patches)
-        start += len(patches)
-
-
-def in_blocks(pieces: Iterable[Piece], size: int) -> Iterator[tuple[Array, Array]]:
-    held: list[tuple[Array, Cuttings]] = []
-    room = size
-    for scissors, positions, images in pieces:
-        while len(positions):
-            some, positions = positions[:room], positions[room:]
-            held.append((some, scissors.cut(some)))
-            some[:, 0] = images[some[:, 0]]
-            room -= len(some)
-            if not room:
-                yield _joined(held)
-                held, room = [], size
-    if held:
-        yield _joined(held)
-
-
-def _joined(parts: list[tuple[Array, Cuttings]]) -> tuple[Array, Array]:
-    return joined([positions for positions, _ in parts]), as_rows(cuttings for _, cuttings in parts)
-
-
-def _pieces(recipe: Recipe, task: Task, tally: Tally) -> Iterator[Piece]:
-    seed, first = recipe.settings["seed"], int(task.images[0])
-    rotations = random_from(seed, Stream.ROTATIONS, first).random(task.images[-1] - first + 1)[task.images - first]
-    random = random_from(seed, Stream.ROWS, task.rows.start)
-    ends = task.origin + np.cumsum(task.quotas)
-    for stack, sites, place in stacks_of(recipe, task, tally):
-        quotas = task.quotas[place]
-        tally.fell_short |= bool((sites.capacities < quotas).any())
-        if tally.fell_short or tally.unreadable:
-            continue  # the rest is only counted, so that the next plan is right
-        origin = int(ends[place.start] - quotas[0])
-        start, stop = max(origin, task.rows.start), min(int(ends[place.stop - 1]), task.rows.stop)
-        scissors = Scissors(stack, recipe.lattice.patch, expected=stop - start)
-        for rows in spans(stop - origin, DRAWN_AT_ONCE, start - origin):
-            draw = Draw.of(rows, quotas, sites.capacities, rotations[place])
-            uniform = random.random(rows.stop - rows.start)
-            if recipe.probe_every:
-                every = slice(-(origin + rows.start) % recipe.probe_every, None, recipe.probe_every)
-                tally.probe += _spares(draw.only(every), uniform[every], sites, scissors)
-            yield scissors, sites.locate(draw.images, draw.ranks(uniform)), task.images[place]
-
-
-def _spares(draw: Draw, uniform: Array, sites: Sites, scissors: Scissors) -> list[tuple[Array, Array]]:
-    if not len(uniform):
-        return []
-    return [(as_rows([scissors.cut(sites.locate(draw.images, draw.spare_ranks(uniform)))]), draw.lengths > 1)]
-
-
-Stash = Array | PartRows
-"""Normalized patches, kept between the fit and the whitening so that no image is decoded twice."""
+Step = Callable[[Array, Array | None], Array]
+"""From rows to rows, which it writes into its second argument if that is an array."""
 
 
 @dataclass(frozen=True)
-class Targets:
-    """Where a pass puts its rows. What is None is not wanted."""
+class Pass:
+    """What is done with each block. What is None is not wanted."""
 
+    steps: tuple[Step, ...] = ()
     positions: Rows | None = None
-    patches: Rows | None = None
+    rows: Rows | None = None
+    moments: str | None = None
+    """The type to multiply the rows in."""
+    every: int | None = None
+    """One of so many patches is kept as an example."""
 
 
-def count_sites(recipe: Recipe, task: Task) -> Tally:
-    """Only find out how many usable positions each image has."""
-    tally = Tally()
-    for _ in stacks_of(recipe, task, tally):
+@dataclass(frozen=True)
+class TaskResult:
+    """Add two to merge them."""
+
+    moments: Moments = field(default_factory=Moments.none)
+    level: Level = field(default_factory=Level)
+    examples: list[tuple[Array, Array]] = field(default_factory=list)
+    """Positions, and the prepared patches there."""
+    facts: ImageFacts = field(default_factory=ImageFacts)
+
+    def __add__(self, other: "TaskResult") -> "TaskResult":
+        return TaskResult(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+def run_blocks(work: Pass, blocks: Iterable[tuple[slice, Array]]) -> Moments:
+    def through_steps() -> Iterator[Array]:
+        for rows, values in blocks:
+            for step in work.steps[:-1]:
+                values = step(values, values)
+            # The last step writes straight into a result in memory.
+            target = work.rows[rows] if work.steps and isinstance(work.rows, np.ndarray) else None
+            values = work.steps[-1](values, target) if work.steps else values
+            if work.rows is not None and target is None:
+                work.rows[rows] = values
+            yield values
+
+    if work.moments:
+        return Moments.of(through_steps(), work.moments)
+    for _ in through_steps():
         pass
-    return tally
+    return Moments.none()
 
 
-def cut_raw(recipe: Recipe, targets: Targets, task: Task) -> Tally:
-    tally = Tally()
-    for block in _placed(recipe, targets, task, tally):
-        if targets.patches is not None:
-            targets.patches[block.rows] = block.patches
-    return tally
+def from_images(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
+    cutter = Cutter(sampler, task)
+    return replace(_from_blocks(work, cutter), facts=cutter.facts)
 
 
-def measure(recipe: Recipe, targets: Targets, task: Task) -> Tally:
-    """The moments of the normalized patches, which are stashed in `targets.patches`."""
-    tally = Tally()
-    blocks = _placed(recipe, targets, task, tally)
-    normalized = (_fill(targets.patches, block.rows, recipe.normalizer, block.patches) for block in blocks)
-    tally.moments = Moments.of(normalized, recipe.settings["dtype"])
-    return tally
+def from_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:
+    blocks = spans(task.rows.stop, block_rows(cache.shape[1]), task.rows.start)
+    return TaskResult(run_blocks(work, ((rows, cache[rows]) for rows in blocks)))
 
 
-def whiten(recipe: Recipe, products: Products, targets: Targets, task: Task) -> Tally:
-    tally = Tally()
-    for block in _placed(recipe, targets, task, tally):
-        _fill(targets.patches, block.rows, products, recipe.normalizer(block.patches, block.patches))
-    return tally
+def count_positions(sampler: Sampler, task: Task) -> TaskResult:
+    cutter = Cutter(sampler, task)
+    for _ in cutter.decoded(cutting=False):
+        pass
+    return TaskResult(facts=cutter.facts)
 
 
-def whiten_stash(stash: Stash, products: Products, patches: Rows, task: Task) -> Tally:
-    for rows in spans(task.rows.stop, block_rows(stash.shape[1]), task.rows.start):
-        _fill(patches, rows, products, stash[rows])
-    return Tally()
+def from_every_position(sampler: Sampler, work: Pass, normalizer: Normalizer, task: Task) -> TaskResult:
+    """The moments of every valid patch: by autocorrelation where that applies and pays, else by cutting."""
+    cutter, whole = Cutter(sampler, task), TaskResult()
+
+    def to_cut() -> Iterator[Located]:
+        nonlocal whole
+        for decoded, _ in cutter.decoded():
+            every = (decoded.capacities == decoded.most).all()
+            if every and normalizer.linear and pays_off(decoded.most, sampler.grid.patch):
+                whole += _by_autocorrelation(cutter, work, normalizer, decoded)
+                continue
+            for owners, ranks in numbered_rows(np.zeros_like(decoded.capacities), decoded.capacities):
+                yield from decoded.locate(owners, ranks)
+
+    cut = _from_blocks(work, cutter.in_blocks(to_cut()))
+    return replace(whole + cut, facts=cutter.facts)
 
 
-def measure_all(recipe: Recipe, task: Task) -> Tally:
-    """The moments of every usable patch: by autocorrelation where that applies and pays, else by cutting."""
-    tally = Tally()
-    size = block_rows(recipe.width)
+def _from_blocks(work: Pass, blocks: Iterable[Block]) -> TaskResult:
+    levels, examples = [], []
 
-    def pieces() -> Iterator[Piece]:
-        for stack, sites, place in stacks_of(recipe, task, tally):
-            whole = (sites.capacities == sites.per_image).all() and recipe.settings["contrast"] is None
-            if whole and pays_off(sites.per_image, recipe.lattice.patch):
-                _add_by_autocorrelation(recipe, stack, tally)
-            elif sites.capacities.any():
-                yield from _every_site(recipe, stack, sites, task.images[place])
+    def prepared() -> Iterator[tuple[slice, Array]]:
+        for block in blocks:
+            values = block.intensities()
+            if work.positions is not None:
+                work.positions[block.rows] = block.positions
+            if work.moments:
+                levels.append(Level.of(peek(values), len(values)))
+            if work.every:
+                some = slice(-block.rows.start % work.every, None, work.every)
+                examples.append((block.positions[some].copy(), values[some].copy()))
+            yield block.rows, values
 
-    def normalized() -> Iterator[Array]:
-        for _, patches in in_blocks(pieces(), size):
-            tally.level += Level.of(patches)
-            yield recipe.normalizer(patches, patches)
-
-    streamed = Moments.of(normalized(), recipe.settings["dtype"])
-    tally.moments += streamed
-    return tally
+    return TaskResult(run_blocks(work, prepared()), sum(levels, Level()), examples)
 
 
-def _add_by_autocorrelation(recipe: Recipe, stack: Stack, tally: Tally) -> None:
-    border, normalizer = recipe.settings["border"], recipe.normalizer
-    _, height, width, _ = stack.pixels.shape
-    for image in stack.pixels[:, border : height - border, border : width - border]:
-        for tile in map(stack.tone, tiles(image, recipe.lattice.patch)):
-            raw, level = all_patch_moments(tile, recipe.lattice.patch), Level.of(tile)
-            mean = normalizer.fold(raw.mean[None])[0]
-            tally.moments += Moments(raw.count, mean, normalizer.fold_both_sides(raw.scatter))
-            tally.level += Level(raw.count, level.typical**2 * raw.count, level.peak)
-
-
-def _every_site(recipe: Recipe, stack: Stack, sites: Sites, images: Array) -> Iterator[Piece]:
-    ends = np.cumsum(sites.capacities)
-    scissors = Scissors(stack, recipe.lattice.patch, expected=int(ends[-1]))
-    for some in spans(int(ends[-1]), 2**16):
-        rows = np.arange(some.start, some.stop)
-        owners = np.searchsorted(ends, rows, side="right")
-        yield scissors, sites.locate(owners, rows - (ends - sites.capacities)[owners]), images
-
-
-def _placed(recipe: Recipe, targets: Targets, task: Task, tally: Tally) -> Iterator[Block]:
-    for block in blocks_of(recipe, task, tally):
-        if targets.positions is not None:
-            targets.positions[block.rows] = block.positions
-        yield block
-
-
-def _fill(target: Rows | None, rows: slice, step: Callable[[Array, Array | None], Array], block: Array) -> Array:
-    """Compute `step(block)` straight into a target in memory, or else write it there."""
-    if isinstance(target, np.ndarray):
-        return step(block, target[rows])
-    result = step(block, None)
-    if target is not None:
-        target[rows] = result
-    return result
+def _by_autocorrelation(cutter: Cutter, work: Pass, normalizer: Normalizer, decoded: Decoded) -> TaskResult:
+    grid, stack = cutter.sampler.grid, decoded.stack
+    inner = [
+        slice(margin, length - margin) for margin, length in zip(grid.margins, stack.pixels.shape[1:], strict=False)
+    ]
+    moments, level = Moments.none(), Level()
+    for image in stack.pixels[:, *inner]:
+        for tile in map(stack.scaling, tiles(image, grid.patch)):
+            raw = all_patch_moments(tile, grid.patch)
+            moments, level = moments + raw, level + Level.of(peek(tile), raw.count)
+    examples = []
+    if work.every:
+        spaced = np.arange(-int(decoded.images[0]) * decoded.most % work.every, moments.count, work.every)
+        blocks = cutter.in_blocks(decoded.locate(*np.divmod(spaced, decoded.most)))
+        examples = _from_blocks(Pass(every=1), blocks).examples
+    return TaskResult(normalizer.of_moments(moments), level, examples)

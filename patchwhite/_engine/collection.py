@@ -1,147 +1,158 @@
-"""The images of one job, and the passes over them.
+"""A job's images, how many patches each can give, and the plans that follow from that.
 
-Headers tell how many positions each image has at most. A pass is planned on that, so no image is decoded
-just to be counted. If an image then falls short, by a mask or a fault, the pass is planned again.
+Headers and masks tell how many positions an image has at most, so no image is decoded just to be counted. Only
+if one then cannot give its share, being unreadable or full of holes, is the plan made again.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from patchwhite import _limits as limits
 from patchwhite._arrays import Array
-from patchwhite._engine import blocks as work
-from patchwhite._engine import limits
-from patchwhite._engine.blocks import Recipe
-from patchwhite._engine.plan import Task, plan_tasks
-from patchwhite._engine.threads import Engine, Tally
+from patchwhite._engine.blocks import TaskResult, count_positions
+from patchwhite._engine.cutting import ImageFacts, Sampler
+from patchwhite._engine.plan import Plan, Task, plan_tasks
+from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError, by, some_of
-from patchwhite._io.catalog import Catalog, Inputs, channel_count, survey
-from patchwhite._io.prepare import sampled_size
+from patchwhite._io.catalog import Catalog
+from patchwhite._io.images import Images
+from patchwhite._io.masks import usable_by
+from patchwhite._io.scale import RANGE
 from patchwhite.settings import DEFAULT_COUNT, Settings, patch_size
-from patchwhite.stages.sample import share_out
+from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out
 
 SMALLER = "use a smaller patch_size, with downscale to cover the same area"
 BYTES_PER_DECODED_VALUE = 12
-
-
-@dataclass(frozen=True)
-class Plan:
-    tasks: list[Task]
-    count: int
-    pixels: int
-    """Of the images that the tasks decode."""
+Work = Callable[[Task], TaskResult]
 
 
 class Collection:
-    _exact: bool
-    """Whether `capacities` are known, and not just the most that the sizes allow."""
+    def __init__(self, images: Images, settings: Settings, executor: Threads) -> None:
+        self.images, self.settings, self.executor = images, settings, executor
+        grid = Grid(patch_size(settings), settings["border"], settings["stride"] or 1)
+        self.sampler = Sampler(images.reading, grid, settings["seed"], settings["min_contrast"])
+        self._most = self._capacities_by_size()
+        self.capacities, self._exact = self._most.copy(), False
+        """The most that each image can give, and whether it is known to give that much."""
+        limits.check_width(self.sampler.width, SMALLER)
+        if settings["contrast"] is not None and self.sampler.width <= settings["ddof"]:
+            raise PatchwhiteError("with contrast, ddof must be below the number of values in a patch")
+        image = BYTES_PER_DECODED_VALUE * max(math.prod(layout.shape[1:]) for layout in self.catalog.layouts)
+        each = image + limits.TASK_MATRICES * 8 * self.sampler.width**2
+        executor.workers = limits.affordable_workers(executor.workers, each)
+        if self.catalog.masks and settings["downscale"] == 1:
+            self._count_by_masks()
 
-    def __init__(self, inputs: Inputs, settings: Settings, engine: Engine) -> None:
-        self.settings, self.engine = settings, engine
-        catalog = survey(inputs, settings, engine.survey)
-        shape = (*patch_size(settings), channel_count(catalog, settings))
-        self.recipe = Recipe(settings | {"mask": None, "scheduler": None}, shape)
-        self._start_from(catalog)
-        self._check_patch()
-        image = BYTES_PER_DECODED_VALUE * int(catalog.shapes[:, 1:].prod(axis=1).max())
-        each = image + limits.TASK_MATRICES * 8 * self.recipe.width**2
-        engine.workers = limits.affordable_workers(engine.workers, each)
+    @property
+    def catalog(self) -> Catalog:
+        return self.images.catalog
 
-    def sampled(self, attempt: Callable[[Plan], Tally], count: int | None = None) -> tuple[Plan, Tally]:
-        """Run a pass over the sample, again if need be, until every image gives what was planned.
+    def plan(self) -> Plan:
+        quotas = self.quotas(self.settings["seed"])
+        return plan_tasks(self.catalog, np.arange(len(quotas)), quotas, self.sampler.width)
 
-        With `count`, the pass is over at most that many patches instead.
-        """
-        while True:
-            plan = self.plan(count)
-            tally = attempt(plan)
-            self._learn(tally)
-            if not (tally.fell_short or tally.unreadable):
-                return plan, tally
+    def plan_all(self) -> Plan:
+        """Each image once, for a pass over all of its positions."""
+        whole = plan_tasks(self.catalog, np.arange(len(self._most)), np.sign(self._most), self.sampler.width)
+        every = replace(self.sampler.grid, stride=1).capacity(self._extents())
+        return replace(whole, count=int(self.catalog.per_image(every).sum()))
 
-    def plan(self, at_most: int | None = None, seed: int | None = None) -> Plan:
-        asked = None if at_most else self.settings["count"]
+    def quotas(self, seed: int) -> Array:
+        asked = self.settings["count"]
         if self.settings["stride"] or (asked or 1) > self.capacities.sum():
             self.count_exactly()
         available = int(self.capacities.sum())
         if not available:
-            raise PatchwhiteError(self._nothing_usable())
+            raise PatchwhiteError(self.nothing_usable())
         if asked and asked > available:
             raise PatchwhiteError(
                 f"count is {asked:,}, but only {available:,} patches exist: lower count, or add images"
             )
-        count = min(at_most or asked or (available if self.settings["stride"] else DEFAULT_COUNT), available)
-        quotas = share_out(count, self.capacities, self.settings["seed"] if seed is None else seed)
-        pixels = self.catalog.per_image(self.catalog.shapes[:, 1:3].prod(axis=1))[quotas > 0]
-        return Plan(plan_tasks(self.catalog, quotas, self.recipe.width), count, int(pixels.sum()))
+        return share_out(asked or (available if self.settings["stride"] else DEFAULT_COUNT), self.capacities, seed)
 
-    def measure_all(self) -> Tally:
-        """The moments of every position, whatever the stride."""
-        recipe = replace(self.recipe, settings=self.recipe.settings | {"stride": None})
+    def run(
+        self, planner: Callable[[], Plan], work_for: Callable[[Plan], Work], executor: Threads, label: str
+    ) -> tuple[Plan, TaskResult]:
+        """A pass in which every image gave what was planned."""
         while True:
-            tasks = plan_tasks(self.catalog, self._roomy.astype(np.int64), recipe.width)
-            tally = self.engine.total(partial(work.measure_all, recipe), tasks, "fitting")
-            self._learn(replace(tally, capacities=[]) if self.settings["stride"] else tally)
-            if not tally.unreadable:
-                break
-        if not tally.moments.count:
-            raise PatchwhiteError(self._nothing_usable())
-        return tally
+            plan = planner()
+            result = executor.total(work_for(plan), plan.tasks, label)
+            # A pass over all positions counts them on another grid than a stride does.
+            other_grid = planner == self.plan_all and self.settings["stride"]
+            self._learn(replace(result.facts, capacities=[]) if other_grid else result.facts)
+            if not (result.facts.short or result.facts.unreadable):
+                self.images.check_scales(ranges_in(result))
+                return plan, result
 
-    def count_exactly(self, *, even_solid: bool = False) -> None:
-        """Decode the images whose headers do not settle how many usable positions they have."""
-        anywhere = even_solid or self.settings["min_contrast"] > 0 or self.settings["nodata"] is not None
+    def count_exactly(self, *, everywhere: bool = False) -> None:
+        """Decode the images whose headers do not settle how many valid positions they have."""
+        reading = self.images.reading.settings
+        masked = bool(self.catalog.masks) and reading["downscale"] > 1
+        everywhere = everywhere or masked or self.sampler.min_contrast > 0 or reading["nodata"] is not None
         while not self._exact:
-            doubtful = np.array([anywhere or not source.solid for source in self.catalog.sources])
-            chosen = self.catalog.per_image(doubtful) & (self.capacities > 0)
+            doubtful = self.catalog.per_image(everywhere or not layout.all_valid for layout in self.catalog.layouts)
+            plan = plan_tasks(self.catalog, np.arange(len(doubtful)), doubtful * np.sign(self.capacities), 0)
             self._exact = True
-            if chosen.any():
-                tasks = plan_tasks(self.catalog, chosen.astype(np.int64), 0)
-                self._learn(self.engine.total(partial(work.count_sites, self.recipe), tasks, "counting"))
+            if plan.tasks:
+                self._learn(self.executor.total(partial(count_positions, self.sampler), plan.tasks, "counting").facts)
 
     def skipped(self) -> list[dict[str, str]]:
-        """The files that could not be read, and the images known to have no usable position."""
+        """The files that could not be read, and the images known to have no valid position."""
         reasons = dict(self.catalog.unreadable)
-        if not self.capacities.all():
-            for name, capacity, roomy in zip(self.catalog.names(), self.capacities, self._roomy, strict=True):
-                if not capacity:
-                    reasons[name] = "no usable position" if roomy else "too small for a patch"
+        for image in np.flatnonzero(self.capacities == 0).tolist():
+            reasons[self.catalog.name_of(image)] = (
+                "no usable position" if self._most[image] else "too small for a patch"
+            )
         return [{"source": name, "reason": reason} for name, reason in reasons.items()]
 
-    def _start_from(self, catalog: Catalog) -> None:
-        self.catalog = catalog
-        self._sizes = sampled_size(catalog.shapes[:, 1:3], self.settings)
-        self.capacities: Array = catalog.per_image(self.recipe.lattice.capacity(*self._sizes.T))
-        self._roomy = self.capacities > 0
-        self._exact = False
-        if not self._roomy.any():
-            largest = int(self._sizes.min(axis=1).argmax())
-            border = f" inside a border of {self.settings['border']}" if self.settings["border"] else ""
-            raise PatchwhiteError(
-                f"patch_size {by(self.recipe.lattice.patch)}{border} is larger than every image: the largest, "
-                f"{catalog.sources[largest].name}, is {by(self._sizes[largest])}. Use a smaller patch_size"
-            )
-
-    def _check_patch(self) -> None:
-        limits.check_width(self.recipe.width, SMALLER)
-        if self.settings["contrast"] is not None and self.recipe.width <= self.settings["ddof"]:
-            raise PatchwhiteError("with contrast, ddof must be below the number of values in a patch")
-
-    def _learn(self, tally: Tally) -> None:
-        for images, capacities in tally.capacities:
-            self.capacities[images] = capacities
-        if tally.unreadable:
-            # Numbered afresh, the rest give just what they would without those files.
-            kept = self.catalog.per_image(np.array([s.name not in tally.unreadable for s in self.catalog.sources]))
-            known, exact = self.capacities[kept], self._exact
-            self._start_from(self.catalog.without(tally.unreadable))
-            self.capacities, self._exact = known, exact
-
-    def _nothing_usable(self) -> str:
+    def nothing_usable(self) -> str:
         return (
             f"no usable position in {some_of(list(self.catalog.names()))}: every "
-            f"{by(self.recipe.lattice.patch)} patch is below min_contrast or has a masked, nodata, NaN or "
+            f"{by(self.sampler.grid.patch)} patch is below min_contrast or has a masked, nodata, NaN or "
             "transparent pixel. Use a smaller patch_size, or loosen mask, nodata or min_contrast"
         )
+
+    def _extents(self) -> Array:
+        return self.images.reading.extents(np.array([layout.extent for layout in self.catalog.layouts]))
+
+    def _capacities_by_size(self) -> Array:
+        grid, extents = self.sampler.grid, self._extents()
+        if not (capacities := grid.capacity(extents)).any():
+            largest = int((extents / grid.patch).min(axis=1).argmax())
+            border = f" inside a border of {grid.border}" if grid.border else ""
+            raise PatchwhiteError(
+                f"patch_size {by(grid.patch)}{border} is larger than every image: the largest, "
+                f"{self.catalog.first_of(self.catalog.layouts[largest]).name}, is {by(extents[largest])}. "
+                "Use a smaller patch_size"
+            )
+        return self.catalog.per_image(capacities)
+
+    def _count_by_masks(self) -> None:
+        plan = plan_tasks(self.catalog, np.arange(len(self._most)), np.sign(self._most), 0)
+        self._learn(self.executor.total(partial(_count_by_masks, self.sampler.grid), plan.tasks, "counting").facts)
+
+    def _learn(self, facts: ImageFacts) -> None:
+        for images, capacities in facts.capacities:
+            self.capacities[images] = capacities
+        if unreadable := dict(facts.unreadable):
+            kept = np.repeat(self.catalog.readable(unreadable), self.catalog.counts)
+            self.images = replace(self.images, catalog=self.catalog.without(unreadable))
+            self.capacities, self._most = self.capacities[kept], self._capacities_by_size()
+
+
+def ranges_in(result: TaskResult) -> Array:
+    return np.concatenate([np.zeros(0, RANGE), *result.facts.ranges])
+
+
+def _count_by_masks(grid: Grid, task: Task) -> TaskResult:
+    facts = ImageFacts()
+    for source, indices, place in task.batches():
+        assert source.mask
+        usable = over_windows(usable_by(source.mask, indices), grid.patch, np.logical_and)
+        counts = [np.count_nonzero(each) for each in on_grid(usable, grid.starts(source.layout.extent))]
+        facts.capacities.append((task.images[place], np.array(counts)))
+    return TaskResult(facts=facts)

@@ -1,4 +1,4 @@
-"""The same tasks on a dask.distributed cluster. Workers read and write; only tallies travel."""
+"""The same tasks on a dask.distributed cluster. Workers read and write; only moments travel."""
 
 import operator
 import os
@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from patchwhite._arrays import spans
-from patchwhite._engine.threads import Engine, Item, Made, Tally, progress
+from patchwhite._engine.threads import Item, Made, Threads, progress
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
+from patchwhite._io.source import kept_open
 from patchwhite._threads import merge_tree, one_blas_thread
 
 with needs_extra("dask", "scheduler"):
@@ -22,7 +23,9 @@ WORKER_SECONDS = 30
 BUNDLES_PER_THREAD = 16
 
 
-class Cluster(Engine):
+class Cluster(Threads):
+    local = False
+
     def __init__(self, client: Any, workers: int | None) -> None:
         super().__init__(workers)
         self.client = client
@@ -37,14 +40,14 @@ class Cluster(Engine):
         with self._until_done(futures, self._as_completed(futures), label):
             return list(chain.from_iterable(self.client.gather(futures)))
 
-    def total(self, work: Callable[[Item], Tally], tasks: Sequence[Item], label: str) -> Tally:
+    def total(self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> Made:
         futures = self._submit(partial(_total, work), tasks)
         root = merge_tree(futures, lambda left, right: self.client.submit(operator.add, left, right, pure=False))
         finished = self._as_completed(futures)
-        del futures  # a worker frees each tally once it is merged, unless it is still held here
+        del futures  # a worker frees each result once it is merged, unless it is still held here
         with self._until_done([root], finished, label):
-            tally: Tally = root.result()
-            return tally
+            merged: Made = root.result()
+            return merged
 
     def check_output(self, folder: Path, format: str) -> None:
         sees = self.client.run(os.path.isdir, str(folder))
@@ -96,14 +99,17 @@ def _unbox(box: _Box) -> Any:
 
 def _run_boxed(work: Callable[[Any], Any], bundle: _Box) -> Any:
     with one_blas_thread():
-        return work(bundle.value)
+        try:
+            return work(bundle.value)
+        finally:
+            kept_open.close()
 
 
 def _each(work: Callable[[Item], Made], tasks: Sequence[Item]) -> list[Made]:
     return list(map(work, tasks))
 
 
-def _total(work: Callable[[Item], Tally], tasks: Sequence[Item]) -> Tally:
+def _total(work: Callable[[Item], Made], tasks: Sequence[Item]) -> Made:
     return merge_tree(map(work, tasks), operator.add)
 
 

@@ -1,59 +1,70 @@
-"""An endless supply of whitened patches for training, a new sample in each epoch."""
+"""An endless supply of whitened patches for training: a new sample in each epoch, mixed from its first row."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from patchwhite._arrays import Array, spans
-from patchwhite._engine.blocks import Recipe, blocks_of
-from patchwhite._engine.collection import Collection
-from patchwhite._engine.options import image_settings
-from patchwhite._engine.passes import Passes
-from patchwhite._engine.plan import Task
-from patchwhite._engine.threads import Engine, Tally
-from patchwhite._errors import PatchwhiteError, some_of
-from patchwhite._io.catalog import Inputs
-from patchwhite._io.config import Config
-from patchwhite._threads import one_blas_thread
+from patchwhite._engine.blocks import Pass, from_images
+from patchwhite._engine.job import open_job, refuse_changed
+from patchwhite._engine.plan import plan_tasks
+from patchwhite._engine.threads import Threads
+from patchwhite._io.inputs import Inputs
+from patchwhite._io.source import kept_open
 from patchwhite.model import Model
+from patchwhite.settings import Settings
 
-POOL_VALUES = 2**25  # rows come grouped by image, so this many values are mixed at a time
-HANDED_AT_ONCE = 1024
+POOL_VALUES = 2**24  # what is made and shuffled at a time
+VISITS_PER_POOL = 256  # at least so many random visits to images fill it
 
 
 class Epochs:
-    def __init__(self, model: Model, inputs: Inputs, config: Config, given: Mapping[str, Any]) -> None:
-        settings = image_settings(config, given, model)
-        self.collection = Collection(inputs, settings, Engine(settings["workers"]))
-        # A stream cannot be planned again halfway, so every image must be known to give its share.
-        self.collection.count_exactly(even_solid=settings["on_error"] == "skip")
-        Passes(self.collection).check_fits(model)
-        self.products = model.products(np.dtype(settings["dtype"]))
-        self.count = self.collection.plan().count
+    def __init__(self, model: Model, inputs: Inputs, settings: Settings) -> None:
+        with open_job(inputs, settings, model) as job:
+            self.collection, self.dtype = job.collection, job.dtype
+            # A stream cannot be planned again halfway, so every image must be known to give its share.
+            self.collection.count_exactly(everywhere=settings["on_error"] == "skip")
+            self.count = int(self.collection.quotas(settings["seed"]).sum())
+            self.steps, self.width = job.steps_to_white(model), len(model.whitening)
 
-    def shuffled(self, epoch: tuple[int, ...], worker: int, workers: int) -> Iterator[Array]:
-        """One worker's share of the epoch's rows. All workers plan alike, so the shares never overlap."""
-        recipe = self.collection.recipe
-        random = np.random.default_rng([recipe.settings["seed"], *epoch])
-        seed = int(random.integers(2**62))
-        recipe = replace(recipe, settings=recipe.settings | {"seed": seed})
-        tasks = self.collection.plan(seed=seed).tasks
-        pool: list[Array] = []
-        mine = random.permutation(len(tasks))[worker::workers]
-        for index in mine:
-            pool += self._whitened(recipe, tasks[index])
-            if index == mine[-1] or sum(rows.size for rows in pool) >= POOL_VALUES:
-                rows, pool = np.concatenate(pool), []
-                order = random.permutation(len(rows))
-                yield from (rows[order[some]] for some in spans(len(rows), HANDED_AT_ONCE))
+    def shuffled(self, epoch: tuple[int, ...], share: slice, workers: int | None) -> Iterator[tuple[Array, Array]]:
+        """Some of the epoch's rows, with their positions. All readers plan alike, so their shares never overlap."""
+        sampler, catalog = self.collection.sampler, self.collection.catalog
+        random = np.random.default_rng([sampler.seed, *epoch])
+        sampler = replace(sampler, seed=int(random.integers(2**62)))
+        quotas, size = self.collection.quotas(sampler.seed), max(1, POOL_VALUES // sampler.width)
+        visits = _Visits(quotas, max(1, size // VISITS_PER_POOL), random)
+        pools = -(-(share.stop - share.start) // size)
+        for pool in spans(share.stop, -(-(share.stop - share.start) // pools), share.start) if pools else []:
+            before, count = visits.given_before(pool.start), pool.stop - pool.start
+            plan = plan_tasks(catalog, np.arange(len(quotas)), visits.given_before(pool.stop) - before, sampler.width)
+            tasks = [replace(t, quotas=quotas[t.images], skips=t.skips + before[t.images]) for t in plan.tasks]
+            rows, positions = (
+                np.empty((count, self.width), self.dtype),
+                np.empty((count, 1 + len(sampler.grid.patch)), int),
+            )
+            try:
+                work = partial(from_images, sampler, Pass(self.steps, positions, rows))
+                refuse_changed(Threads(workers).total(work, tasks, "whitening").facts, catalog)
+            finally:
+                kept_open.close()
+            order = np.random.default_rng([sampler.seed, pool.start]).permutation(count)
+            yield from ((rows[order[some]], positions[order[some]]) for some in spans(count, 1024))
 
-    def _whitened(self, recipe: Recipe, task: Task) -> list[Array]:
-        tally = Tally()
-        with one_blas_thread():
-            rows = [self.products(recipe.normalizer(block.patches)) for block in blocks_of(recipe, task, tally)]
-        if tally.fell_short or tally.unreadable:
-            names = some_of([source.name for source in task.sources])
-            raise PatchwhiteError(f"one of {names} has changed since the dataset was made: make it again")
-        return rows
+
+class _Visits:
+    """The epoch as visits to images in a random order, each for a few of that image's rows."""
+
+    def __init__(self, quotas: Array, most: int, random: np.random.Generator) -> None:
+        each = -(-quotas // most)
+        images = np.arange(len(quotas)).repeat(each)
+        earlier = np.arange(len(images)) - (each.cumsum() - each)[images]
+        order = random.permutation(len(images))
+        self.images, self.sizes = images[order], np.minimum(most, quotas[images] - most * earlier)[order]
+        self.starts, self.count = self.sizes.cumsum() - self.sizes, len(quotas)
+
+    def given_before(self, row: int) -> Array:
+        """How many of the rows before this one each image gives."""
+        return np.bincount(self.images, np.clip(row - self.starts, 0, self.sizes), self.count).astype(np.int64)

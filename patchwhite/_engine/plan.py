@@ -1,8 +1,10 @@
 """Tasks are cut from the inputs and settings alone, never from the number of workers."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,51 +18,69 @@ ENOUGH_TASKS = 32
 WORK_PER_DECODE = 8  # a split image is decoded for each part, so each part must be worth that
 STACK_PIXELS = 2**21
 
+Batch = tuple[Source, Array, slice]
+"""What is decoded at a time: a source, the indices within it, and their place among a task's images."""
+
 
 @dataclass(frozen=True)
 class Task:
-    """Some consecutive rows of the result. Small, and picklable."""
+    """Some consecutive rows of the result. Each array has an entry for each of its images."""
 
-    sources: list[Source]
-    firsts: Array
-    """The index of each source's first image."""
+    batches: Callable[[], Iterable[Batch]]
     images: Array
     quotas: Array
-    """How many rows each image gives."""
-    origin: int
-    """The row at which the first image begins; before `rows` when that image is split."""
+    """How many rows each image gives in all."""
+    skips: Array
+    counts: Array
+    """How many of those it gave before this task, and gives in it."""
     rows: slice
 
-    def stacks(self) -> Iterator[tuple[Source, Array, slice]]:
-        """What to decode at a time: a source, the indices within it, and their place in `images`."""
-        bounds = [*np.searchsorted(self.images, self.firsts).tolist(), len(self.images)]
-        for source, first, start, stop in zip(self.sources, self.firsts, bounds, bounds[1:], strict=False):
-            for some in spans(stop, max(1, STACK_PIXELS // (source.shape[1] * source.shape[2])), start):
-                yield source, self.images[some] - first, some
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets this task's sources, and not the whole catalog."""
+        batches = [(source.narrowed(indices), indices, place) for source, indices, place in self.batches()]
+        return vars(self) | {"batches": partial(iter, batches)}
 
 
-def plan_tasks(catalog: Catalog, quotas: Array, width: int) -> list[Task]:
-    """Tasks that give `quotas` rows of `width` values. An image that gives none is in no task."""
-    images = np.flatnonzero(quotas)
-    owners = np.searchsorted(catalog.firsts, images, side="right") - 1
-    quotas = quotas[images]
-    pixels = catalog.shapes[owners, 1] * catalog.shapes[owners, 2]
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]
+    count: int
+    pixels: int
+    """Of the images that the tasks decode."""
+
+
+def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first_row: int = 0) -> Plan:
+    """Tasks in which these ascending images give `quotas` rows of `width` values. One that gives none is not read."""
+    images, quotas = images[quotas > 0], quotas[quotas > 0]
+    pixels = np.array([math.prod(layout.extent) for layout in catalog.layouts])[
+        catalog.kinds[catalog.entries_of(images)]
+    ]
     costs = pixels + quotas * width
     budget = _budget(int(costs.sum()), width)
-
-    ends = np.cumsum(quotas)
     groups = (np.cumsum(costs) - costs) // budget
     starts = np.flatnonzero((np.diff(groups, prepend=-1) > 0) | (costs > budget)).tolist()
-    tasks = []
-    for start, stop in zip(starts, [*starts[1:], len(images)], strict=True):
-        origin, end = int(ends[start] - quotas[start]), int(ends[stop - 1])
-        sources, firsts = _sources_of(catalog, images[start:stop], owners[start:stop])
-        parts = 1
-        if stop - start == 1:
-            parts = max(1, (end - origin) * width // max(budget, WORK_PER_DECODE * int(pixels[start])))
-        for rows in spans(end, -(-(end - origin) // parts), origin):
-            tasks.append(Task(sources, firsts, images[start:stop], quotas[start:stop], origin, rows))
-    return tasks
+    tasks: list[Task] = []
+    row = first_row
+    for some in map(slice, starts, [*starts[1:], len(images)]):
+        whole = task_of(catalog, images[some], quotas[some], row)
+        count = whole.rows.stop - row
+        parts = count * width // max(budget, WORK_PER_DECODE * int(pixels[some.start])) if len(whole.images) == 1 else 1
+        tasks += [whole] if parts < 2 else [_part(whole, rows) for rows in spans(count, -(-count // parts))]
+        row += count
+    return Plan(tasks, row - first_row, int(pixels.sum()))
+
+
+def task_of(catalog: Catalog, images: Array, quotas: Array, first_row: int) -> Task:
+    rows = slice(first_row, first_row + int(quotas.sum()))
+    return Task(partial(_batches, catalog, images), images, quotas, np.broadcast_to(0, len(images)), quotas, rows)
+
+
+def _part(task: Task, rows: slice) -> Task:
+    """Some of the rows of a task of one image."""
+    skips, counts = np.array([[rows.start], [rows.stop - rows.start]])
+    return replace(
+        task, skips=skips, counts=counts, rows=slice(task.rows.start + rows.start, task.rows.start + rows.stop)
+    )
 
 
 def _budget(total: int, width: int) -> int:
@@ -71,8 +91,10 @@ def _budget(total: int, width: int) -> int:
     return budget if total <= budget else math.ceil(total / (2 * math.ceil(total / (2 * budget))))
 
 
-def _sources_of(catalog: Catalog, images: Array, owners: Array) -> tuple[list[Source], Array]:
-    used, starts = np.unique(owners, return_index=True)
-    firsts = catalog.firsts[used]
-    indices = np.split(images - catalog.firsts[owners], starts[1:])
-    return [catalog.sources[owner].narrowed(own) for owner, own in zip(used, indices, strict=True)], firsts
+def _batches(catalog: Catalog, images: Array) -> Iterator[Batch]:
+    entries = catalog.entries_of(images)
+    indices, starts = images - catalog.firsts[entries], np.flatnonzero(np.diff(entries, prepend=-1)).tolist()
+    for start, stop in zip(starts, [*starts[1:], len(images)], strict=True):
+        source = catalog[entries[start]]
+        for some in spans(stop, max(1, STACK_PIXELS // math.prod(source.layout.extent)), start):
+            yield source, indices[some], some

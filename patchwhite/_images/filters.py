@@ -6,48 +6,23 @@ import numpy as np
 
 from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
+from patchwhite._io.prepare import Stack
 from patchwhite._threads import on_threads
 from patchwhite.stages.sample import over_windows
-from patchwhite.stages.whiten import Whitening
 
 TILE = 512
 CUTOFF = 0.4  # cycles per pixel
 ONE_OVER_F_VARIANCE = 0.1
 
 
-def linear_weights(model: Whitening, outputs: slice = slice(None)) -> tuple[Array, Array]:
-    """The (outputs, height, width, channels) weight and the bias that act on raw patches."""
-    if model.evidence.shape is None:
-        raise PatchwhiteError("this model was fitted on a matrix, not on patches, so it has no filters")
-    if model.settings["contrast"] is not None:
-        raise PatchwhiteError(
-            "this model normalizes each patch's contrast, which is not linear, so no convolution "
-            "equals it: fit one without contrast"
-        )
-    rows = model.whitening[outputs]
-    return model.normalizer.fold(rows).reshape(-1, *model.evidence.shape), -rows @ model.mean
-
-
-def center_weights(model: Whitening) -> tuple[Array, Array]:
-    """The weight and bias of the outputs for the pixel at (height // 2, width // 2)."""
-    height, width, channels = model.evidence.shape or (1, 1, 1)
-    first = (height // 2 * width + width // 2) * channels
-    weights = linear_weights(model, slice(first, first + channels))
-    if not model.settings["method"].startswith("zca"):
-        raise PatchwhiteError(
-            f"method '{model.settings['method']}' has no filter centered on a pixel: "
-            'fit with method "zca", or use model.replace(method="zca")'
-        )
-    return weights
-
-
-def correlate(image: Array, valid: Array | None, weight: Array, bias: Array, workers: int | None) -> Array:
-    """Each pixel of a (height, width, channels) image becomes the output for the patch around it.
+def correlate(weight: Array, bias: Array, stack: Stack, workers: int | None) -> Array:
+    """Each pixel of a stack's one image becomes the output for the patch around it.
 
     Edges are reflected. A pixel whose patch holds an invalid one becomes NaN.
     """
     from scipy import fft
 
+    image, valid = stack.intensities()[0], None if stack.valid is None else stack.valid[0]
     patch = weight.shape[1], weight.shape[2]
     down, across = (
         np.pad(np.arange(length), (side // 2, (side - 1) // 2), mode="reflect")
@@ -79,10 +54,11 @@ def correlate(image: Array, valid: Array | None, weight: Array, bias: Array, wor
     return out
 
 
-def one_over_f_filter(image: Array, valid: Array | None, workers: int | None) -> Array:
+def one_over_f_filter(stack: Stack, workers: int | None) -> Array:
     """Each channel through f exp(-(f / 0.4)^4), not yet scaled. Invalid pixels become NaN."""
     from scipy import fft
 
+    image, valid = stack.intensities()[0], None if stack.valid is None else stack.valid[0]
     height, width, channels = image.shape
     down, across = fft.fftfreq(height).astype(image.dtype), fft.rfftfreq(width).astype(image.dtype)
     out = np.empty(image.shape, image.dtype)

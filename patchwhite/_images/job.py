@@ -1,4 +1,4 @@
-"""Whitening whole images."""
+"""The jobs on whole images."""
 
 import os
 from collections import Counter
@@ -9,99 +9,110 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from patchwhite import _limits as limits
 from patchwhite._arrays import Array
-from patchwhite._engine import limits
-from patchwhite._engine.threads import Engine, engine_for
-from patchwhite._images.filters import center_weights, common_gain, correlate, one_over_f_filter, variance_of
-from patchwhite._io.catalog import Catalog, Inputs, channel_count, is_path, survey
+from patchwhite._engine import executor_for
+from patchwhite._engine.threads import Threads
+from patchwhite._images.filters import common_gain, correlate, one_over_f_filter, variance_of
+from patchwhite._io.catalog import Catalog
 from patchwhite._io.folder import FILTERED, output_folder
-from patchwhite._io.intensity import Level
-from patchwhite._io.prepare import prepare, sampled_size
+from patchwhite._io.images import Images
+from patchwhite._io.inputs import Inputs, is_path
+from patchwhite._io.prepare import Reading, Stack
 from patchwhite._io.records import rescale_tiff, write_config, write_tiff
+from patchwhite._io.scale import RANGE
 from patchwhite._io.source import Source, UnreadableError
 from patchwhite._report import BEFORE_AFTER, preview_of
 from patchwhite.model import Model
-from patchwhite.settings import Settings, in_stages, resolve
+from patchwhite.settings import Settings, documenting, in_stages, refuse_others, resolve
 
-Filter = Callable[[Array, Array | None, int | None], Array]
-FILTER_SETTINGS = [*in_stages("read"), "mask", "nodata", "workers"]
+Filter = Callable[[Stack, int | None], Array]
+FILTER_SETTINGS = [*in_stages("read"), "border", "mask", "nodata", "workers", "dtype"]
 LARGE = 2**22  # pixels: larger images go one at a time, with the threads inside each
 SHOWN = 3
 
 
 class Image(NamedTuple):
-    name: str
+    number: int
     source: Source
     place: int
 
-    def read(self, settings: Settings) -> tuple[Array, Array | None]:
-        """The (height, width, channels) intensities, and which pixels are valid."""
-        stack = prepare(self.source, np.array([self.place]), settings)
-        return stack.intensities()[0], None if stack.valid is None else stack.valid[0]
+    @property
+    def name(self) -> str:
+        return self.source.name_of(self.place)
+
+    def read(self, reading: Reading) -> tuple[Stack, Array]:
+        """With its range. The border is no part of the picture, so it counts as missing."""
+        stack = reading(self.source, np.array([self.place])).without_border(reading.settings["border"])
+        ranges = np.zeros(0, RANGE) if stack.ranges is None else stack.ranges
+        ranges["image"] = self.number
+        return stack, ranges
 
 
 class Filtered(NamedTuple):
     variance: float
-    level: Level
+    ranges: Array
     preview: tuple[Array, Array] | None
 
 
+@documenting(name for name in FILTER_SETTINGS if name != "on_error")
 def one_over_f(images: Inputs, **settings: Unpack[Settings]) -> Any:
     """Olshausen and Field's whitening: the filter f exp(-(f / 0.4)^4), with f in cycles per pixel.
 
-    One common factor brings the images' mean variance to 0.1. The reading settings apply. One image gives
-    one array, a stack gives a stack, and a list or a folder gives a list.
+    One common factor brings the images' mean variance to 0.1. One image gives one array, a stack gives a stack, and
+    a list or a folder gives a list. Pixels that are not data, or lie in the border, become NaN.
 
     >>> white = one_over_f(np.random.default_rng(0).random((40, 50)))
     >>> white.shape, round(float(white.var()), 3)
     ((40, 50), 0.1)
     """
-    job = resolve(settings, {"on_error": "stop"})
-    with engine_for(job | {"scheduler": None}) as engine:
-        catalog = survey(images, job, sort=False)
-        inner = _share_threads(engine, catalog)
-        white = engine.each(lambda image: one_over_f_filter(*image.read(job), inner), _images(catalog), "filtering")
-        gain = common_gain(engine.each(variance_of, white, "scaling"))
-    white = [np.multiply(each, gain, out=each)[..., 0 if each.shape[2] == 1 else slice(None)] for each in white]
+    refuse_others(settings, FILTER_SETTINGS, "does not apply to the 1/f filter")
+    if (job := resolve(settings))["on_error"] == "skip":
+        refuse_others(settings, set(settings) - {"on_error"}, "would hide which image each result belongs to")
+    with executor_for(job) as executor:
+        opened = Images.open(images, job).looked_at()
+        inner = _share_threads(executor, opened.catalog)
+
+        def filter_one(image: Image) -> tuple[Array, Array]:
+            stack, ranges = image.read(opened.reading)
+            return one_over_f_filter(stack, inner), ranges
+
+        white, ranges = zip(*executor.each(filter_one, _images(opened.catalog), "filtering"), strict=True)
+        opened.check_scales(np.concatenate(ranges))
+        gain = common_gain(executor.each(variance_of, white, "scaling"))
+    scaled = [np.multiply(each, gain, out=each)[..., 0 if each.shape[2] == 1 else slice(None)] for each in white]
     if isinstance(images, np.ndarray):
-        return np.stack(white) if len(white) > 1 or images.ndim == 4 else white[0]
-    return white[0] if len(white) == 1 and is_path(images) and Path(str(images)).is_file() else white
+        return np.stack(scaled) if len(scaled) > 1 or images.ndim == 4 else scaled[0]
+    return scaled[0] if len(scaled) == 1 and is_path(images) and Path(str(images)).is_file() else scaled
 
 
 def filter_files(
     inputs: Inputs, job: Settings, model: Model | None, out: Path, overwrite: bool, figures: bool
 ) -> dict[str, Any]:
     """Filter each image to a float32 TIFF, by a model or else by 1/f. Returns the summary."""
-    apply = _model_filter(model) if model else one_over_f_filter
+    apply: Filter = partial(correlate, *model._center_filters()) if model else one_over_f_filter
     records = ["config.toml"] + ["model.npz"] * bool(model) + [BEFORE_AFTER] * figures
-    with output_folder(out, overwrite, records) as folder, engine_for(job) as engine:
-        catalog = survey(inputs, job)
-        folder.protect(source.name for source in catalog.sources)
-        images = _images(catalog)
-        files = dict(zip((image.name for image in images), _file_names(images), strict=True))
-        folder.claim(files.values())
-        channels = channel_count(catalog, job)
-        if model:
-            model.check_channels(channels)
-        pixels = catalog.per_image(sampled_size(catalog.shapes[:, 1:3], job).prod(axis=1))
-        limits.check_disk(4 * channels * int(pixels.sum()), folder.path, "use downscale, or a larger disk")
-        inner = _share_threads(engine, catalog)
-        shown = {image.name for image in images[:SHOWN] if figures}
-
-        def filter_one(image: Image) -> Filtered | UnreadableError:
-            return _filter_to(folder.new / files[image.name], image, job, apply, inner, image.name in shown)
-
-        results = dict(zip(files, engine.each(filter_one, images, "filtering"), strict=True))
-        done = {name: each for name, each in results.items() if isinstance(each, Filtered)}
-        failed = {name: each.reason for name, each in results.items() if isinstance(each, UnreadableError)}
+    with output_folder(out, overwrite, records) as folder, executor_for(job) as executor:
+        opened = Images.open(inputs, job, model._fitted() if model else None).looked_at()
+        catalog, reading, images = opened.catalog, opened.reading, _images(opened.catalog)
+        folder.protect(source.name for source in catalog)
+        files = list(_file_names(images))
+        folder.claim(files)
+        pixels = catalog.per_image(reading.extents(np.array(layout.extent)).prod() for layout in catalog.layouts)
+        limits.check_disk(4 * reading.channels * int(pixels.sum()), folder.path, "use downscale, or a larger disk")
+        work = partial(_filter_to, reading, apply, _share_threads(executor, catalog), SHOWN * figures)
+        tasks = [(image, folder.new / file) for image, file in zip(images, files, strict=True)]
+        results = executor.each(work, tasks, "filtering")
+        done = {images[at].name: (files[at], each) for at, each in enumerate(results) if isinstance(each, Filtered)}
+        failed = {images[at].name: each.reason for at, each in enumerate(results) if isinstance(each, UnreadableError)}
         unreadable = catalog.without(failed).unreadable
+        opened.check_scales(np.concatenate([each.ranges for _, each in done.values()]))
         if model is None:
-            gain = common_gain([each.variance for each in done.values()])
-            engine.each(partial(rescale_tiff, gain=gain), [folder.new / files[name] for name in done], "scaling")
+            gain = common_gain([each.variance for _, each in done.values()])
+            executor.each(partial(rescale_tiff, gain=gain), [folder.new / file for file, _ in done.values()], "scaling")
         else:
-            model.check_scale(sum((each.level for each in done.values()), Level()))
             model.save(folder.new / "model.npz")
-        if previews := {name: each.preview for name, each in done.items() if each.preview}:
+        if previews := {name: each.preview for name, (_, each) in done.items() if each.preview}:
             from patchwhite._report.charts import write_before_after
 
             write_before_after(folder.new / BEFORE_AFTER, previews)
@@ -110,42 +121,39 @@ def filter_files(
         summary = {
             "n_images": len(done),
             "filter": "model" if model else "1/f",
-            "outputs": {name: files[name] for name in done},
+            "outputs": {name: file for name, (file, _) in done.items()},
             "skipped": [{"source": name, "reason": reason} for name, reason in unreadable.items()],
+            "passed_over": dict(catalog.passed_over),
         }
         return folder.finish(summary)
 
 
 def _filter_to(
-    path: Path, image: Image, job: Settings, apply: Filter, workers: int | None, shown: bool
+    reading: Reading, apply: Filter, workers: int | None, shown: int, task: tuple[Image, Path]
 ) -> Filtered | UnreadableError:
+    image, path = task
     try:
-        before, valid = image.read(job)
+        stack, ranges = image.read(reading)
     except UnreadableError as error:
-        if job["on_error"] == "stop":
+        if reading.settings["on_error"] == "stop":
             raise
         return UnreadableError(error.name, error.reason)
-    after = apply(before, valid, workers)
-    write_tiff(path, after, rgb=job["color"] == "rgb")
-    preview = (preview_of(before), preview_of(after)) if shown else None
-    return Filtered(variance_of(after) if apply is one_over_f_filter else 0, Level.of_image(before, valid), preview)
-
-
-def _model_filter(model: Model) -> Filter:
-    weight, bias = center_weights(model)
-    return lambda image, valid, workers: correlate(image, valid, weight, bias, workers)
+    after = apply(stack, workers)
+    write_tiff(path, after, rgb=reading.settings["color"] == "rgb")
+    preview = (stack.scaling(preview_of(stack.pixels[0])), preview_of(after)) if image.number < shown else None
+    return Filtered(variance_of(after) if apply is one_over_f_filter else 0, ranges, preview)
 
 
 def _images(catalog: Catalog) -> list[Image]:
-    places = ((source, place) for source in catalog.sources for place in range(source.shape[0]))
-    return [Image(name, *place) for name, place in zip(catalog.names(), places, strict=True)]
+    places = ((source, place) for source in catalog for place in range(source.layout.shape[0]))
+    return [Image(number, *place) for number, place in enumerate(places)]
 
 
-def _share_threads(engine: Engine, catalog: Catalog) -> int:
-    """How many threads work within each image; the engine is left with those that work across them."""
-    if catalog.firsts[-1] > 1 and catalog.shapes[:, 1:3].prod(axis=1).max() <= LARGE:
+def _share_threads(executor: Threads, catalog: Catalog) -> int:
+    """How many threads work within each image; the executor is left with those that work across them."""
+    if catalog.n_images > 1 and max(np.prod(layout.extent) for layout in catalog.layouts) <= LARGE:
         return 1
-    within, engine.workers = engine.workers, 1
+    within, executor.workers = executor.workers, 1
     return within
 
 

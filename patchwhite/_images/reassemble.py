@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, as_numbers, spans
+from patchwhite._arrays import Array, Shape, as_numbers, spans
 from patchwhite._errors import PatchwhiteError, by
 from patchwhite._threads import in_order
 from patchwhite.settings import patch_size as sides_of
@@ -49,7 +49,7 @@ def reassemble(
     return image.reshape(image_shape)
 
 
-def _summed(rows: Array, tops: Array, lefts: Array, patch: tuple[int, int], width: int, channels: int) -> Array:
+def _summed(rows: Array, tops: Array, lefts: Array, patch: Shape, width: int, channels: int) -> Array:
     """The sum of these patches over the band of the image that they lie in."""
     from scipy.sparse import csc_array
 
@@ -70,14 +70,14 @@ def _summed(rows: Array, tops: Array, lefts: Array, patch: tuple[int, int], widt
     return band.swapaxes(0, 1)
 
 
-def _cover(tops: Array, lefts: Array, shape: Sequence[int], patch: tuple[int, int]) -> Array:
+def _cover(tops: Array, lefts: Array, shape: Sequence[int], patch: Shape) -> Array:
     """How many patches lie over each pixel."""
     height, width = shape[0] + patch[0] - 1, shape[1] + patch[1] - 1
     corners = np.bincount((tops + patch[0] - 1) * width + lefts + patch[1] - 1, minlength=height * width)
     return over_windows(corners.astype(np.float32).reshape(height, width), patch, np.add)
 
 
-def _channels(rows: Array, image_shape: Sequence[int], patch: tuple[int, int]) -> int:
+def _channels(rows: Array, image_shape: Sequence[int], patch: Shape) -> int:
     if len(image_shape) not in (2, 3):
         raise PatchwhiteError(f"image_shape must be (height, width[, channels]), not {tuple(image_shape)}")
     channels = image_shape[2] if len(image_shape) == 3 else 1
@@ -90,7 +90,7 @@ def _channels(rows: Array, image_shape: Sequence[int], patch: tuple[int, int]) -
     return channels
 
 
-def _corners(positions: ArrayLike, count: int, shape: Sequence[int], patch: tuple[int, int]) -> tuple[Array, Array]:
+def _corners(positions: ArrayLike, count: int, shape: Sequence[int], patch: Shape) -> tuple[Array, Array]:
     places = as_numbers(positions, "positions")
     if places.shape not in [(count, 2), (count, 3)] or places.dtype.kind not in "iu":
         raise PatchwhiteError(f"positions must be ({count}, 3) integers, not {places.dtype} {places.shape}")

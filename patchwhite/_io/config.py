@@ -43,16 +43,8 @@ class Arguments(msgspec.Struct, frozen=True):
     labels: tuple[str, ...] = ()
 
 
-def read_config(config: Config) -> dict[str, Any]:
-    """The checked settings of a preset's name or a file."""
-    return _read(config)[0]
-
-
-def read_arguments(config: Config) -> Arguments:
-    return _read(config)[1]
-
-
-def _read(config: Config) -> tuple[dict[str, Any], Arguments]:
+def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
+    """The checked settings of a preset's name or a file, and what else it holds."""
     if config is None:
         return {}, Arguments()
     preset = config in preset_names()

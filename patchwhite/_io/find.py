@@ -2,61 +2,101 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
-from patchwhite._errors import PatchwhiteError
+import numpy as np
+
+from patchwhite._arrays import Array
+from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._io.folder import FILTERED, SUMMARY, written_files
-from patchwhite._io.formats import SUFFIXES
+from patchwhite._io.formats import FORMAT_NAMES, PASSED_OVER, SUFFIXES
 
-# Plain strings throughout: with a million files, Path objects cost more than the listing.
+# Plain strings, and arrays of bytes for the lists: with a million files, Path objects cost more than the listing.
+Found = tuple[str, bool]
+"""A file's name, and whether it may be a link."""
 
 
-def find_images(given: str) -> list[str]:
-    """The image files that a file name, a folder or a glob stands for, in sorted order."""
-    given = os.path.expanduser(given)
-    if os.path.isfile(given):
-        return [given]
-    if os.path.isdir(given):
-        root, found = given, list(_walk(given, set()))
-    else:
-        matches = sorted(glob.glob(given, recursive=True))
-        if not matches:
-            raise PatchwhiteError(f"no such file or folder: {given}")
-        root = os.path.join("", *takewhile(lambda part: not glob.has_magic(part), Path(given).parts))
-        seen: set[str] = set()
-        found = [file for match in matches for file in (_walk(match, seen) if os.path.isdir(match) else [match])]
-    is_ours = _own_outputs(os.path.abspath(root))
-    images = {file for file in found if os.path.splitext(file)[1].lower() in SUFFIXES and not is_ours(file)}
-    if not images:
-        raise PatchwhiteError(
-            f"no images in {given}: looked for PNG, JPEG, TIFF, WebP, AVIF, HEIC, BMP, GIF, PNM, "
-            ".iml, .imc, .npy, .npz, .mat and HDF5 files"
+def find_files(paths: Iterable[str], mask: object = None, *, once: bool = True) -> tuple[Array, Counter[str]]:
+    """The image files that these names, folders and globs stand for, and the other pictures met, by suffix.
+
+    Each folder's or glob's files are sorted. A file that is reached twice, or through a link, counts `once`.
+    """
+    real_folder, others = cache(os.path.realpath), Counter[str]()
+
+    def identified(name: str, link: bool) -> tuple[bytes, int]:
+        folder, last = os.path.split(name)
+        return os.fsencode(name), hash(
+            os.path.realpath(name) if link and once else os.path.join(real_folder(folder), last)
         )
-    return sorted(images)
+
+    names, identities = [], []
+    for given in map(os.path.expanduser, paths):
+        found = iter([(given, os.path.islink(given))]) if os.path.isfile(given) else _search(given, mask, others)
+        parts = []
+        while some := [identified(*each) for each in islice(found, 4096)]:
+            parts.append([np.array(column) for column in zip(*some, strict=True)])
+        if not parts:
+            met = f"; passed over {some_of([f'{count:,} {suffix}' for suffix, count in others.items()])}" * bool(others)
+            raise PatchwhiteError(f"no images in {given}: looked for {FORMAT_NAMES} files{met}")
+        listed, identity = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(listed)
+        names.append(listed[order])
+        identities.append(identity[order])
+    return np.concatenate(names)[np.sort(np.unique(np.concatenate(identities), return_index=True)[1])], others
 
 
-def _walk(folder: str, seen: set[str]) -> Iterator[str]:
+def _search(given: str, mask: object, others: Counter[str]) -> Iterator[Found]:
+    root, matches = given, [given]
+    if not os.path.isdir(given):
+        root = os.path.join("", *takewhile(lambda part: not glob.has_magic(part), Path(given).parts))
+        if not (matches := sorted(glob.glob(given, recursive=True))):
+            raise PatchwhiteError(f"no such file or folder: {given}")
+    is_ours, is_mask, seen = _own_outputs(os.path.abspath(root)), _masks_below(root, mask), set[str]()
+    for match in matches:
+        for name, link in _walk(match, seen) if os.path.isdir(match) else [(match, os.path.islink(match))]:
+            suffix = os.path.splitext(name)[1].lower()
+            if suffix in PASSED_OVER:
+                others[suffix] += 1
+            elif suffix in SUFFIXES and not is_ours(name) and not is_mask(name):
+                yield name, link
+
+
+def _walk(folder: str, seen: set[str]) -> Iterator[Found]:
     """Every file below a folder that is not hidden. Links are followed, each folder once."""
     real = os.path.realpath(folder)
     if real in seen:
         return
     seen.add(real)
+    subfolders = []
     try:
         with os.scandir(folder) as listing:
-            entries = sorted((entry.is_symlink(), entry.name, entry.is_dir()) for entry in listing)
+            for entry in listing:
+                if entry.name.startswith("."):
+                    continue
+                if entry.is_dir():
+                    subfolders.append((entry.is_symlink(), entry.path))
+                else:
+                    yield entry.path, entry.is_symlink()
     except OSError as error:
         raise PatchwhiteError(f"cannot list {folder}: {error.strerror}") from error
-    for _, name, is_folder in entries:
-        if not name.startswith("."):
-            path = os.path.join(folder, name)
-            yield from _walk(path, seen) if is_folder else [path]
+    for _, subfolder in sorted(subfolders):
+        yield from _walk(subfolder, seen)
+
+
+def _masks_below(root: str, mask: object) -> Callable[[str], bool]:
+    """A test for masks that lie inside an input folder, which are not images."""
+    masks = Path(mask).expanduser().resolve() if isinstance(mask, str) else None
+    if masks is None or Path(root).resolve().is_relative_to(masks):
+        return lambda name: False
+    return lambda name: Path(name).resolve().is_relative_to(masks)
 
 
 def _own_outputs(root: str) -> Callable[[str], bool]:
-    """A test for files that patchwhite wrote. Filtered images count only in folders below the one asked for."""
+    """A test for files that patchwhite wrote. Filtered images are inputs if they are all that the folder holds."""
 
     @cache
     def outputs_over(folder: str) -> frozenset[str]:
@@ -64,9 +104,12 @@ def _own_outputs(root: str) -> Callable[[str], bool]:
         above = frozenset() if root.startswith(folder) or parent == folder else outputs_over(parent)
         if not os.path.exists(os.path.join(folder, SUMMARY)):
             return above
-        files = written_files(Path(folder))
-        unwanted = (file for file in files if folder != root or not file.startswith(f"{FILTERED}/"))
-        return above | {os.path.normpath(os.path.join(folder, file)) for file in unwanted}
+        files = {os.path.normpath(os.path.join(folder, file)) for file in written_files(Path(folder))}
+        filtered = {file for file in files if folder == root and file.startswith(os.path.join(root, FILTERED, ""))}
+        others = (name for name, _ in _walk(folder, set()) if name not in files)
+        if filtered and not any(os.path.splitext(name)[1].lower() in SUFFIXES for name in others):
+            files -= filtered
+        return above | files
 
     absolute = cache(os.path.abspath)
 

@@ -1,42 +1,94 @@
 """Arrays that the caller holds, as sources."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import IO, Any
 
 import numpy as np
 
 from patchwhite._arrays import Array, as_numbers
-from patchwhite._io.axes import arrange, arranged_shape, axes_of
-from patchwhite._io.source import InMemory, Source, Stored
-from patchwhite.settings import Settings
+from patchwhite._errors import PatchwhiteError
+from patchwhite._io.axes import Index, array_layout, axes_of
+from patchwhite._io.source import ARRAY, File, Layout, Reader, ReadOptions, Region, Source, Stored
 
-ARRAY = "array"
 SMALL = 2**16  # values: below this, copying like images into a stack costs less than a round of Python
 
 
-def describe_arrays(arrays: Iterable[Array], settings: Settings, name: str = ARRAY) -> Iterator[Source]:
+class _Nowhere:
+    """The store of what is no file."""
+
+    def open(self, file: File) -> IO[bytes]:
+        raise TypeError("an array has no bytes to open")
+
+    def path(self, file: File) -> None:
+        return None
+
+
+NO_FILE = File(ARRAY, _Nowhere())
+
+
+def describe_arrays(arrays: Iterable[Any], options: ReadOptions) -> Iterator[Source]:
     """Sources for these arrays, in order. A run of small images of one shape becomes one source."""
-    numbers = (each if np.ma.isMaskedArray(each) else as_numbers(each, f"the {name}") for each in arrays)
-    for (shape, dtype, kind), run in groupby(numbers, lambda each: (each.shape, each.dtype, type(each))):
-        alike = list(run)
-        axes = axes_of(f"the {name}", shape, settings)
-        size = arranged_shape(shape, axes)
-        alpha = has_alpha(size[3], dtype, settings)
+    for (shape, dtype, kind), run in groupby(map(_as_array, arrays), lambda each: (each.shape, each.dtype, type(each))):
+        alike, axes = list(run), axes_of("the array", shape, options)
         if len(alike) > 1 and "N" not in axes and alike[0].size <= SMALL and kind is np.ndarray:
-            yield array_source(name, (len(alike), *size[1:]), dtype, InMemory(alike, alpha, axes), alpha)
+            yield Source(NO_FILE, _layout(alike, (len(alike), *shape), dtype, f"N{axes}", options))
         else:
-            for array in alike:
-                read = InMemory(arrange(array, axes), alpha)
-                yield array_source(name, size, dtype, read, alpha or kind is not np.ndarray)
+            yield from (Source(NO_FILE, _layout(array, shape, dtype, axes, options)) for array in alike)
 
 
-def has_alpha(channels: int, dtype: np.dtype, settings: Settings) -> bool:
-    """An array has no tags. Four uint8 channels are taken for RGBA, unless bands are asked for."""
-    return channels == 4 and dtype == np.uint8 and settings["color"] != "bands"
+def _as_array(given: Any) -> Array:
+    if hasattr(given, "patches") and hasattr(given, "positions"):
+        raise PatchwhiteError("these are patches already, not images: whiten them with fit_matrix or model.transform")
+    return given if hasattr(given, "recordmask") else as_numbers(given, "the array")
 
 
-def array_source(
-    name: str, shape: tuple[int, int, int, int], dtype: np.dtype, read: Callable[[Array], Stored], holes: bool
-) -> Source:
-    multiband = shape[3] not in (1, 3) and (shape[3], dtype) != (4, np.dtype(np.uint8))
-    return Source(name, shape, read, multiband, solid=not holes and dtype.kind != "f")
+def _layout(array: Any, shape: tuple[int, ...], dtype: np.dtype, axes: str, options: ReadOptions) -> Layout:
+    take = _Held(array, axes.find("N"))
+    layout = array_layout(shape, dtype, axes, options, take, (1,) * len(shape), hasattr(array, "recordmask"))
+    return replace(layout, read=_Narrowable(layout.read))
+
+
+def mask_source(stack: Array) -> Source:
+    """(n, height, width) masks."""
+    return Source(NO_FILE, _layout(stack, stack.shape, stack.dtype, "NHW", ReadOptions()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """An array, or a list of like ones, whose images lie along `axis`; -1 if it is one image."""
+
+    array: Any
+    axis: int
+
+    def __call__(self, _: File, index: Index) -> Array:
+        if isinstance(self.array, list):
+            chosen = self.array[index[0]] if isinstance(index[0], slice) else [self.array[at] for at in index[0]]
+            return np.array(chosen)[(slice(None), *index[1:])]
+        taken: Array = self.array[index]
+        return taken
+
+    def between(self, start: int, stop: int) -> "_Held":
+        index = (*[slice(None)] * self.axis, slice(start, stop))
+        return _Held(self.array[index if self.axis else index[0]], self.axis)
+
+
+@dataclass(frozen=True, eq=False)
+class _Narrowable:
+    """A reader of held images, from image `first` on."""
+
+    read: Any
+    first: int = 0
+
+    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
+        stored: Stored = self.read(file, indices - self.first, region)
+        return stored
+
+    def narrowed(self, indices: Array) -> Reader:
+        if self.read.take.axis < 0:
+            return self
+        first, stop = int(indices[0]), int(indices[-1]) + 1
+        return _Narrowable(
+            replace(self.read, take=self.read.take.between(first - self.first, stop - self.first)), first
+        )

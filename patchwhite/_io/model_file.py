@@ -1,24 +1,22 @@
 """Model files: .npz to keep, .mat for MATLAB and Octave."""
 
 import json
-from dataclasses import astuple
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from patchwhite._arrays import Shape
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.folder import replacing
-from patchwhite._io.intensity import Level
-from patchwhite._moments import Moments
-from patchwhite.settings import Settings, in_stages, resolve
-from patchwhite.stages.pca import Spectrum
-from patchwhite.stages.whiten import Evidence, Whitening
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
+Fields = dict[str, Any]
+Built = TypeVar("Built")
 
 
-def read_model(path: Path) -> Whitening:
+def read_model(path: Path, build: Callable[[Fields], Built]) -> Built:
+    """`build` gets the file's arrays in the newest format. Whatever it cannot make sense of is a damaged file."""
     if not path.is_file():
         raise PatchwhiteError(f"no such model file: {path}")
     if path.suffix == ".mat":
@@ -27,9 +25,8 @@ def read_model(path: Path) -> Whitening:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
             version = int(archive["format_version"])
             if version <= MODEL_VERSION:
-                return _consistent(_model(archive))
-    except MemoryError:
-        raise
+                fields = dict(archive)
+                return build(_from_version_1(fields) if version == 1 else fields)
     except Exception as error:
         raise PatchwhiteError(
             f"{path} is damaged, or is not a patchwhite model ({error}): restore it, or fit it again"
@@ -39,101 +36,41 @@ def read_model(path: Path) -> Whitening:
     )
 
 
-def _model(archive: Any) -> Whitening:
-    shape = archive["patch_shape"].tolist()
-    rows, power, peak = archive["level"].tolist()
-    evidence = Evidence(
-        Moments(int(archive["n_samples"]), archive["sample_mean"], archive["scatter"]),
-        float(archive["precision"]),
-        (shape[0], shape[1], shape[2] if len(shape) > 2 else 1) if shape else None,
-        Level(int(rows), power, peak),
-        tuple(archive["feature_names"].tolist()),
-    )
-    spectrum = Spectrum(archive["eigenvalues"], archive["eigenvectors"], archive["scale"])
-    settings = resolve(json.loads(archive["settings"].item()), matrix=not shape)
-    return Whitening(settings, evidence, spectrum, archive["whitening"], archive["dewhitening"])
-
-
-def _consistent(model: Whitening) -> Whitening:
-    moments, spectrum = model.evidence.moments, model.spectrum
-    size = int(np.prod(model.evidence.shape)) if model.evidence.shape else len(moments.mean)
-    outputs = size if model.keeps_layout else model.n_components
-    expected = [
-        (moments.mean, (size,)),
-        (moments.scatter, (size, size)),
-        (spectrum.eigenvalues, (size,)),
-        (spectrum.eigenvectors, (np.count_nonzero(spectrum.eigenvalues), size)),
-        (spectrum.scale, (size,)),
-        (model.whitening, (outputs, size)),
-        (model.dewhitening, (size, outputs)),
-    ]
-    if not all(array.shape == shape and np.isfinite(array).all() for array, shape in expected):
-        raise ValueError("its arrays do not fit together, or are not finite")
-    return model
-
-
-# How the data were read and whitened, but not which of them were drawn, or where the work ran.
-MODEL_SETTINGS = [
-    *(name for name in in_stages("read", "normalize", "PCA", "whiten") if name != "on_error"),
-    "patch_size",
-    "dtype",
-]
-
-
-def model_settings(settings: Settings) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name in MODEL_SETTINGS}
-
-
-def write_model(model: Whitening, path: Path) -> None:
-    write = {".npz": _write_npz, ".mat": _write_mat}.get(path.suffix.lower())
-    if write is None:
-        raise PatchwhiteError(f"cannot save a model as {path}: the name must end in .npz or .mat")
-    with replacing(path) as file:
-        write(model, file)
-
-
-def _attributes(model: Whitening) -> dict[str, Any]:
-    names = "eigenvalues components mean whitening dewhitening n_components rank n_samples"
-    return {name: getattr(model, name) for name in names.split()} | {
-        "patch_shape": np.array(model.patch_shape or (), np.int64),
-        "settings": json.dumps(model_settings(model.settings)),
-        "format_version": MODEL_VERSION,
+def _from_version_1(fields: Fields) -> Fields:
+    """It has no record of the pixels' type, so any type counts as the model's own if its level allows."""
+    settings, (rows, power, peak) = json.loads(fields["settings"].item()), fields["level"].tolist()
+    if not fields["patch_shape"].size:
+        return fields | {"intensity_scale": np.array("null"), "product_precision": np.finfo(np.float64).eps}
+    given, known = settings["max_value"], not (settings["log"] or settings["standardize"])
+    whites = {"float": 1, "uint8": 255, "uint16": 65535} | dict.fromkeys(["int16", "int32", "int64", "uint32"], 1)
+    whites = {kind: given or white for kind, white in whites.items()}
+    if known and peak * (given or 255) > 256:
+        del whites["uint8"]
+    scale = {
+        "whites": whites,
+        "low": None,
+        "high": peak if known else None,
+        "floor": None,
+        "level": {"rows": int(rows), "power": power, "peak": peak},
     }
+    return fields | {"intensity_scale": np.array(json.dumps(scale)), "product_precision": fields["precision"]}
 
 
-def _write_npz(model: Whitening, file: IO[bytes]) -> None:
-    evidence = model.evidence
-    np.savez(
-        file,
-        **_attributes(model),
-        eigenvectors=model.spectrum.eigenvectors,
-        scale=model.spectrum.scale,
-        sample_mean=evidence.moments.mean,
-        scatter=evidence.moments.scatter,
-        precision=evidence.precision,
-        level=astuple(evidence.level),
-        feature_names=np.array(evidence.feature_names, str),
-    )
+def write_npz(fields: Mapping[str, Any], file: IO[bytes]) -> None:
+    np.savez(file, format_version=MODEL_VERSION, **fields)
 
 
-def _write_mat(model: Whitening, file: IO[bytes]) -> None:
+def write_mat(fields: Mapping[str, Any], shape: Shape, keeps_layout: bool, file: IO[bytes]) -> None:
     """Features go in the order of MATLAB's `patch(:)`, and vectors are columns."""
     from scipy.io import savemat
 
-    size = len(model.mean)
-    features = np.arange(size).reshape(model.evidence.shape or size).ravel(order="F")
-    outputs = features if model.keeps_layout else np.arange(model.n_components)
-    fields = _attributes(model)
-    mean = fields.pop("mean")[features]  # as a variable, it would hide MATLAB's function
-    fields |= {
-        "mu": mean,
-        "components": model.components[:, features].T,
-        # With mean removal folded in, MATLAB's users need not repeat it.
-        "whitening": model.normalizer.fold(model.whitening)[np.ix_(outputs, features)],
-        "dewhitening": model.dewhitening[np.ix_(features, outputs)],
-        "patch_shape": fields["patch_shape"][None].astype(float),
-        "numerical_rank": float(fields.pop("rank")),
-        "n_components": float(model.n_components),
-        "n_samples": float(model.n_samples),
+    features = np.arange(len(fields["mu"])).reshape(shape).ravel(order="F")
+    outputs = features if keeps_layout else np.arange(len(fields["whitening"]))
+    arranged = {
+        "mu": fields["mu"][features],
+        "components": fields["components"][:, features].T,
+        "whitening": fields["whitening"][np.ix_(outputs, features)],
+        "dewhitening": fields["dewhitening"][np.ix_(features, outputs)],
+        "format_version": MODEL_VERSION,
     }
-    savemat(file, fields, oned_as="column")
+    savemat(file, {**fields, **arranged}, oned_as="column")

@@ -93,6 +93,10 @@ class PartRows:
         return range(rows.start // self.chunk_rows, (rows.stop - 1) // self.chunk_rows + 1)
 
 
+Cache = Array | PartRows
+"""Patches that are kept between the fit and the whitening, so that no image is decoded twice."""
+
+
 def copy_rows(parts: PartRows, target: Rows, rows: slice) -> None:
     target[rows] = parts[rows]
 

@@ -1,84 +1,176 @@
-"""What every reader gives: a description of some images now, and their pixels when asked."""
+"""What every reader gives: the layout of some images now, from a header, and their pixels when asked."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.axes import arrange
+
+Region = tuple[slice, ...]
+"""A slice with a start and a stop for each axis of an image's extent."""
+Handle = TypeVar("Handle")
+
+ARRAY = "array"  # the name of images in memory
+MOST_HANDLES = 16
+
+
+class Store(Protocol):
+    """Where files are. It pickles, so that any worker can open them."""
+
+    def open(self, file: "File") -> IO[bytes]:
+        """A seekable stream."""
+
+    def path(self, file: "File") -> str | None:
+        """Where the file is on this machine's disk, if it is."""
+
+
+class File(NamedTuple):
+    """A path, an archive's member, a URL or a Parquet cell: decoders treat them alike."""
+
+    name: str
+    store: Store
+    key: tuple[int, int] = (0, 0)
+    """What the store needs besides the name, such as an offset."""
+
+    def open(self) -> IO[bytes]:
+        return self.store.open(self)
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    @property
+    def path(self) -> str | None:
+        """For memory maps and files that belong together. None unless the file is on disk."""
+        return self.store.path(self)
+
+
+@dataclass(frozen=True)
+class Disk:
+    """Files on disk. Their key is their size and time, so one that changes during a job is noticed."""
+
+    folder: str
+    """What relative names start from."""
+
+    def file(self, name: str) -> File:
+        path = os.path.join(self.folder, name)
+        try:
+            return File(name, self, _stamp(os.stat(path)))
+        except FileNotFoundError:
+            if os.path.islink(path):
+                raise ValueError("it is a link to nothing") from None
+            raise
+
+    def open(self, file: File) -> IO[bytes]:
+        return open(self.path(file), "rb")
+
+    def path(self, file: File) -> str:
+        path = os.path.join(self.folder, file.name)
+        if _stamp(os.stat(path)) != file.key:
+            raise PatchwhiteError(f"{file.name} has changed since the job began: start it again")
+        return path
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def on_disk(name: str | os.PathLike[str]) -> File:
+    return Disk(os.getcwd()).file(os.fspath(name))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The settings that decide how a file's contents become images."""
+
+    color: str = "gray"
+    axes: str | None = None
+    variable: str | None = None
+    luma: bool = False
+    """Whether only gray is wanted of the stored colors, so that a decoder may give its own luma plane."""
+    fitted_axes: str | None = None
+    fitted_variable: str | None = None
+    """What an applied model was fitted with. They count only for data that are not plain without them."""
+    fitted_extent: Shape = ()
 
 
 class Stored(NamedTuple):
     """Pixels as their file holds them, upright."""
 
     pixels: Array
-    """(images, height, width, channels)"""
+    """(images, *extent, channels)"""
     alpha: bool = False
     """Whether the last channel is opacity."""
+    valid: Array | None = None
+    """(images, *extent), where the file itself marks pixels as missing."""
+    marked: Callable[[], Array] | None = None
+    """For a mask: (images, *extent), where it is set, if that is not just where it shows anything but black."""
+
+
+Reader = Callable[[File, Array, Region | None], Stored]
+"""Decodes a file's images of these ascending indices: whole, or just a region if their layout has chunks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """One image, or a stack of like ones, without its file. Equal layouts are shared, so a file costs little memory."""
+
+    shape: Shape
+    """Images, the axes of their extent, and stored channels."""
+    dtype: np.dtype
+    """Of the pixels that `read` gives."""
+    read: Reader
     white: float | None = None
     """The top of the range, where the file declares one that its dtype does not tell."""
-    valid: Array | None = None
-    """(images, height, width), where the file itself marks pixels as missing."""
-    marked: Callable[[], Array] | None = None
-    """For a mask: (images, height, width), where it is set, if that is not just where it shows anything but black."""
+    multiband: bool = False
+    """Whether the channels are something other than gray or RGB, with or without alpha."""
+    all_valid: bool = True
+    """False if the pixels may turn out transparent, marked as missing, or not finite."""
+    chunks: Shape | None = None
+    """The extent of the pieces that can be read on their own: ones for a memory map, and None if there are none."""
 
-
-def marked_by_palette(colors: Array, indices: Array) -> Array:
-    """Black is the background, wherever it stands in the palette. Without black, the first color is, unless white."""
-    shown = np.asarray(colors[..., :3].any(axis=3))
-    if not shown.all():
-        return shown
-    high_bytes = colors[..., :3] >> 8 * (colors.itemsize - 1)  # a TIFF's palette has 16 bits
-    return np.asarray((indices != 0) | (high_bytes == 255).all(axis=3))
+    @property
+    def extent(self) -> Shape:
+        return self.shape[1:-1]
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A file or an array: one image, or a stack of images of one size."""
+    """A file's images, or an array's."""
 
-    name: str
-    shape: tuple[int, int, int, int]
-    """Images, height, width and stored channels."""
-    read: Callable[[Array], Stored]
-    """Decodes the images of these ascending indices. It pickles, so that any worker can call it."""
-    multiband: bool = False
-    """Whether the channels are something other than gray or RGB, with or without alpha."""
-    solid: bool = True
-    """False if the pixels may turn out transparent or not finite."""
+    file: File
+    layout: Layout
+    first: int | None = None
+    """The number in its first image's name; None if the file's name is enough."""
     mask: "Source | None" = None
 
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    def name_of(self, index: int) -> str:
+        return self.name if self.first is None else f"{self.name}[{self.first + index}]"
+
+    def read(self, indices: Array, region: Region | None = None) -> Stored:
+        extent = self.layout.extent if region is None else tuple(axis.stop - axis.start for axis in region)
+        with decoding(self.name):
+            stored = self.layout.read(self.file, indices, region)
+            if stored.pixels.shape[:-1] != (len(indices), *extent):
+                raise ValueError("its pixels do not have the size that its header gives")
+        return stored
+
     def narrowed(self, indices: Array) -> "Source":
-        """The same source, holding no more of an in-memory array than these images need."""
-        mask = self.mask and self.mask.narrowed(indices if self.mask.shape[0] > 1 else np.zeros(1, int))
-        read = self.read.narrowed(indices) if isinstance(self.read, InMemory) else self.read
-        return self if read is self.read and mask is self.mask else replace(self, read=read, mask=mask)
-
-
-@dataclass(frozen=True)
-class InMemory:
-    """Reads from an (n, h, w, c) array, or from a list of like arrays of layout `axes`."""
-
-    images: Array | Sequence[Array]
-    alpha: bool
-    axes: str = "HWC"
-    first: int = 0
-
-    def __call__(self, indices: Array) -> Stored:
-        if isinstance(self.images, np.ndarray):
-            pixels = self.images[run_of(indices - self.first)]
-        else:
-            pixels = arrange(np.array([self.images[index] for index in indices - self.first]), "N" + self.axes)
-        if np.ma.is_masked(pixels):
-            return Stored(np.asarray(pixels), self.alpha, valid=np.asarray(~np.ma.getmaskarray(pixels).any(axis=3)))
-        return Stored(np.asarray(pixels), self.alpha)
-
-    def narrowed(self, indices: Array) -> "InMemory":
-        first, stop = int(indices[0]), int(indices[-1]) + 1
-        return replace(self, images=self.images[first - self.first : stop - self.first], first=first)
+        """To send to another process: the same source, holding no more of an array in memory than these images."""
+        narrow = getattr(self.layout.read, "narrowed", None)
+        layout = replace(self.layout, read=narrow(indices)) if narrow else self.layout
+        own_masks = self.mask and self.mask.layout.shape[0] == self.layout.shape[0]
+        return replace(self, layout=layout, mask=self.mask.narrowed(indices) if self.mask and own_masks else self.mask)
 
 
 def run_of(indices: Array) -> slice | Array:
@@ -95,7 +187,7 @@ class UnreadableError(PatchwhiteError):
         self.name, self.reason = name, reason
 
     def __str__(self) -> str:
-        return f'cannot read {self.name}: {self.reason}. Replace the file, or set on_error to "skip"'
+        return f'cannot read {self.name}: {self.reason}. To go on without it, set on_error to "skip"'
 
 
 @contextmanager
@@ -110,3 +202,43 @@ def decoding(name: str) -> Iterator[None]:
         raise PatchwhiteError(f"{name} is gone, or a worker cannot see it at the same path") from error
     except Exception as error:
         raise UnreadableError(name, str(error).rstrip(".") or type(error).__name__) from error
+
+
+class _Handles:
+    """Open files and decoders that are dear to make, kept from one read to the next. Each has one user at a time."""
+
+    def __init__(self) -> None:
+        self.forget()
+        if hasattr(os, "register_at_fork"):  # a child would share its parent's file positions
+            os.register_at_fork(after_in_child=self.forget)
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: list[tuple[object, int, Any, ExitStack]] = []
+
+    @contextmanager
+    def __call__(self, key: object, opener: Callable[[], AbstractContextManager[Handle]]) -> Iterator[Handle]:
+        """An idle handle of this key, this thread's own by preference, or else a new one. An error closes it."""
+        thread = threading.get_ident()
+        with self._lock:
+            fitting = [(each[1] == thread, place) for place, each in enumerate(self._idle) if each[0] == key]
+            idle = self._idle.pop(max(fitting)[1]) if fitting else None
+            # A thread keeps two, for an image and its mask. More could be whole decoded files.
+            own = [place for place, each in enumerate(self._idle) if each[1] == thread]
+            stale = [self._idle.pop(place) for place in reversed(own[:-1] or [0] * (len(self._idle) > MOST_HANDLES))]
+        for each in stale:
+            each[3].close()
+        with idle[3] if idle else ExitStack() as closing:
+            handle = idle[2] if idle else closing.enter_context(opener())
+            yield handle
+            with self._lock:
+                self._idle.append((key, thread, handle, closing.pop_all()))
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for each in idle:
+            each[3].close()
+
+
+kept_open = _Handles()

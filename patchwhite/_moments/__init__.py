@@ -1,12 +1,15 @@
 """Moments: all that a fit needs to know of its data, in a form that merges."""
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from patchwhite._arrays import Array, peek
+from patchwhite._arrays import Array, block_rows, peek, refuse_non_finite
+from patchwhite._errors import PatchwhiteError
+from patchwhite._threads import in_order, merge_tree, task_rows
 
 MEAN_SHARE = 0.8  # of a feature's mean square: up to here, its mean costs the products two bits
 
@@ -51,6 +54,34 @@ class Moments:
             offsets = np.concatenate([residues, means - mean])
             products += (offsets * np.concatenate([-counts, counts])).T @ offsets
         return cls(sum(sizes), mean, products)
+
+    @classmethod
+    def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None = None) -> "Moments":
+        """Block by block and on threads, so the matrix may be a memory map larger than memory."""
+
+        def measure(rows: slice) -> Moments:
+            blocks = max(1, (rows.stop - rows.start) // block_rows(matrix.shape[1]))  # no short last one
+            moments = cls.of(np.array_split(matrix[rows], blocks), dtype)
+            if not moments.finite:
+                refuse_non_finite(matrix[rows], rows.start)
+                raise PatchwhiteError("the matrix has values too large to square: rescale it")
+            return moments
+
+        with in_order(measure, task_rows(*matrix.shape), workers) as parts:
+            return merge_tree(parts, operator.add)
+
+    def covariance(self, center: bool, ddof: int) -> Array:
+        if self.count <= ddof:
+            raise PatchwhiteError(f"ddof is {ddof}, so the fit needs more than {self.count} sample(s)")
+        about_zero = 0 if center else np.outer(self.mean, self.count * self.mean)
+        covariance: Array = (self.scatter + about_zero) / (self.count - ddof)
+        return covariance
+
+    @property
+    def power(self) -> Array:
+        """Each feature's mean square."""
+        power: Array = self.scatter.diagonal() / self.count + self.mean**2
+        return power
 
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.count and other.count):

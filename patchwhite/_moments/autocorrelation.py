@@ -11,18 +11,18 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from patchwhite._arrays import Array, peek, spans
+from patchwhite._arrays import Array, Shape, peek, spans
 from patchwhite._moments import Moments
 
 TILE = 1024  # positions a side: larger images go tile by tile, which bounds memory
 
 
-def pays_off(positions: int, patch: tuple[int, int]) -> bool:
+def pays_off(positions: int, patch: Shape) -> bool:
     """Whether this beats cutting an image's patches, given that it cuts the corner ones itself."""
-    return positions > 2000 + 8 * patch[0] * patch[1]
+    return len(patch) == 2 and positions > 2000 + 8 * patch[0] * patch[1]
 
 
-def tiles(image: Array, patch: tuple[int, int]) -> list[Array]:
+def tiles(image: Array, patch: Shape) -> list[Array]:
     """Overlapping views that between them hold each patch of the image once."""
     rows, columns = (
         [slice(span.start, span.stop + side - 1) for span in spans(length - side + 1, TILE)]
@@ -31,7 +31,7 @@ def tiles(image: Array, patch: tuple[int, int]) -> list[Array]:
     return [image[down, across] for down in rows for across in columns]
 
 
-def all_patch_moments(image: Array, patch: tuple[int, int]) -> Moments:
+def all_patch_moments(image: Array, patch: Shape) -> Moments:
     """The moments of every raw patch of a (height, width, channels) image.
 
     >>> all_patch_moments(np.arange(6.0).reshape(2, 3, 1), (2, 2)).mean
@@ -61,7 +61,7 @@ def all_patch_moments(image: Array, patch: tuple[int, int]) -> Moments:
     return Moments(count, mean + np.tile(offsets, patch[0] * patch[1]), scatter)
 
 
-def _all_wrapped(planes: Array, patch: tuple[int, int]) -> Array:
+def _all_wrapped(planes: Array, patch: Shape) -> Array:
     from scipy import fft
 
     channels, height, width = planes.shape
@@ -89,7 +89,7 @@ def _hermitian_rows(half: Array, lags: Array, length: int) -> Array:
     return np.where(mirrored[:, None], rows.conj(), rows)
 
 
-def _wrapping_down(planes: Array, patch: tuple[int, int], tops: int) -> Array:
+def _wrapping_down(planes: Array, patch: Shape, tops: int) -> Array:
     """The products of the patches whose top row is `tops` or beyond, at every wrapped column."""
     from scipy import fft
 
@@ -120,7 +120,7 @@ def _inverse_waves(length: int, lags: int) -> Array:
     return waves
 
 
-def _wrapping_both_ways(planes: Array, patch: tuple[int, int], tops: int, lefts: int) -> Array:
+def _wrapping_both_ways(planes: Array, patch: Shape, tops: int, lefts: int) -> Array:
     _, height, width = planes.shape
     if tops == height or lefts == width:
         return np.zeros(0)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from patchwhite._arrays import Array, PatchShape
+from patchwhite._arrays import Array, Shape
 from patchwhite._report import PREVIEW
 from patchwhite._report.canvas import (
     ACCENT,
@@ -24,16 +25,18 @@ from patchwhite._report.canvas import (
 )
 from patchwhite._report.diagnostics import Whiteness, covariances, excess_kurtosis, radial_power
 from patchwhite.stages.draw import enlarge
-from patchwhite.stages.whiten import Whitening
+
+if TYPE_CHECKING:
+    from patchwhite.model import Model
 
 MOST_FEATURES = 256  # each then has at least a pixel
 DEVIATIONS = 8
 
 
-def spectrum(model: Whitening, ax: Target = None) -> Figure:
+def spectrum(model: "Model", ax: Target = None) -> Figure:
     """The eigenvalues and their running share of the variance, with the cut and epsilon. Two axes."""
     figure, (top, bottom) = panels(ax, 2, 1, (5.6, 5.2), bottom=0.1, top=0.94, hspace=0.18)
-    values, kept = model.eigenvalues[: model.rank], model.kept
+    values, kept = model.eigenvalues[: model.rank], model.basis.kept
     numbers = np.arange(1, model.rank + 1)
     marker = "o" if model.rank <= 40 else None
     for axes, curve in ((top, values), (bottom, 100 * np.cumsum(values) / values.sum())):
@@ -52,7 +55,7 @@ def spectrum(model: Whitening, ax: Target = None) -> Figure:
     return figure
 
 
-def covariance(model: Whitening, ax: Target = None) -> Figure:
+def covariance(model: "Model", ax: Target = None) -> Figure:
     """The covariance of the fitted data, before and after. Two axes."""
     figure, axes = panels(ax, 1, 2, (5.6, 3.3), left=0.03, bottom=0.12, top=0.9, wspace=0.08)
     for each, matrix, title in zip(axes, covariances(model, MOST_FEATURES), ("before", "after"), strict=True):
@@ -64,7 +67,7 @@ def covariance(model: Whitening, ax: Target = None) -> Figure:
     return figure
 
 
-def power_spectrum(before: Array, after: Array, shape: PatchShape, ax: Target = None) -> Figure:
+def power_spectrum(before: Array, after: Array, shape: Shape, ax: Target = None) -> Figure:
     figure, (axes,) = panels(ax)
     for rows, color, label in ((before, BEFORE, "before"), (after, AFTER, "after")):
         frequencies, power = radial_power(rows, shape)

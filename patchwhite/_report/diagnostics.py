@@ -1,27 +1,16 @@
 """Measurements of what a whitening does to some data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from patchwhite._arrays import Array, PatchShape
-from patchwhite.stages.whiten import Whitening, covariance_of
+from patchwhite._arrays import Array, Shape
+
+if TYPE_CHECKING:
+    from patchwhite.model import Model
 
 MOST_COMPONENTS = 512
-Origin = Literal["held out", "fitted", "applied"]
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A few thousand raw patches from all over the images, and how they stand to the fit."""
-
-    patches: Array
-    origin: Origin
-
-
-def probe_size(width: int) -> int:
-    return min(5000, max(500, 2**21 // width))
 
 
 @dataclass(frozen=True)
@@ -40,16 +29,16 @@ class Whiteness:
     """What `error` would be for a perfect model, from the finite number of rows alone."""
 
 
-def whiteness_of(model: Whitening, normalized: Array) -> Whiteness:
+def whiteness_of(model: "Model", patches: Array) -> Whiteness:
     some = slice(None, None, -(-model.n_components // MOST_COMPONENTS))
-    white = (model.rotated(normalized) * model.gains)[:, some]
+    white = (model.rotate(patches, prepared=True) * model.gains)[:, some]
     count, size = white.shape
-    targets = (model.eigenvalues[model.kept] * model.gains**2)[some]
+    targets = (model.eigenvalues[model.basis.kept] * model.gains**2)[some]
     covariance, squares = white.T @ white / count, white**2
     # From the rows' own fourth moments: natural images are far too heavy-tailed for a Gaussian formula.
     spread = max(0.0, np.mean(squares.sum(axis=1) ** 2) - np.sum(covariance**2))
     return Whiteness(
-        np.arange(model.kept.start + 1, model.kept.stop + 1)[some],
+        np.arange(model.basis.kept.start + 1, model.basis.kept.stop + 1)[some],
         covariance.diagonal(),
         targets,
         squares.std(axis=0) / np.sqrt(count),
@@ -58,13 +47,13 @@ def whiteness_of(model: Whitening, normalized: Array) -> Whiteness:
     )
 
 
-def covariances(model: Whitening, most: int) -> tuple[Array, Array]:
+def covariances(model: "Model", most: int) -> tuple[Array, Array]:
     """The fitted data's covariance before and after whitening, for the first `most` features."""
-    before, rows = covariance_of(model.evidence, model.settings), model.whitening[:most]
+    before, rows = model._statistics.covariance(model.settings), model.whitening[:most]
     return before[:most, :most], rows @ before @ rows.T
 
 
-def radial_power(rows: Array, shape: PatchShape) -> tuple[Array, Array]:
+def radial_power(rows: Array, shape: Shape) -> tuple[Array, Array]:
     """Frequencies above zero in cycles per pixel, and the patches' mean power in the ring at each."""
     height, width, _ = shape
     spectra = np.fft.fft2(rows.reshape(-1, *shape).astype(np.float32), axes=(1, 2))
@@ -83,14 +72,14 @@ def excess_kurtosis(values: Array) -> float:
     return float(np.mean(squares**2) / squares.mean() ** 2 - 3) if squares.any() else 0.0
 
 
-def shares_kept(model: Whitening, mixes: Array) -> Array:
+def shares_kept(model: "Model", mixes: Array) -> Array:
     """For each mix of channels, a row of `mixes`, the share of its variance that the cut keeps."""
-    vectors = model.spectrum.eigenvectors * model.spectrum.scale
+    vectors = model.basis.eigenvectors * model.basis.scale
     mixed = vectors.reshape(model.rank, -1, mixes.shape[1]) @ mixes.T
-    if model.normalizer.remove_mean == "patch" and mixed.shape[1] > 1:
+    if model._normalizer.remove_mean == "patch" and mixed.shape[1] > 1:
         # The patch's mean, once subtracted, is in every channel, and would hide the loss of a faint one.
         mixed -= mixed.mean(axis=1, keepdims=True) * (mixes.sum(axis=1) != 0)
     variances = np.square(mixed).sum(axis=1) * model.eigenvalues[: model.rank, None]
     total = variances.sum(axis=0)
     absent = total <= 1e-9 * total.max()
-    return np.where(absent, 1, variances[model.kept].sum(axis=0) / np.where(absent, 1, total))
+    return np.where(absent, 1, variances[model.basis.kept].sum(axis=0) / np.where(absent, 1, total))

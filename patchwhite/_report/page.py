@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
@@ -13,9 +13,11 @@ from patchwhite._arrays import Array
 from patchwhite._io.records import png_bytes, settings_in_force
 from patchwhite._report import PAGE, figure_file
 from patchwhite._report import grids as pictures
-from patchwhite._report.summary import cut_in_words, headline
+from patchwhite._report.summary import cut_in_words, headline, summarize
 from patchwhite._version import __version__
-from patchwhite.stages.whiten import Whitening
+
+if TYPE_CHECKING:
+    from patchwhite.model import Model
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def write_report(
     folder: Path,
     template: str,
     figures: Mapping[str, bytes | Array],
-    model: Whitening,
+    model: "Model",
     summary: Mapping[str, Any],
     settings: Mapping[str, Any],
     **facts: Any,
@@ -57,17 +59,17 @@ def write_report(
     (folder / PAGE).write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def card(model: Whitening, summary: Mapping[str, Any], white: Array | None = None) -> str:
+def card(model: "Model", summary: Mapping[str, Any] | None = None, white: Array | None = None) -> str:
     """For a notebook: the summary with the eigenvectors or, if given, some whitened patches."""
     picture = None
     if model.patch_shape and white is None:
         picture = Picture.of(pictures.eigenvectors(model))
     elif model.patch_shape and white is not None:
         picture = Picture.of(pictures.draw(model, model.to_layout(pictures.shown_patches(model, white))))
-    return _render("card.html", model, summary, picture=picture, whitened=white is not None)
+    return _render("card.html", model, summary or summarize(model), picture=picture, whitened=white is not None)
 
 
-def _render(template: str, model: Whitening, summary: Mapping[str, Any], **facts: Any) -> str:
+def _render(template: str, model: "Model", summary: Mapping[str, Any], **facts: Any) -> str:
     words = {"headline": headline(summary), "cut": cut_in_words(summary), "version": __version__}
     return _templates().get_template(template).render(model=model, summary=summary, **words, **facts)
 

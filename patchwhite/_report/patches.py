@@ -1,8 +1,8 @@
 """The figures and the page of a job on patches."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,37 +10,50 @@ from patchwhite._arrays import Array
 from patchwhite._report import charts
 from patchwhite._report import grids as pictures
 from patchwhite._report.canvas import house_style, png_of
-from patchwhite._report.diagnostics import Probe, excess_kurtosis, whiteness_of
+from patchwhite._report.diagnostics import excess_kurtosis, whiteness_of
 from patchwhite._report.page import Picture, write_report
 from patchwhite._threads import algebra_threads
 from patchwhite.stages.pca import components_for
-from patchwhite.stages.whiten import Whitening
+from patchwhite.stages.whiten import zca
+
+if TYPE_CHECKING:
+    from patchwhite._engine.job import Job
+    from patchwhite.model import Model
 
 VARIANCES = (0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
 RELATIVE_EPSILONS = (0.0, 0.001, 0.01, 0.1, 1.0)
 VALUES = 26_000  # in each of up to 42 views
 
 
-def explorer(model: Whitening, normalized: Array) -> dict[str, Any]:
+def explorer(model: "Model", examples: Array) -> dict[str, Any]:
     """A view for each cut and epsilon. The model's own are among them, and are where the sliders start."""
-    patches = pictures.shown_patches(model, normalized, VALUES, most=36)
+    patches = pictures.shown_patches(model, examples, VALUES, most=36)
     patches = patches[: max(1, 2 * VALUES // len(model.mean))]
-    settings, values, basis = model.settings, model.eigenvalues, model.spectrum.eigenvectors
+    settings, values, basis = model.settings, model.eigenvalues, model.basis.eigenvectors
     mean = float(values.mean())
 
-    own_cut = f"--variance {settings['variance']:g}" if settings["variance"] else f"--components {model.kept.stop}"
-    cuts = {f"--variance {share:g}": components_for(values, share) for share in VARIANCES} | {own_cut: model.kept.stop}
+    own_cut = (
+        f"--variance {settings['variance']:g}" if settings["variance"] else f"--components {model.basis.kept.stop}"
+    )
+    cuts = {f"--variance {share:g}": components_for(values, share) for share in VARIANCES} | {
+        own_cut: model.basis.kept.stop
+    }
     own_epsilon = (
         f"--epsilon {model.epsilon:g}" if settings["epsilon"] else _relative_flag(settings["relative_epsilon"])
     )
     epsilons = {_relative_flag(share): share * mean for share in RELATIVE_EPSILONS} | {own_epsilon: model.epsilon}
     cut_flags, epsilon_flags = sorted(cuts, key=cuts.__getitem__), sorted(epsilons, key=epsilons.__getitem__)
-    coefficients = (patches - model.mean) / model.spectrum.scale @ basis.T
     method = "--method zca " * (settings["method"] == "cholesky")
 
+    standardized = replace(model.basis, mean=model.mean / model.basis.scale, scale=np.ones(len(values)))
+
     def view(cut: str, epsilon: str) -> dict[str, Any]:
-        kept = slice(model.kept.start, cuts[cut])
-        white = coefficients[:, kept] / np.sqrt(values[kept] + epsilons[epsilon]) @ basis[kept]
+        kept = slice(model.basis.kept.start, cuts[cut])
+        white = zca(
+            model.normalize(patches, prepared=True) / model.basis.scale,
+            replace(standardized, kept=kept, uncut=False),
+            epsilons[epsilon],
+        )
         return {
             "src": Picture.of(pictures.draw(model, white)).src,
             "k": len(basis[kept]),
@@ -61,14 +74,13 @@ def _relative_flag(share: float) -> str:
     return f"--relative-epsilon {share:g}"
 
 
-def write_patch_report(
-    folder: Path, model: Whitening, probe: Probe, summary: Mapping[str, Any], settings: Mapping[str, Any]
-) -> None:
+def write_patch_report(job: "Job", model: "Model", summary: Mapping[str, Any]) -> None:
+    assert job.folder
+    assert job.examples
+    patches = job.examples.patches
     with algebra_threads(len(model.mean)), house_style():
-        normalized = model.normalizer(probe.patches)
-        white = model.products(normalized.dtype)(normalized)
-        whiteness = whiteness_of(model, normalized)
-        shown = model.normalizer(pictures.shown_patches(model, probe.patches))
+        normalized, white = model.normalize(patches, prepared=True), model.transform(patches, prepared=True)
+        whiteness, shown = whiteness_of(model, patches), pictures.shown_patches(model, patches)
         figures: dict[str, bytes | Array] = {
             "spectrum": png_of(charts.spectrum(model)),
             "eigenvectors": pictures.eigenvectors(model),
@@ -85,16 +97,17 @@ def write_patch_report(
         }
         numbers = pictures.shown_eigenvectors(model) + 1
         write_report(
-            folder,
+            job.folder.new,
             "patches.html",
             figures,
             model,
             summary,
-            settings,
-            probe=probe,
+            job.settings,
+            checked=len(patches),
+            origin="applied" if job.collection.images.fitted else "fitted",
             whiteness=whiteness,
             kurtosis=excess_kurtosis(white),
             eigenvector_runs=np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1),
             most_features=charts.MOST_FEATURES,
-            explorer=explorer(model, model.normalizer(probe.patches.astype(np.float64))),
+            explorer=explorer(model, patches),
         )

@@ -8,8 +8,8 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.folder import written_files
+from patchwhite._io.formats.array_files import read_array
 from patchwhite._io.rows import import_zarr
-from patchwhite._tables.read import read_array
 from patchwhite.model import Model, load
 from patchwhite.stages.draw import Scale, as_tiles, enlarge, grid
 
@@ -18,7 +18,7 @@ MOST_TILES = 1024
 
 
 def read_tiles(
-    path: Path, variable: str | None, model: Model | None, patch: tuple[int, int] | None, count: int | None
+    path: Path, variable: str | None, model: Model | None, patch: tuple[int, ...] | None, count: int | None
 ) -> tuple[Array, int, bool]:
     """Up to `count` (n, h, w, c) tiles from all over the array, how many it has, and whether they are bands."""
     path = next((path / file for file in written_files(path) if file.startswith("patches.")), path)
@@ -33,7 +33,7 @@ def read_tiles(
         return _in_pixels(model, rows, path), total, model.settings["color"] == "bands"
     if path.name in written_files(path.parent) and path.stem == "patches":
         own = load(path.parent)  # a run's own rows: their shape is known, and PCA's are not pixels
-        return as_tiles(own.to_layout(rows), own.evidence.shape), total, own.settings["color"] == "bands"
+        return as_tiles(own.to_layout(rows), own._statistics.shape), total, own.settings["color"] == "bands"
     return as_tiles(rows, patch), total, False
 
 
@@ -47,11 +47,11 @@ def draw_tiles(tiles: Array, scale: Scale, columns: int | None, zoom: int | None
 def _in_pixels(model: Model, atoms: Array, path: Path) -> Array:
     """Atoms are directions, not data, so no mean is added."""
     size = len(model.whitening)
-    if model.evidence.shape is None:
+    if model._statistics.shape is None:
         raise PatchwhiteError("this model was fitted on a matrix, so its atoms have no pixels")
     if atoms.shape[1:] not in [(size,), model.patch_shape if model.keeps_layout else None]:
         raise PatchwhiteError(
             f"{path} has rows of shape {atoms.shape[1:]}, and this model's whitened rows have {size} values: "
             "save one atom in each row"
         )
-    return as_tiles(atoms.reshape(-1, size) @ model.dewhitening.T, model.evidence.shape)
+    return as_tiles(atoms.reshape(-1, size) @ model.dewhitening.T, model._statistics.shape)

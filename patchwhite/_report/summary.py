@@ -1,24 +1,26 @@
 """A result in numbers, for summary.json, and in words, for the terminal and the report."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from patchwhite._errors import by, some_of
 from patchwhite._report.diagnostics import shares_kept
-from patchwhite.stages.whiten import Whitening
+
+if TYPE_CHECKING:
+    from patchwhite.model import Model
 
 SAMPLES_PER_DIMENSION = 10
 OPPONENTS = {"red-green color": (1, -1, 0), "blue-yellow color": (0.5, 0.5, -1)}
 
 
-def findings(model: Whitening) -> list[str]:
+def findings(model: "Model") -> list[str]:
     checks = (_too_few, _fewer_than_asked, _large_epsilon, _lost_channel, _already_white)
     return [finding for check in checks if (finding := check(model))]
 
 
-def _too_few(model: Whitening) -> str | None:
+def _too_few(model: "Model") -> str | None:
     count, size = model.n_samples, len(model.mean)
     if count >= SAMPLES_PER_DIMENSION * size:
         return None
@@ -30,15 +32,15 @@ def _too_few(model: Whitening) -> str | None:
     )
 
 
-def _fewer_than_asked(model: Whitening) -> str | None:
+def _fewer_than_asked(model: "Model") -> str | None:
     asked = model.settings["components"]
     if not asked or asked <= model.rank:
         return None
     return f"components is {asked:,}, but only {model.rank:,} directions have any variance, so no more are kept."
 
 
-def _large_epsilon(model: Whitening) -> str | None:
-    values = model.eigenvalues[model.kept]
+def _large_epsilon(model: "Model") -> str | None:
+    values = model.eigenvalues[model.basis.kept]
     whitened = np.count_nonzero(values > model.epsilon)
     if 10 * whitened >= len(values):
         return None
@@ -48,8 +50,8 @@ def _large_epsilon(model: Whitening) -> str | None:
     )
 
 
-def _lost_channel(model: Whitening) -> str | None:
-    count = model.normalizer.channels
+def _lost_channel(model: "Model") -> str | None:
+    count = model._normalizer.channels
     if count == 1 or model.n_components == model.rank:
         return None
     mixes = {f"band {place + 1}": row for place, row in enumerate(np.eye(count))}
@@ -63,7 +65,7 @@ def _lost_channel(model: Whitening) -> str | None:
     return f"The cut loses most of the variance of {some_of(lost, 5)}. {remedy}" if lost else None
 
 
-def _already_white(model: Whitening) -> str | None:
+def _already_white(model: "Model") -> str | None:
     # Sampling alone spreads equal eigenvalues between the Marchenko-Pastur edges, (1 +- root)^2.
     root = np.sqrt(model.rank / model.n_samples)
     spread = model.eigenvalues[0] / model.eigenvalues[model.rank - 1]
@@ -75,7 +77,7 @@ def _already_white(model: Whitening) -> str | None:
     )
 
 
-def summarize(model: Whitening) -> dict[str, Any]:
+def summarize(model: "Model") -> dict[str, Any]:
     shape = {"patch_shape": list(model.patch_shape)} if model.patch_shape else {}
     return shape | {
         "method": model.settings["method"],

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,12 +14,14 @@ from patchwhite._report import charts
 from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, panels, png_of
 from patchwhite._report.page import write_report
 from patchwhite._tables.read import Table
-from patchwhite.stages.whiten import Whitening
+
+if TYPE_CHECKING:
+    from patchwhite.model import Model
 
 MOST_BOXES = 24
 
 
-def scatter(model: Whitening, rows: Array, ax: Target = None) -> Figure:
+def scatter(model: "Model", rows: Array, ax: Target = None) -> Figure:
     """Two features, step by step: as given, rotated, reduced, PCA-whitened, ZCA-whitened. Five axes."""
     if len(model.mean) != 2:
         raise PatchwhiteError(f"the scatter plots are for two features, and this model has {len(model.mean)}")
@@ -28,7 +30,7 @@ def scatter(model: Whitening, rows: Array, ax: Target = None) -> Figure:
         axes.pop().remove()
     else:
         figure, axes = panels(ax, 1, 5)
-    basis, scale = model.spectrum.eigenvectors, model.spectrum.scale
+    basis, scale = model.basis.eigenvectors, model.basis.scale
     values = model.eigenvalues[: model.rank]
     rotated = (rows - model.mean) / scale @ basis.T
     white = rotated / np.sqrt(values + model.epsilon)
@@ -50,21 +52,23 @@ def scatter(model: Whitening, rows: Array, ax: Target = None) -> Figure:
             each.set_aspect("equal", "datalim")
     for tip in 2 * np.sqrt(values)[:, None] * basis * scale:
         axes[0].plot(*np.stack([model.mean, model.mean + tip], axis=1), color=ACCENT, linewidth=2)
-    for name, axis in zip(model.evidence.feature_names, (axes[0].xaxis, axes[0].yaxis), strict=False):
+    for name, axis in zip(model._statistics.feature_names, (axes[0].xaxis, axes[0].yaxis), strict=False):
         text, as_written = literal(name, 30)
         axis.set_label_text(text, **as_written)
     return figure
 
 
-def box_plots(model: Whitening, rows: Array, ax: Target = None) -> Figure:
+def box_plots(model: "Model", rows: Array, ax: Target = None) -> Figure:
     """Each feature's spread, before and after. Two axes."""
     count = min(len(model.mean), MOST_BOXES)
     height = 1.2 + 0.3 * count
     figure, axes = panels(ax, 1, 2, (6.4, height), left=0.2, bottom=0.45 / height, top=1 - 0.4 / height, wspace=0.25)
-    white = (rows - model.mean) @ model.whitening[:MOST_BOXES].T
-    names = model.evidence.feature_names or [f"x{place + 1}" for place in range(count)]
+    white = model.transform(rows, prepared=True)[:, :MOST_BOXES]
+    names = model._statistics.feature_names or [f"x{place + 1}" for place in range(count)]
     outputs = (
-        [""] * count if model.keeps_layout else [f"PC{place + 1}" for place in range(model.kept.start, model.kept.stop)]
+        [""] * count
+        if model.keeps_layout
+        else [f"PC{place + 1}" for place in range(model.basis.kept.start, model.basis.kept.stop)]
     )
     _boxes(axes[0], rows[:, :count], names, "before", BEFORE)
     _boxes(axes[1], white, outputs, "after", AFTER)
@@ -97,7 +101,7 @@ MOST_ROWS = 5000
 
 
 def write_table_report(
-    folder: Path, model: Whitening, table: Table, summary: Mapping[str, Any], settings: Mapping[str, Any]
+    folder: Path, model: "Model", table: Table, summary: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> None:
     rows = np.asarray(table.values[:: -(-len(table.values) // MOST_ROWS)], np.float64)
     with house_style():

@@ -1,64 +1,25 @@
-"""Whitening plain data matrices, in memory or from a table's file."""
+"""Whitening a table's file into an output folder."""
 
-import operator
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, as_numbers, block_rows, float_type, refuse_non_finite, spans
-from patchwhite._engine import limits
-from patchwhite._engine.options import matrix_settings
+from patchwhite import _limits as limits
+from patchwhite._arrays import Array, block_rows, refuse_non_finite, spans
 from patchwhite._errors import PatchwhiteError, some_of
-from patchwhite._io.config import Config
+from patchwhite._fitting import Statistics
 from patchwhite._io.folder import output_folder
 from patchwhite._io.records import write_config, write_csv
 from patchwhite._io.rows import NpyRows
-from patchwhite._moments import Moments
 from patchwhite._report import TABLE_REPORT
 from patchwhite._report.summary import summarize
 from patchwhite._tables.read import Table, TableOptions, read_table
-from patchwhite._threads import in_order, merge_tree, task_rows
 from patchwhite.model import Model, fit_model
-from patchwhite.settings import MATRIX_NAMES, FitSettings, Settings
-from patchwhite.stages.whiten import Evidence
+from patchwhite.settings import MATRIX_NAMES, Settings
 
 CSV_BYTES_PER_VALUE = 22
-
-
-def fit_matrix(x: ArrayLike, *, config: Config = None, **settings: Unpack[FitSettings]) -> Model:
-    """Fit a whitening to a (samples, features) matrix, with no patch steps and no rescaling.
-
-    The matrix is read block by block, so it may be a memory map larger than memory.
-
-    >>> fit_matrix([[2, 0], [-2, 0], [0, 1], [0, -1]]).eigenvalues
-    array([2. , 0.5])
-    """
-    job = matrix_settings(config, settings)
-    return fit_model(matrix_evidence(x, job["workers"]), job)
-
-
-def matrix_evidence(x: ArrayLike, workers: int | None) -> Evidence:
-    matrix = as_numbers(x, "the matrix")
-    if matrix.ndim != 2 or not matrix.size:
-        raise PatchwhiteError(f"the matrix must be (samples, features), not of shape {matrix.shape}")
-    count, width = matrix.shape
-    limits.check_fit(width, "use fewer features, and check that the samples are in rows")
-
-    def measure(rows: slice) -> Moments:
-        blocks = max(1, (rows.stop - rows.start) // block_rows(width))  # a short last block is not worth its product
-        moments = Moments.of(np.array_split(matrix[rows], blocks), np.float64)
-        if not moments.finite:
-            refuse_non_finite(matrix[rows], rows.start)
-            raise PatchwhiteError("the matrix has values too large to square: rescale it")
-        return moments
-
-    with in_order(measure, task_rows(count, width), workers) as parts:
-        moments = merge_tree(parts, operator.add)
-    stored = matrix.dtype if matrix.dtype.kind == "f" else float_type(matrix)
-    return Evidence(moments, float(np.finfo(stored).eps))
 
 
 def whiten_table(
@@ -73,8 +34,8 @@ def whiten_table(
         size = table.values.size * (8 + CSV_BYTES_PER_VALUE)
         limits.check_disk(size, folder.path, "write to a larger disk")
         if model is None:
-            evidence = matrix_evidence(table.values, job["workers"])
-            model = fit_model(replace(evidence, feature_names=table.names), job)
+            statistics = Statistics.of_matrix(table.values, job["workers"])
+            model = fit_model(replace(statistics, feature_names=table.names), job)
         table = _in_model_order(table, model)
         white = _write_whitened(model, table.values, folder.new / "whitened.npy", job["workers"])
         write_csv(table, _output_names(table, model), white, folder.new / "whitened.csv")
@@ -93,7 +54,7 @@ def whiten_table(
 
 def _in_model_order(table: Table, model: Model) -> Table:
     """Where both have names, columns are matched by name."""
-    fitted = model.evidence.feature_names
+    fitted = model._statistics.feature_names
     if table.values.shape[1] != len(model.mean):
         raise PatchwhiteError(
             f"the table has {table.values.shape[1]} columns of numbers, and the model needs {len(model.mean)}"
@@ -121,4 +82,4 @@ def _write_whitened(model: Model, values: Array, path: Path, workers: int | None
 def _output_names(table: Table, model: Model) -> list[str]:
     if model.keeps_layout:
         return list(table.names) or [f"x{place + 1}" for place in range(len(model.mean))]
-    return [f"PC{place + 1}" for place in range(model.kept.start, model.kept.stop)]
+    return [f"PC{place + 1}" for place in range(model.basis.kept.start, model.basis.kept.stop)]

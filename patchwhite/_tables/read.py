@@ -11,9 +11,8 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.config import read_text
-from patchwhite._io.formats import BY_SUFFIX
-from patchwhite._io.formats.array_files import find_variable
-from patchwhite._io.source import UnreadableError, decoding
+from patchwhite._io.formats import ARRAY_SUFFIXES
+from patchwhite._io.formats.array_files import read_array
 from patchwhite._tables.cells import Row, decimal_marks, is_missing, is_quantity, split_rows, value_of
 from patchwhite._tables.header import header_and_body
 
@@ -152,7 +151,7 @@ def read_table(path: Path, options: TableOptions, features: int | None = None) -
         raise PatchwhiteError(f"no such file: {path}")
     if path.suffix.lower() in SPREADSHEETS:
         raise PatchwhiteError(f"{path} is a spreadsheet: save it as CSV")
-    if BY_SUFFIX.get(path.suffix.lower()) == "array_files":
+    if path.suffix.lower() in ARRAY_SUFFIXES:
         table = Table(read_array(path, options.variable))
     else:
         text = read_text(path)
@@ -169,14 +168,3 @@ def read_table(path: Path, options: TableOptions, features: int | None = None) -
             "with --samples rows or --samples columns"
         )
     return table.transposed() if options.samples == "columns" else table
-
-
-def read_array(path: Path, variable: str | None) -> Array:
-    """The array of a .npy file, memory-mapped, or one of a .npz, .mat or HDF5 file."""
-    if not path.is_file():
-        raise PatchwhiteError(f"no such file: {path}")
-    try:
-        with decoding(str(path)):
-            return np.asarray(find_variable(str(path), str(path), variable).read(()))
-    except UnreadableError as error:
-        raise PatchwhiteError(f"cannot read {path}: {error.reason}") from error

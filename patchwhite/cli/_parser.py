@@ -169,7 +169,7 @@ def _add_settings(parser: Parser, names: Iterable[str]) -> None:
     for stage, group in groupby(names, lambda name: ABOUT[name].stage):
         add = parser.add_argument_group(GROUPS[stage]).add_argument
         for name in group:
-            _, default, about = ABOUT[name]
+            default, about = ABOUT[name].default, ABOUT[name].help
             kind: dict[str, Any] = {"metavar": PLACEHOLDERS.get(name) or "|".join(choices(name)) or "N"}
             if isinstance(default, bool):
                 kind = {"action": argparse.BooleanOptionalAction}

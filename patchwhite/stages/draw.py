@@ -1,4 +1,4 @@
-"""Patches as one picture."""
+"""Stage 5: patches as one picture."""
 
 import math
 from collections.abc import Sequence

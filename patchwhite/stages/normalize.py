@@ -1,11 +1,33 @@
-"""What is done to each patch on its own: removing its mean and its contrast."""
+"""Stage 2: what is done to each patch on its own, such as removing its mean."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, as_numbers, float_type
+from patchwhite._errors import PatchwhiteError
+from patchwhite._moments import Moments
+from patchwhite._threads import by_blocks
 from patchwhite.settings import RemoveMean
+
+
+def remove_mean(patches: ArrayLike, channels: int = 1) -> Array:
+    """Subtract each patch's own mean, or with `channels` one mean for each of that many interleaved channels.
+
+    Takes (n, d) rows or (n, h, w[, c]) tiles, and gives (n, d) rows. A single row stays single.
+
+    >>> remove_mean([[1, 2, 3, 6]]), remove_mean([[1, 2, 3, 6]], channels=2)
+    (array([[-2., -1.,  0.,  3.]]), array([[-1., -2.,  1.,  2.]]))
+    """
+    given = as_numbers(patches, "patches")
+    rows = given.reshape(1, -1) if given.ndim < 2 else given.reshape(len(given), math.prod(given.shape[1:]))
+    if channels < 1 or not rows.shape[1] or rows.shape[1] % channels:
+        raise PatchwhiteError(f"patches of shape {given.shape} do not have {channels} channel(s)")
+    centered = Normalizer(channels, "channel").on_threads(rows)
+    return centered[0] if given.ndim < 2 else centered
 
 
 @dataclass(frozen=True)
@@ -27,6 +49,15 @@ class Normalizer:
             divisors = self._divisors(centered, means)
             centered *= np.divide(1, divisors, out=np.zeros_like(divisors), where=divisors != 0)
         return centered
+
+    @property
+    def linear(self) -> bool:
+        return self.contrast is None
+
+    def on_threads(self, rows: Array) -> Array:
+        out = np.empty(rows.shape, float_type(rows))
+        by_blocks(lambda block: self(rows[block].astype(out.dtype, copy=False), out[block]), *rows.shape)
+        return out
 
     def restore(self, normalized: Array, like: Array) -> Array:
         """Give each row the mean and contrast of its raw counterpart."""
@@ -51,8 +82,13 @@ class Normalizer:
         """`matrix` times the projection that mean removal is."""
         return matrix - self.means(matrix)
 
-    def fold_both_sides(self, symmetric: Array) -> Array:
-        return self.fold(self.fold(symmetric).T)
+    def of_moments(self, raw: Moments) -> Moments:
+        """The moments of the normalized rows from those of the raw ones, where every step is linear."""
+        return Moments(raw.count, self.fold(raw.mean[None])[0], self.fold(self.fold(raw.scatter).T))
+
+    def cleared(self, covariance: Array) -> Array:
+        """Mean removal makes exact null directions. This clears the rounding out of them."""
+        return self.fold(self.fold(covariance).T)
 
     def _divisors(self, centered: Array, means: Array) -> Array:
         """sqrt(variance + contrast) as a column; 0 where a patch is flat and dividing would only magnify rounding."""
@@ -68,5 +104,8 @@ class Normalizer:
 
 def _row_means(rows: Array) -> Array:
     # A matrix-vector product is several times faster than `mean(axis=1)`.
-    sums: Array = rows @ np.ones(rows.shape[1], rows.dtype)
-    return np.expand_dims(sums / rows.shape[1], 1)
+    means: Array = rows.dot(_ones(rows.shape[1], rows.dtype)) / rows.shape[1]
+    return means[:, None]
+
+
+_ones = lru_cache(maxsize=16)(np.ones)

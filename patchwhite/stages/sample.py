@@ -1,105 +1,110 @@
-"""Stage 1: where patches may be cut, which are drawn, and cutting them."""
+"""Stage 1: where patches may be cut, which are drawn, and cutting them. Patches have any number of axes.
 
-from collections.abc import Callable, Iterable
+An image's valid positions are cut into as many equal runs as it gives patches, and one is drawn from each.
+A random rotation makes every position equally likely. So no position comes twice, and any row can be
+computed without the rows before it: the draw does not depend on how the work is divided.
+"""
+
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array, joined, spans
-from patchwhite._io.intensity import Stack, Tone
+from patchwhite._arrays import Array, Shape, spans
 
-ROWS_AT_ONCE = 128
+PIXELS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
-class Lattice:
-    """The positions that an image's size allows."""
+class Grid:
+    """The positions that an image's extent allows. The last along each axis is always among them."""
 
-    patch: tuple[int, int]
+    patch: Shape
     border: int = 0
     stride: int = 1
 
-    def steps(self, length: Array | int, axis: int) -> Array:
-        """How many positions lie along an axis. The last is always among them."""
-        slack = np.asarray(length) - 2 * self.border - self.patch[axis]
-        return np.where(slack < 0, 0, -(-slack // self.stride) + 1)
+    @property
+    def margins(self) -> Shape:
+        """The border trims height and width, not time or depth."""
+        return (0,) * (len(self.patch) - 2) + (self.border,) * 2
 
-    def capacity(self, height: Array | int, width: Array | int) -> Array:
-        capacity: Array = self.steps(height, 0) * self.steps(width, 1)
-        return capacity
+    def capacity(self, extents: Array) -> Array:
+        """How many positions there are for each of these (..., axes) extents."""
+        slack = extents - 2 * np.array(self.margins) - self.patch
+        capacities: Array = np.where(slack < 0, 0, -(-slack // self.stride) + 1).prod(axis=-1)
+        return capacities
+
+    def starts(self, extent: Shape) -> tuple[Array, ...]:
+        """For each axis, the first pixel of each position."""
+        return tuple(_starts(*axis, self.stride) for axis in zip(extent, self.patch, self.margins, strict=True))
 
 
 @lru_cache(maxsize=256)
-def _starts(lattice: Lattice, length: int, axis: int) -> Array:
-    """The first pixel of each position along an axis. Most collections have few sizes, so they are kept."""
-    last = length - lattice.border - lattice.patch[axis]
-    return np.minimum(lattice.border + lattice.stride * np.arange(int(lattice.steps(length, axis))), last)
+def _starts(length: int, side: int, margin: int, stride: int) -> Array:
+    last = length - margin - side
+    return np.minimum(np.arange(margin, last + stride if last >= margin else 0, stride), last)
 
 
-class Sites:
-    """The usable positions of a stack, numbered row by row within each image."""
+class ValidPositions:
+    """The positions of some images of one extent, numbered in reading order within each image."""
 
-    def __init__(self, stack: Stack, lattice: Lattice, min_contrast: float = 0) -> None:
-        count, height, width, _ = stack.pixels.shape
-        self.tops, self.lefts = _starts(lattice, height, 0), _starts(lattice, width, 1)
-        self.per_image = len(self.tops) * len(self.lefts)
+    def __init__(self, count: int, starts: tuple[Array, ...], usable: Array | None = None) -> None:
+        """`usable` tells for each image and pixel whether a patch may start there."""
+        self.starts, self.per_image = starts, math.prod(map(len, starts))
         self.capacities = np.full(count, self.per_image)
-        self._usable: Array | None = None
-        usable = _usable(stack, lattice.patch, min_contrast) if self.per_image else None
+        self._valid: Array | None = None
         if usable is not None:
-            usable = usable.take(self.tops, axis=1).take(self.lefts, axis=2)
-            self._usable = np.flatnonzero(usable)
-            self._firsts = np.searchsorted(self._usable, np.arange(count + 1) * self.per_image)
+            self._valid = np.flatnonzero(on_grid(usable, starts))
+            self._firsts = np.searchsorted(self._valid, np.arange(count + 1) * self.per_image)
             self.capacities = np.diff(self._firsts)
 
     def locate(self, images: Array, ranks: Array) -> Array:
-        """The (n, 3) image, top and left of each image's usable position of that rank."""
-        if self._usable is not None:
-            ranks = self._usable[self._firsts[images] + ranks] - images * self.per_image
-        rows = ranks // len(self.lefts)
-        positions = np.empty((len(ranks), 3), np.int64)
+        """For each image's position of that rank, a row of the image's index and the patch's first pixel."""
+        if self._valid is not None:
+            ranks = self._valid[self._firsts[images] + ranks] - images * self.per_image
+        positions = np.empty((len(ranks), 1 + len(self.starts)), np.int64)
         positions[:, 0] = images
-        positions[:, 1] = self.tops[rows]
-        positions[:, 2] = self.lefts[ranks - rows * len(self.lefts)]
+        for axis in range(len(self.starts) - 1, 0, -1):
+            ranks, within = ranks // len(self.starts[axis]), ranks  # `divmod` is several times slower
+            positions[:, 1 + axis] = self.starts[axis][within - ranks * len(self.starts[axis])]
+        positions[:, 1] = self.starts[0][ranks]
         return positions
 
 
-def _usable(stack: Stack, patch: tuple[int, int], min_contrast: float) -> Array | None:
-    usable = None if stack.valid is None else over_windows(stack.valid, patch, np.logical_and)
-    if not min_contrast:
-        return usable
-    lively = _lively(stack, patch, min_contrast)
-    return lively if usable is None else usable & lively
+def on_grid(usable: Array, starts: tuple[Array, ...]) -> Array:
+    for axis, each in enumerate(starts, 1):
+        every = len(each) and each[-1] - each[0] + 1 == len(each)
+        usable = usable[(slice(None),) * axis + (slice(each[0], each[-1] + 1),)] if every else usable.take(each, axis)
+    return usable
 
 
-def _lively(stack: Stack, patch: tuple[int, int], min_contrast: float) -> Array:
-    """Whether the patch at each position has at least this standard deviation."""
-    values = stack.intensities()
-    size = patch[0] * patch[1] * values.shape[3]
-    bands = []
-    for tops in spans(values.shape[1] - patch[0] + 1, ROWS_AT_ONCE):
-        rows = slice(tops.start, tops.stop + patch[0] - 1)
+def has_contrast(values: Array, valid: Array | None, patch: Shape, least: float) -> Array:
+    """Whether the patch at each pixel of (n, ..., channels) images has at least this standard deviation."""
+    size, bands = math.prod(patch) * values.shape[-1], []
+    at_once = max(4 * patch[0], PIXELS_AT_ONCE // values[:, 0, ..., 0].size)
+    for starts in spans(values.shape[1] - patch[0] + 1, at_once):
+        rows = slice(starts.start, starts.stop + patch[0] - 1)
         band = values[:, rows].astype(np.float64)
-        if stack.valid is not None:
-            band[~stack.valid[:, rows]] = 0
-        sums = over_windows(np.einsum("nhwc->nhw", band), patch, np.add)
-        squares = over_windows(np.einsum("nhwc,nhwc->nhw", band, band), patch, np.add)
-        bands.append(size * squares - sums**2 >= (size * min_contrast) ** 2)
+        if valid is not None:
+            band[~valid[:, rows]] = 0
+        sums = over_windows(np.einsum("...c->...", band), patch, np.add)
+        squares = over_windows(np.einsum("...c,...c->...", band, band), patch, np.add)
+        bands.append(size * squares - sums**2 >= (size * least) ** 2)
     return np.concatenate(bands, axis=1)
 
 
-def over_windows(planes: Array, window: tuple[int, int], combine: Callable[[Array, Array], Array]) -> Array:
-    """Combine the values under every window over the last two axes, in a logarithmic number of passes.
+def over_windows(values: Array, window: Shape, combine: Callable[[Array, Array], Array]) -> Array:
+    """Combine the values under every window over the last axes, in a logarithmic number of passes.
 
     >>> over_windows(np.arange(6).reshape(2, 3), (2, 2), np.add)
     array([[ 8, 12]])
     """
-    down = _over_runs(planes.swapaxes(-1, -2), window[0], combine).swapaxes(-1, -2)
-    return _over_runs(down, window[1], combine)
+    for axis, length in enumerate(window, -len(window)):
+        values = _over_runs(values.swapaxes(axis, -1), length, combine).swapaxes(axis, -1)
+    return values
 
 
 def _over_runs(values: Array, length: int, combine: Callable[[Array, Array], Array]) -> Array:
@@ -146,84 +151,33 @@ def share_out(count: int, capacities: Array, seed: int) -> Array:
     return quotas
 
 
-@dataclass(frozen=True)
-class Draw:
-    """Some rows of a stack's sample. Each array has one entry for each row."""
+def draw_ranks(numbers: Array, quota: Array, capacity: Array, rotation: Array, uniform: Array) -> Array:
+    """The rank of an image's patch of each number, among its `capacity` positions, if it gives `quota` of them.
 
-    images: Array
-    starts: Array
-    """The rank at which the row's run begins, rotation included."""
-    lengths: Array
-    capacities: Array
+    `rotation`, one for an image, and `uniform`, one for a patch, are in [0, 1).
 
-    @classmethod
-    def of(cls, rows: slice, quotas: Array, capacities: Array, rotations: Array) -> "Draw":
-        """`rows` count through the stack's images in turn; `rotations` are uniform in [0, 1)."""
-        ends = quotas.cumsum()
-        # Where every position is taken, they come in reading order.
-        turns = (rotations * capacities).astype(np.int64) * (quotas < capacities)
-        by_image = np.array([np.arange(len(quotas)), ends - quotas, quotas, capacities, turns])
-        if len(quotas) == 1:  # NumPy divides far faster by one repeated number
-            by_row = np.broadcast_to(by_image, (len(by_image), rows.stop - rows.start))
-        else:
-            counts = np.minimum(ends, rows.stop) - np.maximum(ends - quotas, rows.start)
-            by_row = by_image.repeat(np.maximum(counts, 0), axis=1)
-        images, first, quota, capacity, turn = by_row
-        progress = (np.arange(rows.start, rows.stop) - first) * capacity
-        starts = progress // quota
-        return cls(images, starts + turn, (progress + capacity) // quota - starts, capacity)
-
-    def ranks(self, uniform: Array) -> Array:
-        """One rank from each run, by numbers uniform in [0, 1)."""
-        return self._wrapped(self.starts + (uniform * self.lengths).astype(np.int64))
-
-    def spare_ranks(self, uniform: Array) -> Array:
-        """Ranks that `ranks(uniform)` leaves unused, wherever a run is longer than one."""
-        drawn = (uniform * self.lengths).astype(np.int64)
-        return self._wrapped(self.starts + (drawn + self.lengths // 2) % self.lengths)
-
-    def only(self, rows: slice) -> "Draw":
-        return Draw(self.images[rows], self.starts[rows], self.lengths[rows], self.capacities[rows])
-
-    def _wrapped(self, ranks: Array) -> Array:
-        return np.subtract(ranks, self.capacities, out=ranks, where=ranks >= self.capacities)
+    >>> draw_ranks(np.arange(3), np.array(3), np.array(30), np.array(0.5), np.array([0.0, 0.3, 0.95]))
+    array([15, 28, 14])
+    """
+    progress = numbers * capacity
+    starts = progress // quota
+    ranks: Array = starts + (uniform * ((progress + capacity) // quota - starts)).astype(np.int64)
+    # Where every position is taken, they come in reading order.
+    ranks += (rotation * capacity).astype(np.int64) * (quota < capacity)
+    return np.subtract(ranks, capacity, out=ranks, where=ranks >= capacity)
 
 
-class Cuttings(NamedTuple):
-    stored: Array
-    """(patches, pixels, stored channels)"""
-    tone: Tone
+def extract_patches(images: Array, positions: Array, patch: Shape) -> Array:
+    """Copies of the patches of contiguous (n, ..., channels) images at these positions, as (n, pixels, channels).
 
-
-class Scissors:
-    """Cuts patches from one stack."""
-
-    def __init__(self, stack: Stack, patch: tuple[int, int], expected: int) -> None:
-        count, height, width, _ = stack.pixels.shape
-        # Convert whichever holds fewer pixels: the images, or the patches that are expected of them.
-        if expected * patch[0] * patch[1] > count * height * width:
-            stack = stack.converted()
-        pixels = np.ascontiguousarray(stack.pixels)
-        self.tone, self.dtype, self.channels = stack.tone, pixels.dtype, pixels.shape[3]
-        self.height, self.width = height, width
-
-        # Each line of a patch is one opaque item, so NumPy copies it whole and not value by value.
-        step = self.channels * pixels.itemsize
-        starts = count * height * width - (patch[0] - 1) * width - (patch[1] - 1)
-        self.windows: Array = np.ndarray(
-            (starts, patch[0]), f"V{patch[1] * step}", pixels.data, strides=(step, width * step)
-        )
-
-    def cut(self, positions: Array) -> Cuttings:
-        """New copies of the patches at (n, 3) positions of image, top and left."""
-        images, tops, lefts = positions.T
-        lines = self.windows[(images * self.height + tops) * self.width + lefts]
-        stored = np.ascontiguousarray(lines).view(self.dtype)
-        return Cuttings(stored.reshape(len(positions), -1, self.channels), self.tone)
-
-
-def as_rows(cuttings: Iterable[Cuttings]) -> Array:
-    """One (n, d) block of intensities. Like cuttings are joined first, while they are small, and converted once."""
-    alike = groupby(cuttings, lambda each: (each.tone, each.stored.dtype, each.stored.shape[2]))
-    rows = joined([tone(joined([each.stored for each in run])) for (tone, _, _), run in alike])
-    return rows.reshape(len(rows), -1)
+    >>> extract_patches(np.arange(12).reshape(1, 3, 4, 1), np.array([[0, 1, 2]]), (2, 2))[..., 0]
+    array([[ 6,  7, 10, 11]])
+    """
+    steps = [math.prod(images.shape[axis + 1 : -1]) for axis in range(images.ndim - 1)]
+    starts = positions[:, -1] + sum(positions[:, axis] * step for axis, step in enumerate(steps[:-1]))
+    last = len(images) * steps[0] - sum((side - 1) * step for side, step in zip(patch, steps[1:], strict=True))
+    # Each line of a patch is one opaque item, so NumPy copies it whole and not value by value.
+    pixel = images.shape[-1] * images.itemsize
+    strides = [pixel * step for step in (1, *steps[1:-1])]
+    windows: Array = np.ndarray((last, *patch[:-1]), f"V{patch[-1] * pixel}", images.data, strides=strides)
+    return np.ascontiguousarray(windows[starts]).view(images.dtype).reshape(len(starts), -1, images.shape[-1])

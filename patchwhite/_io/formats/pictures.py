@@ -22,8 +22,7 @@ from PIL.ExifTags import Base
 
 from patchwhite._arrays import Array
 from patchwhite._io.axes import turned_size, upright
-from patchwhite._io.source import Source, Stored, marked_by_palette
-from patchwhite.settings import Settings
+from patchwhite._io.source import File, Layout, ReadOptions, Region, Stored
 
 # The classes, not `Image.open`, whose process-wide size limit is below a phone's 200 megapixels.
 OPENERS: dict[str, type[ImageFile.ImageFile]] = {
@@ -40,17 +39,29 @@ END_OF_JPEG = b"\xff\xd9"
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
-def describe_picture(name: str, path: str, kind: str, stream: IO[bytes], settings: Settings) -> Source:
+def describe_picture(kind: str, stream: IO[bytes], options: ReadOptions) -> Layout:
     stream.seek(0)
     image = OPENERS[kind](stream)
-    orientation = _orientation(image)
-    channels = _channels(image)
-    read: PictureReader | JpegReader = PictureReader(path, kind, image.mode == "P", orientation)
+    orientation, channels, bits = _orientation(image), _channels(image), 8
+    read: PictureReader | JpegReader = PictureReader(kind, image.mode == "P", orientation)
     if kind == "jpeg" and image.mode != "CMYK":
-        luma = channels == 1 or (settings["color"] == "gray" and settings["nodata"] is None)
-        read = JpegReader(path, stream.tell(), luma, orientation)
-    shape = (1, *turned_size(image.height, image.width, orientation), channels)
-    return Source(name, shape, read, solid=not image.has_transparency_data)
+        read = JpegReader(stream.tell(), channels == 1 or options.luma, orientation)
+    elif kind == "png" and "16" in str(image.tile[0].args):
+        bits = 16
+    elif kind == "avif":
+        stream.seek(0)
+        bits = _avif_bits(stream.read())
+    shape, dtype = (1, *turned_size(image.height, image.width, orientation), channels), "u2" if bits > 8 else "u1"
+    return Layout(shape, np.dtype(dtype), read, 2.0**bits - 1, all_valid=not image.has_transparency_data)
+
+
+def marked_by_palette(colors: Array, indices: Array) -> Array:
+    """Black is the background, wherever it stands in the palette. Without black, the first color is, unless white."""
+    shown = np.asarray(colors[..., :3].any(axis=3))
+    if not shown.all():
+        return shown
+    high_bytes = colors[..., :3] >> 8 * (colors.itemsize - 1)  # a TIFF's palette has 16 bits
+    return np.asarray((indices != 0) | (high_bytes == 255).all(axis=3))
 
 
 def _orientation(image: Image.Image) -> object:
@@ -72,14 +83,13 @@ def _channels(image: ImageFile.ImageFile) -> int:
 
 @dataclass(frozen=True, slots=True)
 class JpegReader:
-    path: str
     header_bytes: int
     luma: bool
     """Decode only the Y plane, which is BT.601 gray already."""
     orientation: object
 
-    def __call__(self, _: Array) -> Stored:
-        data = _contents(self.path)
+    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
+        data = file.read()
         # The decoder fills what is missing with gray. A thumbnail in the header has an end mark of its own.
         if data.rfind(END_OF_JPEG, self.header_bytes) < 0:
             raise ValueError("it is truncated")
@@ -90,35 +100,28 @@ class JpegReader:
 
 @dataclass(frozen=True, slots=True)
 class PictureReader:
-    path: str
     kind: str
     indexed: bool
     orientation: object
 
-    def __call__(self, _: Array) -> Stored:
-        data = _contents(self.path)
-        white = None
+    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
+        data = file.read()
         if self.kind == "png":
             pixels = imagecodecs.png_decode(data)
-        elif self.kind == "avif" and (bits := _avif_bits(data)) > 8:
-            pixels, white = imagecodecs.avif_decode(data, index=0), 2.0**bits - 1
+        elif self.kind == "avif" and _avif_bits(data) > 8:
+            pixels = imagecodecs.avif_decode(data, index=0)
         else:
             image = OPENERS[self.kind](io.BytesIO(data))
             colors = "L" if image.mode in ("1", "L", "LA") else "RGB"
             pixels = np.asarray(image.convert(colors + "A" * image.has_transparency_data))
         pixels = upright(np.atleast_3d(pixels)[None], self.orientation)
         marked = partial(self._marked, data, pixels) if self.indexed else None
-        return Stored(pixels, pixels.shape[3] in (2, 4), white, marked=marked)
+        return Stored(pixels, pixels.shape[3] in (2, 4), marked=marked)
 
     def _marked(self, data: bytes, colors: Array) -> Array:
         indices = upright(np.asarray(OPENERS[self.kind](io.BytesIO(data)))[None], self.orientation)
         # Where there is transparency, that tells the background, and no index does.
         return marked_by_palette(colors, np.ones_like(indices) if colors.shape[3] == 4 else indices)
-
-
-def _contents(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:  # fewer system calls, each of which hands the GIL over
-        return file.readall()
 
 
 def _avif_bits(data: bytes) -> int:

@@ -1,21 +1,17 @@
 """PBM, PGM and PPM, at their full depth."""
 
-from functools import partial
-
 from netpbmfile import NetpbmFile
 
 from patchwhite._arrays import Array
-from patchwhite._io.source import Source, Stored
-from patchwhite.settings import Settings
+from patchwhite._io.source import File, Layout, ReadOptions, Region, Stored
 
 
-def describe(name: str, path: str, settings: Settings) -> list[Source]:
-    with NetpbmFile(path) as file:
-        return [Source(name, (1, file.height, file.width, file.depth), partial(_read, path))]
+def describe(file: File, options: ReadOptions) -> list[Layout]:
+    with file.open() as stream, NetpbmFile(stream) as pnm:  # type: ignore[arg-type]
+        return [Layout((1, pnm.height, pnm.width, pnm.depth), pnm.dtype, _read, float(pnm.maxval))]
 
 
-def _read(path: str, _: Array) -> Stored:
-    with NetpbmFile(path) as file:
-        pixels = file.asarray().reshape(-1, file.height, file.width, file.depth)[:1]
-        ink = file.magicnumber in ("P1", "P4")  # in a bitmap, 1 is black
-        return Stored(pixels == 0 if ink else pixels, white=float(file.maxval))
+def _read(file: File, indices: Array, region: Region | None) -> Stored:
+    with file.open() as stream, NetpbmFile(stream) as pnm:  # type: ignore[arg-type]
+        pixels = pnm.asarray().reshape(-1, pnm.height, pnm.width, pnm.depth)[:1]
+        return Stored(pixels == 0 if pnm.magicnumber in ("P1", "P4") else pixels)  # in a bitmap, 1 is black

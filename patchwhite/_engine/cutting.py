@@ -1,0 +1,205 @@
+"""From one task to blocks of stored patches: decode, draw positions, cut."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from patchwhite._arrays import Array, block_rows, joined, spans
+from patchwhite._engine.plan import Task
+from patchwhite._io.intensity import Scaling
+from patchwhite._io.prepare import Reading, Stack
+from patchwhite._io.source import UnreadableError
+from patchwhite.stages.sample import (
+    Grid,
+    Stream,
+    ValidPositions,
+    draw_ranks,
+    extract_patches,
+    has_contrast,
+    over_windows,
+    random_from,
+)
+
+DRAWN_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """What all the tasks of a job share."""
+
+    reading: Reading
+    grid: Grid
+    seed: int
+    min_contrast: float
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.grid.patch) * self.reading.channels
+
+    def usable(self, stack: Stack) -> Array | None:
+        """For each image and pixel, whether a patch may start there; None if any may."""
+        patch = self.grid.patch
+        usable = None if stack.valid is None else over_windows(stack.valid, patch, np.logical_and)
+        if not self.min_contrast:
+            return usable
+        contrasted = has_contrast(stack.intensities(), stack.valid, patch, self.min_contrast)
+        return contrasted if usable is None else usable & contrasted
+
+
+@dataclass
+class ImageFacts:
+    """What decoding told of some images, beyond their headers. Add two to merge them."""
+
+    capacities: list[tuple[Array, Array]] = field(default_factory=list)
+    """Images that have fewer valid positions than their size allows, and how many."""
+    ranges: list[Array] = field(default_factory=list)
+    unreadable: list[tuple[str, str]] = field(default_factory=list)
+    short: list[int] = field(default_factory=list)
+    """Images that could not give their rows."""
+
+    def __add__(self, other: "ImageFacts") -> "ImageFacts":
+        return ImageFacts(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+
+class Cut(NamedTuple):
+    """Patches as they were stored."""
+
+    positions: Array
+    pixels: Array
+    """(patches, pixels, stored channels)"""
+    scaling: Scaling
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows, however many images they come from."""
+
+    rows: slice
+    cuts: list[Cut]
+
+    @property
+    def positions(self) -> Array:
+        return joined([cut.positions for cut in self.cuts])
+
+    def intensities(self) -> Array:
+        """(n, d). Like cuts are joined first, while they are small, and converted once."""
+        alike = groupby(self.cuts, lambda cut: (cut.scaling, cut.pixels.dtype, cut.pixels.shape[-1]))
+        values = joined([scaling(joined([cut.pixels for cut in run])) for (scaling, _, _), run in alike])
+        return values.reshape(len(values), -1)
+
+
+class Located(NamedTuple):
+    """Patches that are ready to be cut."""
+
+    stack: Stack
+    within: Array
+    """Their positions in the stack."""
+    positions: Array
+    """Their positions in the job."""
+
+
+class Decoded:
+    """Some images of one source, in memory."""
+
+    def __init__(self, stack: Stack, images: Array, sampler: Sampler, expected: int) -> None:
+        count, *extent, _ = stack.pixels.shape
+        starts = sampler.grid.starts(tuple(extent))
+        self.valid = ValidPositions(count, starts, sampler.usable(stack) if all(map(len, starts)) else None)
+        self.capacities, self.most, self.images, self.ranges = (
+            self.valid.capacities,
+            self.valid.per_image,
+            images,
+            stack.ranges,
+        )
+        # Convert whichever holds fewer pixels: the images, or the patches that are expected of them.
+        if expected * math.prod(sampler.grid.patch) > count * math.prod(extent):
+            stack = stack.with_values(stack.intensities())
+        self.stack = replace(stack, pixels=np.ascontiguousarray(stack.pixels)) if expected else stack
+
+    def locate(self, owners: Array, ranks: Array) -> Iterator[Located]:
+        """The patches of these ranks in the images at these places."""
+        within = self.valid.locate(owners, ranks)
+        positions = within.copy()
+        positions[:, 0] = self.images[owners]
+        yield Located(self.stack, within, positions)
+
+
+class Cutter:
+    """Iterates over a task's blocks. Afterwards, `facts` has what it met on the way."""
+
+    def __init__(self, sampler: Sampler, task: Task) -> None:
+        self.sampler, self.task, self.facts = sampler, task, ImageFacts()
+
+    def __iter__(self) -> Iterator[Block]:
+        return self.in_blocks(self._drawn())
+
+    def decoded(self, cutting: bool = True) -> Iterator[tuple[Decoded, slice]]:
+        """The task's images, with their place among them."""
+        reading, facts = self.sampler.reading, self.facts
+        for source, indices, place in self.task.batches():
+            images = self.task.images[place]
+            try:
+                expected = cutting and int(self.task.counts[place].sum())
+                decoded = Decoded(reading(source, indices), images, self.sampler, expected)
+            except UnreadableError as error:
+                if reading.settings["on_error"] == "stop":
+                    raise
+                facts.unreadable.append((error.name, error.reason))
+                continue
+            if decoded.ranges is not None:
+                decoded.ranges["image"] = images
+                facts.ranges.append(decoded.ranges)
+            if (fewer := decoded.capacities < decoded.most).any():
+                facts.capacities.append((images[fewer], decoded.capacities[fewer]))
+            yield decoded, place
+
+    def in_blocks(self, located: Iterable[Located]) -> Iterator[Block]:
+        patch, size, start = self.sampler.grid.patch, block_rows(self.sampler.width), self.task.rows.start
+        cuts, room = [], size
+        for stack, within, positions in located:
+            while len(within):
+                cuts.append(Cut(positions[:room], extract_patches(stack.pixels, within[:room], patch), stack.scaling))
+                within, positions, room = within[room:], positions[room:], room - len(cuts[-1].positions)
+                if not room:
+                    yield Block(slice(start, start + size), cuts)
+                    cuts, room, start = [], size, start + size
+        if cuts:
+            yield Block(slice(start, start + size - room), cuts)
+
+    def _drawn(self) -> Iterator[Located]:
+        task, seed, first = self.task, self.sampler.seed, int(self.task.images[0])
+        rotations = random_from(seed, Stream.ROTATIONS, first).random(task.images[-1] - first + 1)[task.images - first]
+        random = random_from(seed, Stream.ROWS, task.rows.start)
+        for decoded, place in self.decoded():
+            quotas, capacities = task.quotas[place], decoded.capacities
+            if (short := capacities < quotas).any():
+                self.facts.short += task.images[place][short].tolist()
+            if self.facts.short or self.facts.unreadable:
+                continue  # the rest is only counted, so that the next plan is right
+            for owners, numbers in numbered_rows(task.skips[place], task.counts[place]):
+                own = 0 if len(quotas) == 1 else owners  # NumPy divides far faster by one number
+                uniform = random.random(len(numbers))
+                ranks = draw_ranks(numbers, quotas[own], capacities[own], rotations[place][own], uniform)
+                yield from decoded.locate(owners, ranks)
+
+
+def numbered_rows(skips: Array, counts: Array) -> Iterator[tuple[Array, Array]]:
+    """For each row of some images in turn, its image's place and its number among that image's rows.
+
+    >>> next(numbered_rows(np.array([5, 0]), np.array([2, 3])))
+    (array([0, 0, 1, 1, 1]), array([5, 6, 0, 1, 2]))
+    """
+    ends = counts.cumsum()
+    for rows in spans(int(ends[-1]), DRAWN_AT_ONCE):
+        if len(counts) == 1:
+            yield np.zeros(rows.stop - rows.start, np.int64), np.arange(rows.start + skips[0], rows.stop + skips[0])
+            continue
+        here = np.maximum(np.minimum(ends, rows.stop) - np.maximum(ends - counts, rows.start), 0)
+        yield (
+            np.arange(len(counts)).repeat(here),
+            np.arange(rows.start, rows.stop) + (skips + counts - ends).repeat(here),
+        )

@@ -1,0 +1,169 @@
+"""One job on patches: its passes over the images, and where their rows go."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from patchwhite import _limits as limits
+from patchwhite._arrays import Array
+from patchwhite._engine import executor_for
+from patchwhite._engine.blocks import Pass, Step, TaskResult, from_cache, from_every_position, from_images
+from patchwhite._engine.collection import SMALLER, Collection, Work, ranges_in
+from patchwhite._engine.cutting import ImageFacts
+from patchwhite._engine.output import InMemory, OnDisk
+from patchwhite._engine.plan import Plan
+from patchwhite._errors import PatchwhiteError
+from patchwhite._fitting import Statistics, normalizer_for
+from patchwhite._io.catalog import Catalog
+from patchwhite._io.folder import OutputFolder, output_folder
+from patchwhite._io.images import Images
+from patchwhite._io.inputs import Inputs
+from patchwhite._io.rows import Cache
+from patchwhite.model import Model
+from patchwhite.settings import Settings
+from patchwhite.stages.whiten import METHODS
+
+FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflow
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A few thousand prepared patches from all over the images, to draw."""
+
+    positions: Array
+    patches: Array
+
+
+class Job:
+    """`measure` and then `whiten` read each image once where that pays, by keeping its patches in between."""
+
+    def __init__(self, collection: Collection, folder: OutputFolder | None, drawing: bool) -> None:
+        self.collection, self.folder, self.settings = collection, folder, collection.settings
+        self.sampler, self.dtype = collection.sampler, self.settings["dtype"]
+        self.shape = (*self.sampler.grid.patch, self.sampler.reading.channels)
+        self.normalizer = normalizer_for(self.settings, self.shape)
+        place = self.sampler.grid, self.sampler.width, np.dtype(self.dtype), collection.executor
+        self.output = OnDisk(*place, folder, self.settings["format"]) if folder else InMemory(*place)
+        self.drawing = drawing
+        self.examples: Examples | None = None
+        self.plan: Plan | None = None
+        """That of the sample, once a pass has shown that the images can give it."""
+        self._cache: Cache | None = None
+
+    def sample(self) -> None:
+        """Write the prepared patches."""
+        self._write(Pass(), self.sampler.width, "sampling")
+
+    def measure(self, *, keep: bool = False) -> Statistics:
+        """Sample and normalize the patches, and take their moments. `keep` them if `whiten` is to follow."""
+        collection, work = self.collection, Pass((self.normalizer,), moments=self.dtype)
+        limits.check_fit(self.sampler.width, SMALLER)
+        if self.settings["fit_on"] == "all":
+            return self._statistics(self._measure_all(work, keep))
+
+        def work_for(plan: Plan) -> Work:
+            self._cache = self.output.begin(plan, self._widest_output(), cache=True) if keep else None
+            positions = None if self._cache is None else self.output.positions
+            kept = replace(work, positions=positions, rows=self._cache, every=self._every(plan))
+            return partial(from_images, self.sampler, kept)
+
+        self.plan, result = collection.run(collection.plan, work_for, collection.executor, "fitting")
+        return self._statistics(result)
+
+    def whiten(self, model: Model) -> None:
+        """Write the whitened patches."""
+        width = len(model.whitening)
+        if self.plan is None:
+            self._write(Pass(self.steps_to_white(model)), width, "whitening")
+            return
+        rows, total = self.output.new_rows(self.plan, width), self.output.executor.total
+        if self._cache is not None:
+            rest = Pass(self.steps_to_white(model)[1:], rows=rows)
+            total(partial(from_cache, self._cache, rest), self.plan.tasks, "whitening")
+            return
+        work = Pass(self.steps_to_white(model), self.output.positions, rows)
+        result = total(partial(from_images, self.sampler, work), self.plan.tasks, "whitening")
+        refuse_changed(result.facts, self.collection.catalog)
+
+    def steps_to_white(self, model: Model) -> tuple[Step, ...]:
+        return self.normalizer, model._affine(self.dtype)
+
+    def _write(self, work: Pass, width: int, label: str) -> None:
+        def work_for(plan: Plan) -> Work:
+            self.output.begin(plan, width)
+            sinks = replace(work, positions=self.output.positions, rows=self.output.new_rows(plan, width))
+            return partial(from_images, self.sampler, replace(sinks, every=self._every(plan)))
+
+        self.plan, result = self.collection.run(self.collection.plan, work_for, self.output.executor, label)
+        self._keep_examples(result)
+
+    def _measure_all(self, work: Pass, keep: bool) -> TaskResult:
+        collection, sampler = self.collection, replace(self.sampler, grid=replace(self.sampler.grid, stride=1))
+        if keep:
+            self.output.check(collection.plan(), self._widest_output())
+
+        def work_for(plan: Plan) -> Work:
+            return partial(from_every_position, sampler, replace(work, every=self._every(plan)), self.normalizer)
+
+        result = collection.run(collection.plan_all, work_for, collection.executor, "fitting")[1]
+        if not result.moments.count:
+            raise PatchwhiteError(collection.nothing_usable())
+        return result
+
+    def _statistics(self, result: TaskResult) -> Statistics:
+        self._keep_examples(result)
+        peak = result.level.peak
+        out_of_range = self.dtype == "float32" and peak and not FLOAT32_RANGE[0] < peak < FLOAT32_RANGE[1]
+        if out_of_range or not result.moments.finite:
+            raise PatchwhiteError(
+                f"some intensities are too extreme to square in {self.dtype} (a typical peak is {peak:.3g}): "
+                "set max_value to rescale them, or nodata if they mark missing pixels"
+            )
+        precision, scale = (
+            float(np.finfo(self.dtype).eps),
+            self.collection.images.scale(ranges_in(result), result.level),
+        )
+        return Statistics(result.moments, precision, precision, self.shape, scale)
+
+    def _widest_output(self) -> int:
+        width = self.sampler.width
+        return (
+            width if METHODS[self.settings["method"]].keeps_layout else min(width, self.settings["components"] or width)
+        )
+
+    def _every(self, plan: Plan) -> int | None:
+        return -(-plan.count // min(5000, max(500, 2**21 // self.sampler.width))) if self.drawing else None
+
+    def _keep_examples(self, result: TaskResult) -> None:
+        if result.examples:
+            self.examples = Examples(*map(np.concatenate, zip(*result.examples, strict=True)))
+
+
+def refuse_changed(facts: ImageFacts, catalog: Catalog) -> None:
+    """For a pass over images that are known to be able to give their rows."""
+    for name in [name for name, _ in facts.unreadable] + [*map(catalog.name_of, facts.short)]:
+        raise PatchwhiteError(f"{name} has changed since the job began: start it again")
+
+
+@contextmanager
+def open_job(
+    inputs: Inputs,
+    settings: Settings,
+    model: Model | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    files: tuple[str, ...] = (),
+    drawing: bool = False,
+) -> Iterator[Job]:
+    """List the images, and hold the folder `out` for these `files`. With a `model`, they are read as its own were."""
+    with ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(output_folder(out, overwrite, files))
+        executor = stack.enter_context(executor_for(settings))
+        images = Images.open(inputs, settings, model._fitted() if model else None, executor.survey).looked_at()
+        if folder:
+            folder.protect(map(os.fsdecode, images.catalog.files))
+        yield Job(Collection(images, settings, executor), folder, drawing and folder is not None)

@@ -1,0 +1,237 @@
+"""From pixels to rows: every way in gives the rows of `run`, or refuses."""
+
+import importlib.util
+from contextlib import suppress
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+import scipy.io
+from helpers import METHODS, close, cut, refused
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import patchwhite as pw
+from patchwhite._io.source import Source
+
+SMALL = {"patch_size": 4, "count": 2000}
+STORAGES = {
+    "uint8": (lambda x: x, None),
+    "uint16": (lambda x: x.astype(np.uint16) * 257, None),
+    "12 bits": (lambda x: x.astype(np.uint16) * 16, 4080),
+    "12 bits, undeclared": (lambda x: x.astype(np.uint16) * 16, None),
+    "int32": (lambda x: x.astype(np.int32), 255),
+    "fractions": (lambda x: x / 255, None),
+    "float counts": (lambda x: x.astype(float), 255),
+}
+
+
+def write_pgm(path, image, top):
+    path.write_bytes(b"P5\n%d %d\n%d\n" % (*image.shape[::-1], top) + image.astype(">u2").tobytes())
+
+
+def ways_in(model, patches, prepared, folder):
+    """Functions that each give rows for (n, 4, 4) stored patches."""
+    scaled = patches.reshape(len(patches), -1) / folder["white"]
+
+    def exported():
+        model.save(folder["path"] / "model.mat")
+        m = scipy.io.loadmat(folder["path"] / "model.mat")
+        white = (patches.swapaxes(1, 2).reshape(len(patches), -1) / m["max_value"] - m["mu"].T) @ m["whitening"].T
+        return white.reshape(-1, 4, 4).swapaxes(1, 2).reshape(len(patches), -1) if model.keeps_layout else white
+
+    def convolved():
+        weight, bias = model.conv_weights()
+        return scaled @ weight.reshape(len(weight), -1).T + bias
+
+    yield from (lambda: model.transform(patches, prepared=prepared), exported, convolved)
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        from patchwhite.torch import Whiten, WhiteningConv2d, WhitenPatches
+
+        tensor = torch.from_numpy(patches[:, None].copy())
+        for layer in (Whiten, WhiteningConv2d, WhitenPatches):
+            yield lambda layer=layer: layer(model, prepared=prepared)(tensor).flatten(1).numpy()
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(list(STORAGES)),
+    st.fixed_dictionaries(
+        {
+            "log": st.booleans(),
+            "standardize": st.sampled_from([False, False, True]),
+            "contrast": st.sampled_from([None, None, 0, 0.01]),
+            "remove_mean": st.sampled_from(["patch", "none"]),
+            "method": st.sampled_from(METHODS),
+        }
+    ),
+    st.sampled_from([1, 2, 64, 600]),
+    st.integers(0, 1400),
+)
+def test_every_way_in_gives_the_rows_of_run_or_refuses(camera, tmp_path_factory, storage, steps, count, first):
+    picture, (store, max_value) = camera[330:430, 60:200], STORAGES[storage]
+    image, steps = (
+        store(picture),
+        steps | SMALL | {"max_value": max_value, "relative_epsilon": 1e-3, "dtype": "float64"},
+    )
+    result = pw.run(image, **steps)
+    model, some = result.model, slice(first, first + count)
+    expected, own = result.patches[some], cut([image], result.positions[some], 4, 4).reshape(-1, 4, 4)
+    close(model.transform(pw.sample(image, **steps))[some], expected)
+    close(pw.run(image, model=model, count=2000).patches[some], expected)
+
+    white = max_value or {"uint8": 255, "uint16": 65535}.get(image.dtype.name, 1)
+    folder, accepted = {"path": tmp_path_factory.mktemp("export"), "white": white}, 0
+    for way in ways_in(model, own, False, folder):
+        with suppress(pw.PatchwhiteError):
+            close(way(), expected)
+            accepted += 1
+    assert bool(accepted) != steps["standardize"]
+    if steps["contrast"] is None and steps["method"].startswith("zca"):
+        _, tops, lefts = result.positions[some].T
+        close(model.filter_image(image)[tops + 2, lefts + 2], expected[:, 10])
+
+    # The same picture in another type of known depth.
+    for other in [picture, picture.astype(np.uint16) * 257][: {"12 bits": 1, "12 bits, undeclared": 0}.get(storage)]:
+        with suppress(pw.PatchwhiteError):
+            close(model.transform(cut([other], result.positions[some], 4, 4)), expected)
+        with suppress(pw.PatchwhiteError):
+            close(pw.run(other, model=model, count=2000).patches[some], expected)
+
+
+@pytest.mark.parametrize("bits", [12, 14])
+@pytest.mark.parametrize("count", [1, 64, 2000])
+def test_a_declared_depth_is_the_models(tmp_path, camera, bits, count):
+    image = camera.astype(np.uint16) << bits - 8
+    write_pgm(tmp_path / "a.pgm", image, 2**bits - 1)
+    result = pw.run(tmp_path / "a.pgm", out=tmp_path / "out", figures=False, **SMALL)
+    model = pw.load(tmp_path / "out")
+    close(model.transform(cut([image], result.positions[:count], 4, 4)), result.patches[:count], 1e-4)
+    close(pw.run(image, model=model, count=2000).patches, result.patches, 1e-4)
+    with refused("max_value"):
+        pw.run(camera.astype(np.uint16) * 257, model=model)
+    with refused("max_value"):
+        model.transform(np.full(16, 65000, np.uint16))
+
+
+def test_other_integers_are_brought_to_the_scale_or_refused(camera):
+    deep, patch = camera.astype(np.uint16) * 16, np.s_[200:204, 200:204]
+    model = pw.fit(deep, max_value=4080, **SMALL)
+    close(model.transform(camera[patch]), model.transform(deep[patch]), 1e-4)
+    for fitted, other in ((camera.astype(float), camera), (deep, camera), (camera, deep), (camera, camera.astype(int))):
+        with refused("max_value"):
+            pw.fit(fitted, **SMALL).transform(other[patch])
+        with refused("max_value"):
+            pw.run(other, model=pw.fit(fitted, **SMALL))
+    model = pw.fit(camera, **SMALL)
+    close(model.transform(deep[patch], max_value=4080), model.transform(camera[patch]), 1e-4)
+
+
+@pytest.mark.parametrize("step", ["log", "standardize"])
+@pytest.mark.parametrize("count", [1, 500])
+def test_floats_that_could_be_pixels_ask(camera, step, count):
+    model, pixels = pw.fit(camera, **SMALL, **{step: True}), pw.sample(camera, patch_size=4, count=count)
+    for method in (model.transform, model.normalize, model.rotate, model.reconstruct):
+        with refused("prepared=False or prepared=True"):
+            method(pixels.patches)
+    with refused(r"read with no step.*model=model"):
+        model.transform(pixels)
+    prepared = pw.sample(camera, model=model, count=500)
+    close(model.transform(prepared.patches), model.transform(prepared), 0)
+    if step == "standardize":
+        with refused(r"run\(images, model=model\)"):
+            model.transform(pixels.patches, prepared=False)
+
+
+ODD_ONES = {"float": np.float32, "int16": np.int16, "12 bits": lambda x: x.astype(np.uint16) * 16}
+
+
+@pytest.mark.parametrize("odd", ODD_ONES)
+def test_one_image_on_another_scale_is_named_before_the_fit(camera, monkeypatch, odd):
+    images = [camera[top : top + 60] for top in range(0, 440, 40)]
+    reads, original = [], Source.read
+    monkeypatch.setattr(Source, "read", lambda *arguments: reads.append(1) or original(*arguments))
+    with refused(r"different intensity scales.*array\[5\]"):
+        pw.run([*images[:5], ODD_ONES[odd](camera[100:170]), *images[5:]], **SMALL)
+    assert len(reads) == 1
+
+
+def test_counts_among_fractions_are_named(camera):
+    with refused(r"array\[1\] \(whole float\)"):
+        pw.run([camera / 255, camera.T.astype(float), camera[::-1] / 255], **SMALL)
+
+
+def test_a_dark_photograph_among_bright_ones_is_fine(camera):
+    dark, model = camera // 20, pw.fit(camera, **SMALL)
+    for each in (dark, dark / 255, dark.astype(np.uint16) * 257):
+        close(pw.run([camera, each], **SMALL).patches, pw.run([camera, dark], **SMALL).patches, 1e-3)
+        assert len(pw.run([each, camera], model=model, count=99)) == 99
+    assert len(pw.run([camera, camera.astype(float)], max_value=255, **SMALL)) == 2000
+
+
+def test_a_model_does_not_impose_its_axes_or_variable(tmp_path, rng):
+    own = rng.random((40, 64, 64))
+    np.savez(tmp_path / "own.npz", x=own, y=own)
+    np.savez(tmp_path / "other.npz", z=rng.random((100, 32, 32)))
+    model = pw.fit(tmp_path / "own.npz", axes="HWN", variable="x", **SMALL)
+    for inputs, count in ((tmp_path / "own.npz", 64), (tmp_path / "other.npz", 100), (rng.random((32, 32, 9)), 9)):
+        assert len(pw.sample(inputs, model=model).sources) == count
+
+
+def test_a_model_keeps_its_nodata(camera, tmp_path):
+    image = camera[:64, :80].astype(np.int16)
+    image[:, :20] = -9999
+    pw.fit(image, nodata=-9999, out=tmp_path, figures=False)
+    model = pw.load(tmp_path)
+    assert len(pw.run(image, model=model)) == 49 * 45
+    assert np.isnan(model.filter_image(image)[:, :20]).all()
+    assert len(pw.run(camera[:64, :80], model=model, max_value=1)) == 49 * 65
+    with refused("nodata"):
+        pw.fit(camera, nodata=200, **SMALL).transform(camera[:4, :4])
+
+
+@pytest.mark.parametrize("nodata", [-9999, 70_000, 0.5])
+def test_a_nodata_that_no_pixel_can_have(camera, nodata):
+    with refused("no pixel can have that value"):
+        pw.sample(camera.astype(np.uint16), nodata=nodata)
+
+
+def test_the_border_does_not_reach_a_filtered_image(camera, command):
+    spoiled = camera.copy()
+    spoiled[:4] = spoiled[:, -4:] = 255
+    close(pw.one_over_f(spoiled, border=4), pw.one_over_f(camera, border=4), 0)
+    iio.imwrite("a.png", spoiled)
+    command("filter", "a.png", "--one-over-f", "-c", "van-hateren", "-o", "out")
+    close(iio.imread("out/images/a.tif"), pw.one_over_f(camera, border=4, log=True))
+    for name, value in {"method": "pca", "count": 5, "epsilon": 0.1, "on_error": "skip"}.items():
+        with refused(name):
+            pw.one_over_f(camera, **{name: value})
+
+
+@pytest.mark.parametrize("steps", [{"log": True}, {"contrast": 0.01}, {"standardize": True}], ids=str)
+def test_the_export_of_a_model_that_is_not_linear(camera, tmp_path, steps):
+    model = pw.fit(camera, **SMALL, **steps)
+    with refused("not linear.*prepared=True"):
+        model.save(tmp_path / "a.mat")
+    assert not list(tmp_path.iterdir())
+    model.save(tmp_path / "a.mat", prepared=True)
+    stored, sample = scipy.io.loadmat(tmp_path / "a.mat"), pw.sample(camera, model=model, count=1)
+    column = model.normalize(sample).reshape(4, 4).reshape(-1, 1, order="F")
+    close((stored["whitening"] @ (column - stored["mu"])).reshape(4, 4).T.ravel(), model.transform(sample)[0], 1e-4)
+
+
+@pytest.mark.parametrize("shape", [(5000, 3072), (2000, 784), (64, 10_000), (1000, 256), (20_000, 108)])
+def test_rows_are_not_one_tall_picture(shape):
+    rows = np.broadcast_to(np.uint8(0), shape)
+    with refused("fit_matrix or the table command"):
+        pw.sample(rows)
+    assert len(pw.sample(rows, axes="HW", count=5)) == 5
+
+
+def test_a_sample_is_no_image_and_photographs_are(camera):
+    with refused("fit_matrix"):
+        pw.run(pw.sample(camera, count=300))
+    for shape in [(2048, 3072), (1024, 1536), (4000, 3000), (1080, 1920), (300, 451)]:
+        assert len(pw.sample(np.broadcast_to(np.uint8(0), shape), count=5)) == 5
