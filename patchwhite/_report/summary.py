@@ -1,17 +1,21 @@
 """A result in numbers, for summary.json, and in words, for the terminal and the report."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from patchwhite._errors import by, some_of
+from patchwhite._io.folder import FILTERED
+from patchwhite._report import BEFORE_AFTER, PAGE
 from patchwhite._report.diagnostics import shares_kept
 
 if TYPE_CHECKING:
     from patchwhite.model import Model
 
 SAMPLES_PER_DIMENSION = 10
+MOST_SKIPPED = 5
 OPPONENTS = {"red-green color": (1, -1, 0), "blue-yellow color": (0.5, 0.5, -1)}
 
 
@@ -111,3 +115,21 @@ def cut_in_words(summary: Mapping[str, Any]) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def told(summary: Mapping[str, Any], out: Path) -> str:
+    """What a command prints."""
+    lines = [headline(summary)] + ([cut_in_words(summary)] if "method" in summary else [])
+    if texts := summary.get("text_columns"):
+        lines.append(f"Carried along as text: {', '.join(name or '(unnamed)' for name in texts)}")
+    lines += [f"Note: {finding}" for finding in summary.get("findings", [])]
+    lines += [f"Skipped {entry['source']}: {entry['reason']}" for entry in summary["skipped"][:MOST_SKIPPED]]
+    if len(summary["skipped"]) > MOST_SKIPPED:
+        lines.append(f"Skipped {len(summary['skipped']):,} in all: summary.json lists them")
+    if others := summary.get("passed_over"):
+        lines.append(
+            f"Passed over, as a search does not read them: {', '.join(f'{n:,} {kind}' for kind, n in others.items())}"
+        )
+    written = out / FILTERED if "filter" in summary else out
+    look = [f"; open {out / file}" for file in (PAGE, BEFORE_AFTER) if file in summary["files"]]
+    return "\n".join([*lines, f"Wrote {written}{''.join(look)}"])

@@ -1,12 +1,33 @@
-"""The `patchwhite` command: `parser` declares it, and `commands` carries it out."""
+"""The `patchwhite` command."""
 
+import argparse
+import difflib
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NoReturn
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite.cli._parser import parse
+from patchwhite._images.job import FILTER_SETTINGS
+from patchwhite._io.config import preset_names
+from patchwhite._tables.read import DECIMAL_MARKS
+from patchwhite._version import __version__
+from patchwhite.cli import _commands as commands
+from patchwhite.cli import _show, _table
+from patchwhite.settings import ABOUT, MATRIX_NAMES, choices
 
 BAD_INPUT, INTERRUPTED = 2, 130
+ABOUT_IT = "Turn natural images into whitened patches, and see what the whitening did."
+EXAMPLES = """\
+examples:
+  patchwhite demo                                 try it; then open patchwhite-out/report.html
+  patchwhite run photos/ -o train                 100,000 whitened 16x16 patches and their model
+  patchwhite run test/ --model train/model.npz    the same whitening for other images
+  patchwhite run photos/ -c coates                a published recipe
+  patchwhite run --help                           every setting
+"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,3 +49,60 @@ def _say(text: str, *, failed: bool = False) -> None:
     shown = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
     encoding = stream.encoding or "utf-8"
     print(shown.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+class Parser(argparse.ArgumentParser):
+    """Its faults are one message, like all others."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # Before Python 3.14, argparse takes -3.4e38, the usual nodata value, for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise PatchwhiteError(f"{message} (see {self.prog} --help)")
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    options, unknown = _build().parse_known_args(arguments)
+    for word in unknown:
+        if word.startswith("-") or "inputs" not in options:
+            flags = re.findall(r"--[a-z-]+", options.parser.format_help())
+            nearest = difflib.get_close_matches(word.split("=")[0], flags, n=1)
+            advice = f"did you mean {nearest[0]}?" if nearest else f"see {options.parser.prog} --help"
+            raise PatchwhiteError(f"unknown argument {word}: {advice}")
+        options.inputs.append(word)
+    return options
+
+
+def _build() -> Parser:
+    parser = Parser(
+        "patchwhite", description=ABOUT_IT, epilog=EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--version", action="version", version=f"patchwhite {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, action: Callable[[argparse.Namespace], str], usage: str) -> Parser:
+        about = action.__doc__ or ""
+        sub = subparsers.add_parser(
+            name,
+            help=about.split("\n")[0],
+            description=about,
+            usage=f"patchwhite {name} {usage}",
+            prog=f"patchwhite {name}",
+            allow_abbrev=False,
+        )
+        sub.set_defaults(command=action, parser=sub)
+        return sub
+
+    commands.run_arguments(command("run", commands.run, "INPUT... [-o DIR] [-c CONFIG] [--model FILE] [settings]"))
+    commands.fit_arguments(command("fit", commands.fit, "INPUT... [-o DIR] [-c CONFIG] [settings]"))
+    commands.demo_arguments(command("demo", commands.demo, "[-o DIR] [-c CONFIG] [settings]"))
+    _table.table_arguments(
+        command("table", _table.table, "FILE [-o DIR] [--samples rows|columns] [--model FILE] [settings]")
+    )
+    commands.filter_arguments(
+        command("filter", commands.filter_images, "INPUT... (--model FILE | --one-over-f) [-o DIR] [settings]")
+    )
+    _show.show_arguments(command("show", _show.show, "ARRAY -o PICTURE [--model FILE]"))
+    return parser
