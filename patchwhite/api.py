@@ -15,7 +15,7 @@ from patchwhite._io.inputs import Inputs
 from patchwhite._io.records import write_config, write_sources
 from patchwhite._io.rows import import_zarr
 from patchwhite._report import PATCH_REPORT
-from patchwhite._report.summary import summarize
+from patchwhite._report.summary import summarize_job
 from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening
 from patchwhite.results import Result, Sample
 from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps
@@ -59,7 +59,7 @@ def run(
             model = fit_whitening(statistics, basis, chosen)
         job.whiten(model)  # 4. whiten
         job.output.pack()
-        summary = _summary(job, model)
+        summary = summarize_job(job, model)
         if job.drawing:
             _draw(job, model, summary)  # 5. draw
         summary = _finish(job, model, summary)
@@ -88,7 +88,7 @@ def _fit(
         if job.folder:
             limits.check_disk(limits.model_bytes(job.sampler.width), job.folder.path, "write to a larger disk")
         model = fit_model(job.measure(), chosen)
-        summary = _summary(job, model)
+        summary = summarize_job(job, model)
         if job.drawing:
             _draw(job, model, summary)
         return model, _finish(job, model, summary)
@@ -142,13 +142,8 @@ def _sampled(job: Job) -> dict[str, Any]:
     }
 
 
-def _summary(job: Job, model: Model) -> dict[str, Any]:
-    catalog = job.collection.catalog
-    counts = {"n_images": catalog.n_images, "n_patches": job.plan.count if job.plan else model.n_samples}
-    return counts | summarize(model) | {"skipped": job.collection.skipped(), "passed_over": dict(catalog.passed_over)}
-
-
 def _draw(job: Job, model: Model, summary: dict[str, Any]) -> None:
+    """Check the whiteness, add that to the summary, and write the figures and the page."""
     from patchwhite._report.patches import write_patch_report
 
     write_patch_report(job, model, summary)

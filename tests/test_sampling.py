@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import patchwhite as pw
 from patchwhite._engine import plan
+from patchwhite._engine.job import open_job
 from patchwhite._io.source import Source
+from patchwhite.settings import resolve
 
 sizes = st.tuples(st.integers(1, 14), st.integers(1, 14))
 
@@ -154,3 +156,16 @@ def test_an_image_is_decoded_once_or_not_at_all(images, tmp_path, monkeypatch):
     decoded.clear()
     pw.run(images, count=3000, out=tmp_path)
     assert len(decoded) == len(set(decoded)) == 6
+
+
+@pytest.mark.parametrize("fit_on", ["sample", "all"])
+def test_the_moments_of_some_images_are_their_part_of_the_fit(images, fit_on):
+    with open_job(images, resolve({"patch_size": 3, "count": 5000, "fit_on": fit_on, "dtype": "float64"})) as job:
+        whole = job.measure().moments
+        parts = job.moments_of(np.array([0, 2, 5])) + job.moments_of(np.array([1, 3, 4]))
+        fresh = job.fresh(np.array([1, 4]), 600, lambda positions: positions[:, 1] < 256)
+    assert parts.count == whole.count
+    close(parts.scatter, whole.scatter)
+    assert set(fresh.positions[:, 0]) == {1, 4}
+    assert fresh.positions[:, 1].max() < 256
+    assert 250 < len(fresh.patches) < 350

@@ -32,6 +32,8 @@ class Pass:
     """The type to multiply the rows in."""
     every: int | None = None
     """One of so many patches is kept as an example."""
+    where: Callable[[Array], Array] | None = None
+    """Tells by their positions which patches count. The others are left out, so this takes no `rows`."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ def _from_blocks(work: Pass, blocks: Iterable[Block]) -> TaskResult:
 
     def prepared() -> Iterator[tuple[slice, Array]]:
         for block in blocks:
+            if work.where and not (block := block.only(work.where)).cuts:
+                continue
             values = block.intensities()
             if work.positions is not None:
                 work.positions[block.rows] = block.positions

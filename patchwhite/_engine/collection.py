@@ -51,15 +51,21 @@ class Collection:
     def catalog(self) -> Catalog:
         return self.images.catalog
 
+    @property
+    def splits(self) -> dict[str, Array]:
+        """The ascending images of each split. Without `split`, all are in train."""
+        return {"train": np.arange(self.catalog.n_images)}
+
     def plan(self) -> Plan:
         quotas = self.quotas(self.settings["seed"])
         return plan_tasks(self.catalog, np.arange(len(quotas)), quotas, self.sampler.width)
 
-    def plan_all(self) -> Plan:
-        """Each image once, for a pass over all of its positions."""
-        whole = plan_tasks(self.catalog, np.arange(len(self._most)), np.sign(self._most), self.sampler.width)
+    def plan_all(self, images: Array | None = None) -> Plan:
+        """Each of these images once, or each that is fitted on, for a pass over all of its positions."""
+        images = self.splits["train"] if images is None else images
+        whole = plan_tasks(self.catalog, images, np.sign(self._most[images]), self.sampler.width)
         every = replace(self.sampler.grid, stride=1).capacity(self._extents())
-        return replace(whole, count=int(self.catalog.per_image(every).sum()))
+        return replace(whole, count=int(self.catalog.per_image(every)[images].sum()))
 
     def quotas(self, seed: int) -> Array:
         asked = self.settings["count"]

@@ -1,7 +1,7 @@
 """From one task to blocks of stored patches: decode, draw positions, cut."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -84,6 +84,11 @@ class Block:
     @property
     def positions(self) -> Array:
         return joined([cut.positions for cut in self.cuts])
+
+    def only(self, where: Callable[[Array], Array]) -> "Block":
+        chosen = ((cut, where(cut.positions)) for cut in self.cuts)
+        cuts = [Cut(cut.positions[some], cut.pixels[some], cut.scaling) for cut, some in chosen if some.any()]
+        return Block(self.rows, cuts)
 
     def intensities(self) -> Array:
         """(n, d). Like cuts are joined first, while they are small, and converted once."""

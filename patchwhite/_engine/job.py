@@ -1,10 +1,11 @@
 """One job on patches: its passes over the images, and where their rows go."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from patchwhite._engine.blocks import Pass, Step, TaskResult, from_cache, from_e
 from patchwhite._engine.collection import SMALLER, Collection, Work, ranges_in
 from patchwhite._engine.cutting import ImageFacts
 from patchwhite._engine.output import InMemory, OnDisk
-from patchwhite._engine.plan import Plan
+from patchwhite._engine.plan import Plan, plan_tasks
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Statistics, normalizer_for
 from patchwhite._io.catalog import Catalog
@@ -23,8 +24,11 @@ from patchwhite._io.folder import OutputFolder, output_folder
 from patchwhite._io.images import Images
 from patchwhite._io.inputs import Inputs
 from patchwhite._io.rows import Cache
+from patchwhite._io.scale import RANGE
+from patchwhite._moments import Moments
 from patchwhite.model import Model
 from patchwhite.settings import Settings
+from patchwhite.stages.sample import share_out
 from patchwhite.stages.whiten import METHODS
 
 FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflow
@@ -32,7 +36,7 @@ FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflo
 
 @dataclass(frozen=True)
 class Examples:
-    """A few thousand prepared patches from all over the images, to draw."""
+    """Some prepared patches from all over the images."""
 
     positions: Array
     patches: Array
@@ -41,15 +45,19 @@ class Examples:
 class Job:
     """`measure` and then `whiten` read each image once where that pays, by keeping its patches in between."""
 
-    def __init__(self, collection: Collection, folder: OutputFolder | None, drawing: bool) -> None:
+    def __init__(self, inputs: Inputs, collection: Collection, folder: OutputFolder | None, drawing: bool) -> None:
         self.collection, self.folder, self.settings = collection, folder, collection.settings
         self.sampler, self.dtype = collection.sampler, self.settings["dtype"]
         self.shape = (*self.sampler.grid.patch, self.sampler.reading.channels)
         self.normalizer = normalizer_for(self.settings, self.shape)
         place = self.sampler.grid, self.sampler.width, np.dtype(self.dtype), collection.executor
         self.output = OnDisk(*place, folder, self.settings["format"]) if folder else InMemory(*place)
-        self.drawing = drawing
+        self.inputs, self.drawing = inputs, drawing
+        """What the user gave, and whether figures will be drawn."""
         self.examples: Examples | None = None
+        """Evenly spaced among the patches: a few thousand if `drawing`, and else a few hundred."""
+        self.ranges = np.zeros(0, RANGE)
+        """Of the images that were read, unless their type states its white."""
         self.plan: Plan | None = None
         """That of the sample, once a pass has shown that the images can give it."""
         self._cache: Cache | None = None
@@ -92,6 +100,50 @@ class Job:
     def steps_to_white(self, model: Model) -> tuple[Step, ...]:
         return self.normalizer, model._affine(self.dtype)
 
+    def counts(self, model: Model) -> dict[str, Any]:
+        """For the summary."""
+        return {
+            "n_images": self.collection.catalog.n_images,
+            "n_patches": self.plan.count if self.plan else model.n_samples,
+        }
+
+    def left_out(self) -> dict[str, Any]:
+        """For the summary."""
+        return {"skipped": self.collection.skipped(), "passed_over": dict(self.collection.catalog.passed_over)}
+
+    def moments_of(self, images: Array, where: Callable[[Array], Array] | None = None) -> Moments:
+        """The part of the fit's moments that these ascending images gave, at the positions that `where` accepts.
+
+        A fit on all positions cannot be divided within an image, so with `where` its sample stands in for it.
+        """
+        collection, work = self.collection, Pass((self.normalizer,), moments=self.dtype, where=where)
+        if self.settings["fit_on"] == "all" and where is None:
+            tasks, measure = collection.plan_all(images).tasks, self._on_every_position(work)
+        else:
+            places = ((task, np.isin(task.images, images)) for task in (self.plan or collection.plan()).tasks)
+            tasks = [task.only(collection.catalog, int(at)) for task, chosen in places for at in np.flatnonzero(chosen)]
+            measure = partial(from_images, self.sampler, work)
+        return collection.executor.total(measure, tasks, "checking").moments if tasks else Moments.none()
+
+    def fresh(self, images: Array, count: int, where: Callable[[Array], Array] | None = None) -> Examples | None:
+        """Up to `count` patches of these ascending images by another seed, less those that `where` does not accept."""
+        collection, sampler = self.collection, replace(self.sampler, seed=self.sampler.seed + 1)
+        capacities, work = collection.capacities.copy(), partial(from_images, sampler, Pass(every=1, where=where))
+        while capacities[images].any():
+            plan = plan_tasks(
+                collection.catalog, images, share_out(count, capacities[images], sampler.seed), sampler.width
+            )
+            result = collection.executor.total(work, plan.tasks, "checking")
+            if not (result.facts.short or result.facts.unreadable):
+                return _examples_in(result)
+            # Images that the sample did not need may turn out to have holes, or be unreadable.
+            for some, counted in result.facts.capacities:
+                capacities[some] = counted
+            capacities *= np.repeat(
+                collection.catalog.readable(dict(result.facts.unreadable)), collection.catalog.counts
+            )
+        return None
+
     def _write(self, work: Pass, width: int, label: str) -> None:
         def work_for(plan: Plan) -> Work:
             self.output.begin(plan, width)
@@ -102,17 +154,21 @@ class Job:
         self._keep_examples(result)
 
     def _measure_all(self, work: Pass, keep: bool) -> TaskResult:
-        collection, sampler = self.collection, replace(self.sampler, grid=replace(self.sampler.grid, stride=1))
+        collection = self.collection
         if keep:
             self.output.check(collection.plan(), self._widest_output())
 
         def work_for(plan: Plan) -> Work:
-            return partial(from_every_position, sampler, replace(work, every=self._every(plan)), self.normalizer)
+            return self._on_every_position(replace(work, every=self._every(plan)))
 
         result = collection.run(collection.plan_all, work_for, collection.executor, "fitting")[1]
         if not result.moments.count:
             raise PatchwhiteError(collection.nothing_usable())
         return result
+
+    def _on_every_position(self, work: Pass) -> Work:
+        sampler = replace(self.sampler, grid=replace(self.sampler.grid, stride=1))
+        return partial(from_every_position, sampler, work, self.normalizer)
 
     def _statistics(self, result: TaskResult) -> Statistics:
         self._keep_examples(result)
@@ -125,7 +181,7 @@ class Job:
             )
         precision, scale = (
             float(np.finfo(self.dtype).eps),
-            self.collection.images.scale(ranges_in(result), result.level),
+            self.collection.images.scale(self.ranges, result.level),
         )
         return Statistics(result.moments, precision, precision, self.shape, scale)
 
@@ -135,12 +191,15 @@ class Job:
             width if METHODS[self.settings["method"]].keeps_layout else min(width, self.settings["components"] or width)
         )
 
-    def _every(self, plan: Plan) -> int | None:
-        return -(-plan.count // min(5000, max(500, 2**21 // self.sampler.width))) if self.drawing else None
+    def _every(self, plan: Plan) -> int:
+        return -(-plan.count // (min(5000, max(500, 2**21 // self.sampler.width)) if self.drawing else 256))
 
     def _keep_examples(self, result: TaskResult) -> None:
-        if result.examples:
-            self.examples = Examples(*map(np.concatenate, zip(*result.examples, strict=True)))
+        self.examples, self.ranges = _examples_in(result), ranges_in(result)
+
+
+def _examples_in(result: TaskResult) -> Examples | None:
+    return Examples(*map(np.concatenate, zip(*result.examples, strict=True))) if result.examples else None
 
 
 def refuse_changed(facts: ImageFacts, catalog: Catalog) -> None:
@@ -166,4 +225,4 @@ def open_job(
         images = Images.open(inputs, settings, model._fitted() if model else None, executor.survey).looked_at()
         if folder:
             folder.protect(map(os.fsdecode, images.catalog.files))
-        yield Job(Collection(images, settings, executor), folder, drawing and folder is not None)
+        yield Job(inputs, Collection(images, settings, executor), folder, drawing and folder is not None)

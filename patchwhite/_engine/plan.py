@@ -35,6 +35,12 @@ class Task:
     """How many of those it gave before this task, and gives in it."""
     rows: slice
 
+    def only(self, catalog: Catalog, place: int) -> "Task":
+        """The rows of one of its images."""
+        one = slice(place, place + 1)
+        part = task_of(catalog, self.images[one], self.counts[one], self.rows.start + int(self.counts[:place].sum()))
+        return replace(part, quotas=self.quotas[one], skips=self.skips[one])
+
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets this task's sources, and not the whole catalog."""
         batches = [(source.narrowed(indices), indices, place) for source, indices, place in self.batches()]

@@ -37,6 +37,8 @@ class Arguments(msgspec.Struct, frozen=True):
 
     model: str | None = None
     one_over_f: bool = False
+    cutoff: float | None = None
+    gain: float | None = None
     samples: Literal["rows", "columns"] | None = None
     header: bool | None = None
     decimal: Literal["point", "comma"] | None = None
@@ -53,10 +55,12 @@ def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
         raise PatchwhiteError(f"config '{config}' is neither a file nor a preset ({', '.join(preset_names())})")
     try:
         keys = tomllib.loads(path.read_text("utf-8") if preset else read_text(path))
-        for name in ("mask", "model"):
+        for name in ("mask", "model", "positions"):
             if isinstance(keys.get(name), str) and keys[name] != "none":
                 keys[name] = str(path.parent / Path(keys[name]).expanduser())
-        settings = {name: value for name, value in keys.items() if name not in Arguments.__struct_fields__}
-        return checked(settings), msgspec.convert(keys, Arguments)
+        # `labels` is a list of a table's columns, or else the setting that labels images.
+        own = {name for name in Arguments.__struct_fields__ if name != "labels" or not isinstance(keys.get(name), str)}
+        arguments = msgspec.convert({name: keys[name] for name in own & keys.keys()}, Arguments)
+        return checked({name: value for name, value in keys.items() if name not in own}), arguments
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, PatchwhiteError) as error:
         raise PatchwhiteError(f"in {path}: {error}") from None

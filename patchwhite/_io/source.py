@@ -94,6 +94,10 @@ class ReadOptions:
     variable: str | None = None
     luma: bool = False
     """Whether only gray is wanted of the stored colors, so that a decoder may give its own luma plane."""
+    clips: bool = False
+    """Whether patches have three sides. A file's frames, pages or slices are then wanted, all in one layout."""
+    linear: bool = False
+    """Whether the pixels will be decoded to linear light, so that their `curve` is needed."""
     fitted_axes: str | None = None
     fitted_variable: str | None = None
     """What an applied model was fitted with. They count only for data that are not plain without them."""
@@ -113,6 +117,8 @@ class Stored(NamedTuple):
     """For a mask: (images, *extent), where it is set, if that is not just where it shows anything but black."""
 
 
+Curve = Callable[[Array], Array]
+"""From (..., channels) floats in 0-1, as encoded, to linear light. It is hashable, and it pickles."""
 Reader = Callable[[File, Array, Region | None], Stored]
 """Decodes a file's images of these ascending indices: whole, or just a region if their layout has chunks."""
 
@@ -134,6 +140,10 @@ class Layout:
     """False if the pixels may turn out transparent, marked as missing, or not finite."""
     chunks: Shape | None = None
     """The extent of the pieces that can be read on their own: ones for a memory map, and None if there are none."""
+    curve: Curve | None = None
+    """The file's own way to linear light; None if it is sRGB's or not stated, or not needed."""
+    profile: str | None = None
+    """A short name of the color profile or gamma that the file states; None for sRGB and where it states none."""
 
     @property
     def extent(self) -> Shape:

@@ -12,6 +12,7 @@ from patchwhite._report import BEFORE_AFTER, PAGE
 from patchwhite._report.diagnostics import shares_kept
 
 if TYPE_CHECKING:
+    from patchwhite._engine.job import Job
     from patchwhite.model import Model
 
 SAMPLES_PER_DIMENSION = 10
@@ -92,6 +93,10 @@ def summarize(model: "Model") -> dict[str, Any]:
         "variance_retained": model.variance_retained,
         "findings": findings(model),
     }
+
+
+def summarize_job(job: "Job", model: "Model") -> dict[str, Any]:
+    return job.counts(model) | summarize(model) | job.left_out()
 
 
 def headline(summary: Mapping[str, Any]) -> str:

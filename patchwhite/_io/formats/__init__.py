@@ -20,6 +20,8 @@ SUFFIXES = {*PICTURE_SUFFIXES.split(), ".pnm", ".pbm", ".pgm", ".ppm", *BY_SUFFI
 """What a search takes."""
 PASSED_OVER = {".jp2", ".jxl", ".exr", ".dng"}
 """Pictures and videos that a search counts and leaves."""
+VIDEO_SUFFIXES = {".mp4", ".mov", ".mkv", ".webm", ".avi"}
+"""What a search takes too, when clips are wanted."""
 FORMAT_NAMES = "PNG, JPEG, TIFF, WebP, AVIF, HEIC, BMP, GIF, PNM, .iml, .imc, .npy, .npz, .mat and HDF5"
 
 
