@@ -107,8 +107,8 @@ class IntensityScale:
             return self.whites[kind]
         if own:
             return own.pop() if len(own) == 1 else None
-        if stated_white(kind):
-            return stated_white(kind) if self.spans_unit_range(settings) else None
+        if stated_white(kind) or is_scale_free(settings):
+            return default_white(kind) if self.spans_unit_range(settings) else None
         return settings["max_value"] or (1.0 if kind == FLOAT else None)
 
     def spans_unit_range(self, settings: Mapping[str, Any]) -> bool:

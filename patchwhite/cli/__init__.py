@@ -4,19 +4,13 @@ import argparse
 import difflib
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._images.job import FILTER_SETTINGS
-from patchwhite._io.config import preset_names
-from patchwhite._tables.read import DECIMAL_MARKS
 from patchwhite._version import __version__
 from patchwhite.cli import _commands as commands
 from patchwhite.cli import _show, _table
-from patchwhite.settings import ABOUT, MATRIX_NAMES, choices
 
 BAD_INPUT, INTERRUPTED = 2, 130
 ABOUT_IT = "Turn natural images into whitened patches, and see what the whitening did."
