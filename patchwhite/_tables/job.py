@@ -11,11 +11,12 @@ from patchwhite._arrays import Array, block_rows, refuse_non_finite, spans
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._fitting import Statistics
 from patchwhite._io.folder import output_folder
-from patchwhite._io.records import write_config, write_csv
+from patchwhite._io.records import write_config
 from patchwhite._io.rows import NpyRows
 from patchwhite._report import TABLE_REPORT
 from patchwhite._report.summary import summarize
 from patchwhite._tables.read import Table, TableOptions, read_table
+from patchwhite._tables.write import write_csv
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import MATRIX_NAMES, Settings
 
