@@ -2,23 +2,25 @@
 
 import os
 import tomllib
+from codecs import BOM_UTF8, BOM_UTF16_LE
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite.settings import checked
+from patchwhite.settings import Whole, checked
 
 
-def read_text(path: Path) -> str:
-    """By its byte-order mark, or else as UTF-8, or else as Windows saves Western text."""
+def decoded(data: bytes) -> tuple[str, str]:
+    """The text and its encoding: by its byte-order mark, or else UTF-8, or else as Windows saves Western text."""
     from bs4 import UnicodeDammit
 
-    try:
-        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    except OSError as error:
-        raise PatchwhiteError(f"cannot read {path}: {error.strerror}") from error
+    # Latin-1 takes any bytes, so no detector is ever asked. Empty text would be logged as a failure.
+    if data in (b"", BOM_UTF8, BOM_UTF16_LE):
+        return "", "utf-8"
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    return found.unicode_markup or "", found.original_encoding or ""
 
 
 Config = str | os.PathLike[str] | None
@@ -32,17 +34,26 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.toml"))
 
 
-class Arguments(msgspec.Struct, frozen=True):
+class TableOptions(msgspec.Struct, frozen=True):
+    """What the user says about a table that can be read in two ways."""
+
+    samples: Literal["rows", "columns"] | None = None
+    encoding: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    header: bool | None = None
+    drop_first: Whole | None = None
+    drop_last: Whole | None = None
+    labels: tuple[str | int, ...] = ()
+    features: tuple[str | int, ...] = ()
+
+
+class Arguments(TableOptions, frozen=True):
     """What a config may hold besides settings, so that it can repeat any command."""
 
     model: str | None = None
     one_over_f: bool = False
     cutoff: float | None = None
     gain: float | None = None
-    samples: Literal["rows", "columns"] | None = None
-    header: bool | None = None
-    decimal: Literal["point", "comma"] | None = None
-    labels: tuple[str, ...] = ()
 
 
 def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
@@ -54,7 +65,7 @@ def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
     if not path.is_file():
         raise PatchwhiteError(f"config '{config}' is neither a file nor a preset ({', '.join(preset_names())})")
     try:
-        keys = tomllib.loads(path.read_text("utf-8") if preset else read_text(path))
+        keys = tomllib.loads(path.read_text("utf-8") if preset else decoded(path.read_bytes())[0])
         for name in ("mask", "model", "positions"):
             if isinstance(keys.get(name), str) and keys[name] != "none":
                 keys[name] = str(path.parent / Path(keys[name]).expanduser())
@@ -62,5 +73,7 @@ def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
         own = {name for name in Arguments.__struct_fields__ if name != "labels" or not isinstance(keys.get(name), str)}
         arguments = msgspec.convert({name: keys[name] for name in own & keys.keys()}, Arguments)
         return checked({name: value for name, value in keys.items() if name not in own}), arguments
+    except OSError as error:
+        raise PatchwhiteError(f"cannot read {path}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, PatchwhiteError) as error:
         raise PatchwhiteError(f"in {path}: {error}") from None

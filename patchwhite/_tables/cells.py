@@ -1,13 +1,19 @@
 """Splitting a text table into rows of cells, and what one cell holds."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import compress, islice, pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
+from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "inf", "-inf", "infinity"}
 MINUS = "\N{MINUS SIGN}"
@@ -53,21 +59,14 @@ def value_of(cell: str, decimal: str) -> float:
     return float(digits.lower().replace(",", ".").replace(MINUS, "-").replace("d", "e"))
 
 
-def decimal_marks(cells: Iterable[str]) -> tuple[int, int, str | None]:
-    """How many cells are numbers only with a point, how many only with a comma, and one that is both."""
-    points = commas = 0
-    doubtful = None
-    for cell in cells:
-        if "." in cell or "," in cell:
-            point, comma = (bool(NUMBERS[mark].fullmatch(cell)) for mark in ".,")
-            points += point and not comma
-            commas += comma and not point
-            doubtful = cell if point and comma and (doubtful is None or "," in cell) else doubtful
-    return points, commas, doubtful
+def shorten(text: str) -> str:
+    """For a message of one line."""
+    return " ".join(text[:40].split()) + "..." * (len(text) > 40)
 
 
 SAMPLE = 200  # rows that the layout is judged by
 SAMPLE_CHARACTERS = 2**21
+BLOCK_CELLS = 2**16
 Sample = list[list[str]]
 
 
@@ -76,22 +75,60 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def split_rows(text: str, decimal: str | None = None) -> tuple[list[Row], str]:
-    """The rows that hold anything, and the separator."""
-    text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
-    separator = _separator(text, decimal)
-    try:
-        return list(_rows(text, separator)), separator
-    except csv.Error as error:
-        raise PatchwhiteError(f"it is not a table ({error}): look for a quote that is not closed") from None
+@dataclass(frozen=True)
+class Rows:
+    """Rows that are split into cells only when they are looked at: most of a large table's never are."""
+
+    texts: list[str]
+    lines: Array
+    separator: str
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self.row, range(len(self)))
+
+    def __getitem__(self, rows: slice | Array) -> "Rows":
+        texts = self.texts[rows] if isinstance(rows, slice) else [self.texts[row] for row in rows]
+        return Rows(texts, self.lines[rows], self.separator)
+
+    def row(self, index: int) -> Row:
+        cells = next(_reader([self.texts[index]], self.separator))
+        return Row(int(self.lines[index]), list(map(str.strip, cells)))
+
+    def blocks(self, width: int) -> Iterator["Rows"]:
+        return (self[rows] for rows in spans(len(self), 1 + BLOCK_CELLS // width))
+
+
+def sample_of(count: int) -> Array:
+    """The first rows, the last, and some from all over."""
+    return np.array(sorted({*range(min(count, SAMPLE // 2)), *range(count - 1, -1, -1 - count // SAMPLE)}), int)
+
+
+def split_rows(text: str, decimal: str | None = None) -> Rows:
+    """The rows that hold anything."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    separator = _separator(text[:SAMPLE_CHARACTERS], decimal)
+    texts = text.split("\n")
+    lines = np.arange(1, len(texts) + 1)
+    if '"' in text and any(each.count('"') % 2 for each in texts):  # a quoted cell may hold line breaks
+        reader = _reader([*texts, ""], separator)
+        starts = [0, *(reader.line_num for _ in reader)][:-1]
+        if starts[-1] != len(texts):
+            raise PatchwhiteError(f"line {starts[-1] + 1} has a quote that is not closed: close it, or delete it")
+        texts, lines = ["\n".join(texts[start:stop]) for start, stop in pairwise(starts)], lines[starts[:-1]]
+    filled = np.fromiter(map(re.compile(rf'[^\s"{separator}]').search, texts), bool, len(texts))
+    return Rows(list(compress(texts, filled)), lines[filled], separator)
 
 
 def _separator(text: str, decimal: str | None) -> str:
-    samples = {separator: _sample(text, separator) for separator in "\t;|, "}
+    lines = text.split("\n")
+    samples = {separator: _sample(lines, separator) for separator in "\t;|, "}
     shares = {separator: _share_of_numbers(rows) for separator, rows in samples.items()}
     # Tabs, semicolons and bars seldom occur by chance. Commas and spaces do, in names and in numbers.
     rare = next((each for each in "\t;|" if shares[each]), None)
-    if rare == "\t" and re.search(r"[0-9] +[-+.0-9]|\t\t", text[:SAMPLE_CHARACTERS]) and _is_even(samples[" "]):
+    if rare == "\t" and re.search(r"[0-9] +[-+.0-9]|\t\t", text) and _is_even(samples[" "]):
         aligned = shares[" "] > shares["\t"] or not _is_even(samples["\t"])  # with tabs and spaces alike
         return " " if aligned else rare
     return rare or _comma_or_space(samples, shares, decimal)
@@ -112,18 +149,15 @@ def _comma_or_space(samples: dict[str, Sample], shares: dict[str, float], decima
     return max(fits, key=fits.__getitem__)
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    lines = io.StringIO(text.replace("\t", " ") if separator == " " else text)
-    stripped = (line.strip() + "\n" for line in lines) if separator == " " else lines
-    reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if any(cells := list(map(str.strip, cells))):
-            yield Row(reader.line_num, cells)
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _sample(text: str, separator: str) -> Sample:
+def _sample(lines: list[str], separator: str) -> Sample:
     try:
-        return [row.cells for row in islice(_rows(text[:SAMPLE_CHARACTERS], separator), SAMPLE)]
+        return list(islice(filter(any, (list(map(str.strip, cells)) for cells in _reader(lines, separator))), SAMPLE))
     except csv.Error:
         return []
 

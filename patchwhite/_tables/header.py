@@ -3,10 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
-
 from patchwhite._errors import PatchwhiteError
-from patchwhite._tables.cells import SAMPLE, Row, is_missing, is_number, is_quantity
+from patchwhite._tables.cells import SAMPLE, Row, Rows, is_missing, is_quantity
 
 COMMENTS = ("#", "%")
 
@@ -20,7 +18,7 @@ class Pattern:
     """The places that mostly hold numbers."""
 
     @classmethod
-    def of(cls, rows: list[Row]) -> "Pattern":
+    def of(cls, rows: Rows) -> "Pattern":
         typical = [row.cells for row in rows[-SAMPLE:] if any(map(is_quantity, row.cells))]
         if not typical:
             raise PatchwhiteError("it has no numbers")
@@ -45,19 +43,15 @@ class Pattern:
         return named and len(cells) > max(self.numeric, default=0) and not any(cells[self.width :])
 
 
-def header_and_body(rows: list[Row], header: bool | None) -> tuple[list[str], list[Row]]:
+def header_and_body(rows: Rows, header: bool | None) -> tuple[list[str], Rows]:
     """Whatever stands above the header or the first row of data is a title."""
     pattern = Pattern.of(rows)
     first = _first_of_data(rows, pattern)
     if header is not False and (above := _names_above(rows, first, pattern)):
-        return above[0], rows[above[1] :]
-    if header is None:
-        header = _numbers_as_header(rows[first], pattern.in_numeric(rows[first].cells), rows[first + 1 :])
-    if header and len(rows) == first + 1:
-        raise PatchwhiteError("it has a header and no rows")
+        return above
     if header:
-        return rows[first].cells, rows[first + 1 :]
-    while first and _is_name_alone(rows[first - 1], rows[first], pattern):
+        return rows.row(first).cells, rows[first + 1 :]
+    while first and _is_name_alone(rows.row(first - 1), rows.row(first), pattern):
         first -= 1
     return [], rows[first:]
 
@@ -72,52 +66,32 @@ def _is_name_alone(row: Row, below: Row, pattern: Pattern) -> bool:
     return labelled and row.line + 1 == below.line and not any(row.cells[1:]) and not _is_comment(row.cells)
 
 
-def _first_of_data(rows: list[Row], pattern: Pattern) -> int:
+def _first_of_data(rows: Rows, pattern: Pattern) -> int:
     for index, row in enumerate(rows):
         if pattern.is_data(row.cells):
             # A title may hold a year. Then it has words too, and a header follows.
-            below = rows[index + 1].cells if index + 1 < len(rows) else []
+            below = rows.row(index + 1).cells if index + 1 < len(rows) else []
             worded = not all(is_quantity(cell) or is_missing(cell) for cell in pattern.in_numeric(row.cells))
             if not (worded and pattern.is_names(below) and not pattern.is_data(below)):
                 return index
     return 0
 
 
-def _names_above(rows: list[Row], first: int, pattern: Pattern) -> tuple[list[str], int] | None:
-    """The header among the rows above the data, and where the body starts."""
-    width = pattern.width
-    for index, row in enumerate(rows[:first]):
+def _names_above(rows: Rows, first: int, pattern: Pattern) -> tuple[list[str], Rows] | None:
+    """The header among the rows above the data, and the body."""
+    width, above = pattern.width, list(rows[:first])
+    last_full = max((at for at, row in enumerate(above) if len(row.cells) == width and all(row.cells[1:])), default=0)
+    for index, row in enumerate(above):
         cells = row.cells[1:] if row.cells[0] in COMMENTS else row.cells
-        if len(cells) == width - 1 and index == first - 1 and _has_row_names(rows[first:], pattern):
+        if len(cells) == width - 1 and index == first - 1 and _has_row_names(rows[first : first + SAMPLE], pattern):
             cells = ["", *cells]  # R leaves the column of row names unnamed
-        later = [each for each in rows[index + 1 : first] if len(each.cells) == width and all(each.cells[1:])]
-        set_off = rows[index + 1].line > row.line + 1 or _is_comment(row.cells) or any(map(is_quantity, cells))
-        if pattern.is_names(cells) and not (later and set_off):
+        set_off = rows.lines[index + 1] > row.line + 1 or _is_comment(row.cells) or any(map(is_quantity, cells))
+        if cells and pattern.is_names(cells) and not (index < last_full and set_off):
             # A row of the table's width below the header is data, however it looks.
-            body = next((at for at in range(index + 1, first) if len(rows[at].cells) == width), first)
-            return [cells[0].lstrip("# ") or cells[0], *cells[1:width]], body
+            body = next((at for at in range(index + 1, first) if len(above[at].cells) == width), first)
+            return [cells[0].lstrip("# ") or cells[0], *cells[1:width]], rows[body:]
     return None
 
 
-def _has_row_names(body: list[Row], pattern: Pattern) -> bool:
+def _has_row_names(body: Rows, pattern: Pattern) -> bool:
     return 0 not in pattern.numeric or all(row.cells[0] == str(at + 1) for at, row in enumerate(body))
-
-
-def _numbers_as_header(row: Row, cells: list[str], rest: list[Row]) -> bool:
-    """Whether a first row of numbers is a header. Years or wavelengths could be either, so they are refused."""
-    if len(cells) < 2 or not rest:
-        return False
-    if row.cells == ["", *map(str, range(len(row.cells) - 1))]:
-        return True  # as pandas writes unnamed columns
-    if not all(cell.isascii() and cell.isdigit() for cell in cells):
-        return False
-    steps = set(np.diff([float(cell) for cell in cells]))
-    even = steps == {1} or (len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
-    years = all(1800 <= int(cell) <= 2100 for cell in cells) and min(steps) > 0
-    fractions = any(is_number(cell) and not cell.lstrip("-").isdigit() for cell in rest[0].cells)
-    if (years and (even or fractions)) or (even and (fractions or cells[:3] == ["0", "1", "2"])):
-        raise PatchwhiteError(
-            f"line {row.line} ({', '.join(cells[:3])}, ...) could be a header or data: "
-            "say which, with --header or --no-header"
-        )
-    return False

@@ -1,21 +1,23 @@
 """Whitening a table's file into an output folder."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from patchwhite import _limits as limits
 from patchwhite._arrays import Array, block_rows, refuse_non_finite, spans
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._fitting import Statistics
+from patchwhite._io.config import TableOptions
 from patchwhite._io.folder import output_folder
 from patchwhite._io.records import write_config
 from patchwhite._io.rows import NpyRows
 from patchwhite._report import TABLE_REPORT
 from patchwhite._report.summary import summarize
-from patchwhite._tables.read import Table, TableOptions, read_table
+from patchwhite._tables.read import Table, read_table
 from patchwhite._tables.write import write_csv
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import MATRIX_NAMES, Settings
@@ -24,14 +26,21 @@ CSV_BYTES_PER_VALUE = 22
 
 
 def whiten_table(
-    path: Path, options: TableOptions, job: Settings, model: Model | None, out: Path, overwrite: bool, figures: bool
+    path: Path,
+    options: TableOptions,
+    variable: str | None,
+    job: Settings,
+    model: Model | None,
+    out: Path,
+    overwrite: bool,
+    figures: bool,
 ) -> dict[str, Any]:
     """Whiten a table's file into an output folder. Returns the summary."""
     files = ["whitened.npy", "whitened.csv", "model.npz", "config.toml", *(TABLE_REPORT if figures else [])]
     with output_folder(out, overwrite, files) as folder:
         folder.protect([path])
         applied = model is not None
-        table = read_table(path, options, len(model.mean) if model else None)
+        table = read_table(path, options, variable, len(model.mean) if model else None)
         size = table.values.size * (8 + CSV_BYTES_PER_VALUE)
         limits.check_disk(size, folder.path, "write to a larger disk")
         if model is None:
@@ -42,9 +51,10 @@ def whiten_table(
         write_csv(table, _output_names(table, model), white, folder.new / "whitened.csv")
         model.save(folder.new / "model.npz")
         settings = {name: value for name, value in job.items() if name in MATRIX_NAMES}
-        write_config(settings | asdict(options), folder.new / "config.toml", applied=applied)
+        write_config(settings | asdict(options) | {"variable": variable}, folder.new / "config.toml", applied=applied)
         counts = {"n_rows": len(white), "text_columns": [name for name, _ in table.labels]}
-        summary = counts | summarize(model) | {"skipped": []}
+        summary: dict[str, Any] = counts | summarize(model) | {"skipped": []}
+        summary["findings"] = [*table.findings, *summary["findings"]]
         if figures:
             from patchwhite._report.tables import write_table_report
 
@@ -67,7 +77,7 @@ def _in_model_order(table: Table, model: Model) -> Table:
             f"the table's columns ({some_of(table.names, 8)}) are not the model's ({some_of(fitted, 8)}): "
             "name them alike"
         )
-    return Table(table.values[:, [table.names.index(name) for name in fitted]], fitted, table.labels)
+    return replace(table, values=table.values[:, [table.names.index(name) for name in fitted]], names=fitted)
 
 
 def _write_whitened(model: Model, values: Array, path: Path, workers: int | None) -> Array:

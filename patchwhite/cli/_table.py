@@ -5,10 +5,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from patchwhite._engine.options import matrix_settings
-from patchwhite._io.config import read_config
+from patchwhite._io.config import TableOptions, read_config
 from patchwhite._report.summary import told
 from patchwhite._tables.job import whiten_table
-from patchwhite._tables.read import DECIMAL_MARKS, TableOptions
+from patchwhite._tables.parse import DECIMAL_MARKS
 from patchwhite.cli._flags import add_model, add_output, add_settings, settings_in
 from patchwhite.model import load
 from patchwhite.settings import ABOUT, MATRIX_NAMES
@@ -21,10 +21,20 @@ def table_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading the table").add_argument
     add("--samples", choices=["rows", "columns"], help="where the samples are (default: rows, unless they are fewer)")
     add("--variable", metavar="NAME", help=ABOUT["variable"].help)
-    add("--header", action=argparse.BooleanOptionalAction, help="whether a first row of numbers is a header")
+    add("--encoding", metavar="NAME", help="of a text table, as cp1251 or gbk (default: Unicode, or else cp1252)")
     add("--decimal", choices=list(DECIMAL_MARKS), help="the decimal mark, where 1,234 could be either")
-    add("--labels", action="append", default=[], metavar="COLUMN", help="carry this column, by name or number, as text")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a first row of numbers is a header")
+    add("--drop-first", type=count, metavar="N", help="leave out N rows below the header; 0 says that they are data")
+    add("--drop-last", type=count, metavar="N", help="leave out the last N rows; 0 says that they are data")
+    add("--labels", action="append", metavar="COLUMN", help="carry this column, by name or number, as text")
+    add("--features", action="append", metavar="COLUMN", help="whiten this column, though it looks like a label")
     add_settings(parser, MATRIX_NAMES)
+
+
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError
+    return int(text)
 
 
 def table(options: Namespace) -> str:
@@ -34,13 +44,11 @@ def table(options: Namespace) -> str:
     """
     (keys, configured), given = read_config(options.config), settings_in(options)
     model = load(path) if (path := options.model or configured.model) else None
-    reading = TableOptions(
-        options.samples or configured.samples,
-        given.pop("variable") or keys.get("variable"),
-        configured.header if options.header is None else options.header,
-        options.decimal or configured.decimal,
-        options.labels or configured.labels,
-    )
+    flags = {name: getattr(options, name) for name in TableOptions.__struct_fields__}
+    said = {name: getattr(configured, name) if flag is None else flag for name, flag in flags.items()}
+    variable = given.pop("variable") or keys.get("variable")
     job = matrix_settings(keys, given, model)
-    summary = whiten_table(options.file, reading, job, model, options.out, options.overwrite, options.figures)
+    summary = whiten_table(
+        options.file, TableOptions(**said), variable, job, model, options.out, options.overwrite, options.figures
+    )
     return told(summary, options.out)
