@@ -5,8 +5,10 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import contents, refused
 
@@ -146,3 +148,12 @@ def test_two_runs_do_not_share_a_folder(out, camera):
         with refused("another run"):
             pw.run(camera, out=out, overwrite=True, **SMALL)
         assert held.new.is_dir()
+
+
+@pytest.mark.parametrize("kind", ["npy", "zarr"])
+def test_a_result_never_shows_the_rows_that_replaced_it(tmp_path, camera, kind):
+    first = pw.run(camera, out=tmp_path, format=kind, **SMALL)
+    expected = np.array(first.patches)
+    pw.run(camera, out=tmp_path, format=kind, overwrite=True, seed=1, **SMALL)
+    with refused("was replaced") if kind == "zarr" else nullcontext():
+        assert np.array_equal(first.patches[:], expected)

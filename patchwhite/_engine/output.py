@@ -11,7 +11,7 @@ from patchwhite._arrays import Array
 from patchwhite._engine.plan import Plan
 from patchwhite._engine.threads import Threads
 from patchwhite._io.folder import ZARR, OutputFolder
-from patchwhite._io.rows import Cache, NpyRows, PartRows, Rows, copy_rows, create_zarr, import_zarr
+from patchwhite._io.rows import Cache, NpyRows, PartRows, Rows, copy_rows
 from patchwhite.stages.sample import Grid
 
 POSITION = np.dtype(np.int64)
@@ -98,8 +98,10 @@ class OnDisk(Output):
         """Tasks end where images do and chunks do not, so Zarr's chunks are put together from their parts."""
         if self.format != "zarr":
             return
+        from patchwhite._io.zarr_rows import create_zarr
+
         positions, patches = self._parts["positions"], self._parts["patches"]
-        array = create_zarr(self.folder.new / ZARR, patches)
+        array = create_zarr(self.folder.new / ZARR, patches.shape, patches.chunk_rows, patches.dtype)
         self.executor.each(partial(copy_rows, patches, array), patches.chunks(), "packing")
         file = NpyRows.create(self.folder.new / "positions.npy", positions.shape, POSITION)
         for rows in positions.chunks():
@@ -110,7 +112,9 @@ class OnDisk(Output):
         folder = self.folder.path
         positions = np.load(folder / "positions.npy", mmap_mode="r")
         if self.format == "zarr":
-            return import_zarr().open_array(folder.absolute() / ZARR, mode="r"), positions
+            from patchwhite._io.zarr_rows import open_zarr
+
+            return open_zarr(folder / ZARR), positions
         return np.load(folder / "patches.npy", mmap_mode="r"), positions
 
     def _new(self, name: str, plan: Plan, width: int, dtype: np.dtype) -> Rows:

@@ -105,10 +105,3 @@ def import_zarr() -> Any:
     with needs_extra("dask", 'format "zarr"'):
         import zarr
     return zarr
-
-
-def create_zarr(path: Path, like: PartRows) -> Rows:
-    """Uncompressed: whitened values are as good as random."""
-    chunks = (like.chunk_rows, like.shape[1])
-    array: Rows = import_zarr().create_array(path, shape=like.shape, chunks=chunks, dtype=like.dtype, compressors=None)
-    return array
