@@ -1,7 +1,8 @@
 """Limits, checked before the work starts."""
 
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from patchwhite._errors import PatchwhiteError
@@ -10,16 +11,44 @@ MOST_DIMENSIONS = 16_384
 FIT_MATRICES = 9  # d x d float64 arrays alive at the peak of a fit, the eigensolver's included
 TASK_MATRICES = 4  # and in each worker
 NOT_WORTH_ASKING = 2**26
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+RESERVED_ADDRESSES = 2**28  # threads' stacks and heaps and BLAS's buffers count against ulimit, though hardly used
 
 
 def free_memory() -> int:
+    """Within the machine, any container or batch job, and ulimit."""
     import psutil
 
-    free = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):  # no container, or one without a limit
-        free = min(free, int(CGROUP_LIMIT.read_text()) - psutil.Process().memory_info().rss)
-    return free
+    used = (process := psutil.Process()).memory_info()
+    rooms = [psutil.virtual_memory().available, *(limit - used.rss for limit in _cgroup_limits())]
+    for name, taken in (("RLIMIT_AS", used.vms), ("RLIMIT_DATA", getattr(used, "data", 0))):
+        if hasattr(psutil, name) and (limit := process.rlimit(getattr(psutil, name))[0]) >= 0:
+            rooms.append(limit - taken - RESERVED_ADDRESSES)
+    return max(0, int(min(rooms)))
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Of this process's group and all above it, in either version of cgroups. Slurm sets one partway up."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            root, file = (CGROUPS / "memory", "memory.limit_in_bytes") if controllers else (CGROUPS, "memory.max")
+            for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+                with suppress(OSError, ValueError):  # not mounted here, or without a limit
+                    yield int((root / folder / file).read_text())
+
+
+@contextmanager
+def short_of_memory() -> Iterator[None]:
+    """For what the checks did not foresee."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "can't start new thread" not in str(error):
+            raise
+        raise PatchwhiteError(
+            f"out of memory ({str(error) or 'no more could be had'}): lower count, patch_size or workers, or allow more"
+        ) from error
 
 
 def free_disk(folder: Path) -> int:

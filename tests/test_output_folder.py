@@ -13,6 +13,7 @@ import pytest
 from helpers import contents, refused
 
 import patchwhite as pw
+from patchwhite import _limits as limits
 from patchwhite._io import folder as folders
 from patchwhite._io.rows import NpyRows
 
@@ -28,8 +29,8 @@ def out(tmp_path, camera):
     return tmp_path / "out"
 
 
-def rerun_after(setup, images, out):
-    arguments = ["run", str(images), "-o", str(out), "--overwrite", "--no-figures"]
+def rerun_after(setup, images, out, *flags):
+    arguments = ["run", str(images), "-o", str(out), "--overwrite", "--no-figures", *flags]
     script = f"import os, signal, sys\nfrom patchwhite.cli import main\n{setup}\nsys.exit(main({arguments!r}))"
     return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
@@ -109,11 +110,12 @@ def test_a_kill_during_the_swap_is_undone_by_the_next_run(out, images, camera, c
 
 
 @posix
-def test_ctrl_c(out, images):
+@pytest.mark.parametrize("number", [2, 15], ids=["SIGINT", "SIGTERM"])
+def test_ctrl_c_and_sigterm_clean_up(out, images, number):
     before = contents(out)
     setup = "signal.signal(signal.SIGINT, signal.default_int_handler)"
-    ended = rerun_after(setup + signal_at("rows.NpyRows.__setitem__", 9, signal.SIGINT), images, out)
-    assert (ended.returncode, ended.stderr.count("\n")) == (130, 1)
+    ended = rerun_after(setup + signal_at("rows.NpyRows.__setitem__", 9, number), images, out)
+    assert (ended.returncode, ended.stderr) == (128 + number, "patchwhite: interrupted; any earlier result is kept\n")
     assert contents(out) == before
 
 
@@ -157,3 +159,47 @@ def test_a_result_never_shows_the_rows_that_replaced_it(tmp_path, camera, kind):
     pw.run(camera, out=tmp_path, format=kind, overwrite=True, seed=1, **SMALL)
     with refused("was replaced") if kind == "zarr" else nullcontext():
         assert np.array_equal(first.patches[:], expected)
+
+
+def test_ctrl_c_after_the_swap_says_that_the_result_is_new(out, images, command, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(folders, "_prune", interrupt)
+    said = command("run", images, "-o", out, "--overwrite", "--no-figures", "--count", 77, status=130)
+    assert "holds the new result" in said
+    assert len(np.load(out / "patches.npy")) == 77
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
+def test_a_job_too_large_for_ulimit_is_refused(out, images):
+    cap = "import psutil, resource; resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 2**30] * 2)"
+    before, ended = contents(out), rerun_after(cap, images, out, "--patch-size", "64")
+    assert (ended.returncode, ended.stderr.count("\n")) == (2, 1)
+    assert "needs 1.2 GB of memory" in ended.stderr
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("7:memory:/slurm/job/step", "memory/slurm/job/memory.limit_in_bytes"),
+        ("0::/slurm/job/step", "slurm/memory.max"),
+    ],
+)
+def test_a_job_too_large_for_its_cgroup_is_refused(tmp_path, monkeypatch, camera, line, file):
+    (tmp_path / "own").write_text(f"3:cpu:/\n{line}\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("100000000\n")
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "OWN_CGROUPS", tmp_path / "own")
+    with refused("needs 209.6 MB"):
+        pw.run(camera, count=200_000)
+
+
+def test_memory_that_runs_out_all_the_same(out, camera, monkeypatch):
+    before = contents(out)
+    monkeypatch.setattr(np.linalg, "eigh", lambda _: np.empty(2**60, np.uint8))
+    with refused("out of memory"):
+        pw.run(camera, out=out, overwrite=True, **SMALL)
+    assert contents(out) == before

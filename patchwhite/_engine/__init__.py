@@ -5,16 +5,17 @@ them, and `job` drives those passes into an `output`.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from patchwhite._engine.threads import Threads
 from patchwhite._io.source import kept_open
+from patchwhite._limits import short_of_memory
 from patchwhite.settings import Settings
 
 
 @contextmanager
 def executor_for(settings: Settings) -> Iterator[Threads]:
-    try:
+    with short_of_memory(), closing(kept_open):
         if settings["scheduler"] is None:
             yield Threads(settings["workers"])
         else:
@@ -22,5 +23,3 @@ def executor_for(settings: Settings) -> Iterator[Threads]:
 
             with connect(settings["scheduler"], settings["workers"]) as cluster:
                 yield cluster
-    finally:
-        kept_open.close()

@@ -7,6 +7,8 @@ last, so whatever has a summary is whole. A journal lets the next run undo a swa
 import json
 import os
 import shutil
+import signal
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,13 +36,51 @@ def written_files(folder: Path) -> list[str]:
     return [file for file in inside if file == ZARR or not (folder / file).is_dir()]
 
 
+class Terminated(SystemExit):
+    """The process was asked to end."""
+
+
+@contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP would end the process at once, and leave hidden files. A program's own handlers stay."""
+
+    def end(number: int, _: object) -> None:
+        raise Terminated(128 + number)
+
+    ending = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    on_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in ending if on_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, end)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def identity_of(path: Path) -> tuple[int, int] | None:
+    """What changes when a file, or the result in a folder, is replaced."""
+    try:
+        status = (path / SUMMARY if path.is_dir() else path).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def what_is_left(path: Path, before: tuple[int, int] | None) -> str:
+    """After a job on `path` was cut short."""
+    now = identity_of(path)
+    return "any earlier result is kept" if now in (before, None) else f"{path} holds the new result, which is complete"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("wb") as file:
+            with _cleaning_up_on_signals(), draft.open("wb") as file:
                 yield file
             draft.replace(path)
         finally:
@@ -121,9 +161,11 @@ class OutputFolder:
 def output_folder(path: str | os.PathLike[str], overwrite: bool, files: Iterable[str]) -> Iterator[OutputFolder]:
     """Hold `path` for one run, which is going to write these `files`."""
     folder = OutputFolder(Path(path).expanduser(), overwrite)
+    before = identity_of(folder.path)
     try:
-        with _locked(folder):
+        with _cleaning_up_on_signals(), _locked(folder):
             folder.tidy()
+            before = identity_of(folder.path)
             try:
                 folder.claim(files)
                 folder.new.mkdir()
@@ -133,7 +175,7 @@ def output_folder(path: str | os.PathLike[str], overwrite: bool, files: Iterable
                 folder.tidy()
     except OSError as error:
         raise PatchwhiteError(
-            f"cannot write to {folder.path}: {error.strerror or error}. Any earlier result there is kept"
+            f"cannot write to {folder.path}: {error.strerror or error}; {what_is_left(folder.path, before)}"
         ) from error
 
 

@@ -1,6 +1,5 @@
 """Patches in a Zarr array."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from patchwhite._arrays import Shape
 from patchwhite._errors import PatchwhiteError, needs_extra
+from patchwhite._io.folder import identity_of
 
 with needs_extra("dask", "Zarr"):
     import zarr
@@ -27,17 +27,10 @@ def open_zarr(path: Path) -> Any:
 class _Unchanged(WrapperStore[LocalStore]):
     def __init__(self, store: LocalStore) -> None:
         super().__init__(store)
-        self._opened = self._stamp()
-
-    def _stamp(self) -> tuple[int, int] | None:
-        try:
-            status = os.stat(self._store.root / "zarr.json")
-        except FileNotFoundError:
-            return None
-        return status.st_ino, status.st_mtime_ns
+        self._opened = identity_of(self._store.root / "zarr.json")
 
     async def get(self, *arguments: Any, **options: Any) -> Any:
         chunk = await super().get(*arguments, **options)
-        if self._stamp() != self._opened:
+        if identity_of(self._store.root / "zarr.json") != self._opened:
             raise PatchwhiteError(f"{self._store.root} was replaced or removed after this result was made")
         return chunk

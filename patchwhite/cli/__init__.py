@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from patchwhite._errors import PatchwhiteError
+from patchwhite._io.folder import Terminated, identity_of, what_is_left
+from patchwhite._limits import short_of_memory
 from patchwhite._version import __version__
 from patchwhite.cli import _commands as commands
 from patchwhite.cli import _show, _table
@@ -25,15 +27,18 @@ examples:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    out = before = None
     try:
         options = parse(arguments)
-        _say(options.command(options))
+        before = identity_of(out := options.out.expanduser())
+        with short_of_memory():
+            _say(options.command(options))
     except PatchwhiteError as error:
         _say(f"patchwhite: {error}", failed=True)
         return BAD_INPUT
-    except KeyboardInterrupt:
-        _say("patchwhite: interrupted; any earlier result is kept", failed=True)
-        return INTERRUPTED
+    except (KeyboardInterrupt, Terminated) as error:
+        _say(f"patchwhite: interrupted{f'; {what_is_left(out, before)}' if out else ''}", failed=True)
+        return int(getattr(error, "code", INTERRUPTED))
     return 0
 
 
