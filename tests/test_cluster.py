@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+from contextlib import contextmanager
 
 import dask.array
 import numpy as np
@@ -17,10 +18,30 @@ from patchwhite._engine import threads as engine
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 
+PATIENCE = 180  # seconds: a loaded machine is slow to start a process
+
+
+@contextmanager
+def local_cluster(**options):
+    """On free ports of the loopback address."""
+    ports = {"protocol": "tcp", "host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({f"distributed.comm.timeouts.{name}": PATIENCE for name in ("connect", "tcp")}),
+        LocalCluster(threads_per_worker=1, **ports, **options) as local,
+        Client(local, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", PATIENCE)
+    monkeypatch.setattr(cluster, "WORKER_SECONDS", PATIENCE)
+
+
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "scheduler_port": 0}
-    with LocalCluster(**options, dashboard_address=None) as local, Client(local, set_as_default=False) as connected:
+    with local_cluster(n_workers=2) as connected:
         yield connected
 
 
@@ -63,12 +84,12 @@ def test_arrays_and_results_in_memory(client, rng):
 @pytest.mark.parametrize("settings", [{"format": "zarr"}, {"count": 20_000}], ids=str)
 def test_a_worker_killed_halfway(client, images, tmp_path, settings):
     expected = pw.run(images, count=settings.get("count"))
-    client.wait_for_workers(2, timeout=30)
+    client.wait_for_workers(2, timeout=PATIENCE)
     client.register_plugin(DieOnce(tmp_path / "died"), name="die")
     result = pw.run(images, out=tmp_path / "out", scheduler=client, figures=False, **settings)
     assert (tmp_path / "died").exists()
     assert np.array_equal(result.patches[:], expected.patches)
-    client.wait_for_workers(2, timeout=30)
+    client.wait_for_workers(2, timeout=PATIENCE)
     client.unregister_worker_plugin("die")
 
 
@@ -107,7 +128,27 @@ def test_inputs_that_a_worker_cannot_see_are_never_skipped(client, images, tmp_p
 
 
 def test_several_hosts_need_zarr(client, images, tmp_path, monkeypatch):
-    client.wait_for_workers(2, timeout=30)
+    client.wait_for_workers(2, timeout=PATIENCE)
     monkeypatch.setattr(cluster, "_host", os.getpid)
     with refused('format to "zarr"'):
         pw.run(images, out=tmp_path, scheduler=client)
+
+
+def test_an_adaptive_cluster_scales_up(camera):
+    with local_cluster(n_workers=0, processes=False) as adaptive:
+        adaptive.cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1000)
+        assert pw.fit(camera, count=999, patch_size=4, scheduler=adaptive).n_samples == 999
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_cluster_that_has_or_is_left_with_no_worker(camera, monkeypatch, workers):
+    monkeypatch.setattr(cluster, "WORKER_SECONDS", 1)
+    with local_cluster(n_workers=workers, processes=False) as deserted:
+        total = cluster.Cluster.total
+        monkeypatch.setattr(
+            cluster.Cluster,
+            "total",
+            lambda *given: (deserted.retire_workers(close_workers=True), deserted.cluster.scale(0), total(*given))[-1],
+        )
+        with refused("no worker for 1 s"):
+            pw.fit(camera, scheduler=deserted)

@@ -2,8 +2,11 @@
 
 import operator
 import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -29,6 +32,10 @@ class Cluster(Threads):
     def __init__(self, client: Any, workers: int | None) -> None:
         super().__init__(workers)
         self.client = client
+
+    def wake(self) -> None:
+        """Wait for a worker. An adaptive cluster starts one only once there is a task."""
+        self.each(str, [0], "starting")
 
     def survey(self, work: Callable[[Item], Made], batches: Sequence[Item]) -> Iterable[Made]:
         # Every worker reads one batch's first file, so a host that lacks the data is found at once.
@@ -74,6 +81,8 @@ class Cluster(Threads):
 
     @contextmanager
     def _until_done(self, held: list[Any], finished: Any, label: str) -> Iterator[None]:
+        done, deserted = threading.Event(), threading.Event()
+        threading.Thread(target=self._watch, args=(held, finished, done, deserted), daemon=True).start()
         try:
             for future in progress(finished, finished.count(), label):
                 if future.status in ("error", "cancelled"):
@@ -81,9 +90,24 @@ class Cluster(Threads):
             yield
         except distributed.KilledWorker as error:
             raise PatchwhiteError("workers died repeatedly on one task: give them more memory") from error
+        except CancelledError as error:
+            fault = f"has had no worker for {WORKER_SECONDS} s" if deserted.is_set() else "dropped the job"
+            raise PatchwhiteError(f"the scheduler {fault}: check it, and start workers with `dask worker`") from error
         finally:
+            done.set()
             finished.clear()
             self.client.cancel(held)
+
+    def _watch(self, held: list[Any], finished: Any, done: threading.Event, deserted: threading.Event) -> None:
+        """Dask waits for a worker for ever. That is right only for a cluster that starts its own."""
+        staffed = time.monotonic()
+        while not done.wait(WORKER_SECONDS / 10):
+            with suppress(OSError):  # without a scheduler, the futures are cancelled anyway
+                if self.client.nthreads() or getattr(self.client.cluster, "_adaptive", None):
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > WORKER_SECONDS:
+                    deserted.set()
+                    self.client.cancel([*held, *finished.futures])
 
 
 class _Box:
@@ -132,8 +156,7 @@ def connect(scheduler: Any, workers: int | None) -> Iterator[Cluster]:
                     f"cannot reach the scheduler {scheduler}: check its address, and that `dask scheduler` runs"
                 ) from error
             closing.enter_context(client)
-        try:
-            client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        except TimeoutError as error:
-            raise PatchwhiteError("the scheduler has no workers: start some with `dask worker`") from error
-        yield Cluster(client, workers)
+        cluster = Cluster(client, workers)
+        if not client.nthreads():
+            cluster.wake()
+        yield cluster
