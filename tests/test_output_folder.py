@@ -173,7 +173,7 @@ def test_ctrl_c_after_the_swap_says_that_the_result_is_new(out, images, command,
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
 def test_a_job_too_large_for_ulimit_is_refused(out, images):
-    cap = "import psutil, resource; resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 2**30] * 2)"
+    cap = "import psutil; own = psutil.Process(); own.rlimit(psutil.RLIMIT_AS, [own.memory_info().vms + 2**30] * 2)"
     before, ended = contents(out), rerun_after(cap, images, out, "--patch-size", "64")
     assert (ended.returncode, ended.stderr.count("\n")) == (2, 1)
     assert "needs 1.2 GB of memory" in ended.stderr

@@ -187,3 +187,17 @@ def test_concurrent_runs_restore_the_blas_threads(camera):
         results = list(pool.map(lambda _: pw.run(camera, count=8000).patches, range(8)))
     assert all(np.array_equal(each, results[0]) for each in results)
     assert [each["num_threads"] for each in threadpool_info()] == before
+
+
+@pytest.mark.parametrize("change", ["replaced", "truncated"])
+def test_a_file_that_changes_between_the_passes_is_named(tmp_path, camera, monkeypatch, change):
+    path, solve = tmp_path / "a.png", np.linalg.eigh
+    iio.imwrite(path, camera[:99])
+
+    def meanwhile(matrix):
+        iio.imwrite(path, camera[:99] // 2) if change == "replaced" else path.write_bytes(path.read_bytes()[:999])
+        return solve(matrix)
+
+    monkeypatch.setattr(np.linalg, "eigh", meanwhile)
+    with refused(r"a\.png has changed"):
+        pw.run(path, out=tmp_path / "out", count=30_000, on_error="skip")

@@ -169,3 +169,32 @@ def test_the_moments_of_some_images_are_their_part_of_the_fit(images, fit_on):
     assert set(fresh.positions[:, 0]) == {1, 4}
     assert fresh.positions[:, 1].max() < 256
     assert 250 < len(fresh.patches) < 350
+
+
+def test_a_mask_is_never_borrowed_from_another_subfolder(tmp_path, camera):
+    for name in ("scenes/2020/B4.png", "scenes/2021/B4.png", "masks/2020/B4.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        iio.imwrite(tmp_path / name, camera[:20, :20])
+    for inputs in ("scenes", "scenes/2021"):
+        with refused(r"no mask for .*2021.B4\.png"):
+            pw.sample(tmp_path / inputs, mask=tmp_path / "masks")
+    assert len(pw.sample(tmp_path / "scenes/2020", mask=tmp_path / "masks")) == 25
+
+
+def test_an_empty_mask_costs_no_second_pass(images, monkeypatch):
+    decoded, original = [], Source.read
+    masks = [np.full(iio.improps(file).shape[:2], at != 2) for at, file in enumerate(sorted(images.glob("*.png")))]
+    monkeypatch.setattr(Source, "read", lambda source, *rest: decoded.append(source.name) or original(source, *rest))
+    pw.run(images, mask=masks, count=3000)
+    assert len([name for name in decoded if name.endswith(".png")]) == 5
+
+
+def test_each_picture_counts_once(tmp_path, camera, command):
+    (tmp_path / "in").mkdir()
+    iio.imwrite(tmp_path / "in/a.png", camera[:40])
+    (tmp_path / "in/link.png").symlink_to("a.png")
+    (tmp_path / "in/raw.dng").write_bytes(b"not read")
+    assert pw.sample(["in", "in/link.png", tmp_path / "in/a.png"], count=5).sources == ["in/a.png"]
+    command("filter", "in", "--one-over-f", "-o", "in", "--no-figures")
+    assert pw.sample("in", count=5).sources == ["in/a.png"]
+    assert pw.run("in", count=500).summary["passed_over"] == {".dng": 1}
