@@ -38,7 +38,7 @@ def run(
     """Sample patches from images, fit a whitening to them and apply it.
 
     Args:
-        inputs: a file, a folder, a glob, an array, or a list of these.
+        inputs: a file, a folder, a glob, an archive, a URL, an array, a dataset, or a list of these.
         out: a folder to stream the result to. Without it, the result is in memory.
         config: a preset's name or a TOML file. Keywords override it.
         model: apply this model, or model file, instead of fitting one.
@@ -58,7 +58,7 @@ def run(
             basis = fit_pca(statistics, chosen)  # 3. PCA
             model = fit_whitening(statistics, basis, chosen)
         job.whiten(model)  # 4. whiten
-        job.output.pack()
+        job.pack()
         summary = summarize_job(job, model)
         if job.drawing:
             _draw(job, model, summary)  # 5. draw
@@ -132,10 +132,13 @@ def _without_format(settings: Settings) -> Settings:
 
 
 def _sampled(job: Job) -> dict[str, Any]:
-    patches, positions = job.output.open()
+    patches, positions, labels = job.output.open()
     return {
         "patches": patches,
         "positions": positions,
+        "labels": labels,
+        "classes": job.collection.catalog.classes,
+        "_splits": job.split_rows,
         "skipped": job.collection.skipped(),
         "_names": job.collection.catalog.names(),
         "_steps": nonlinear_steps(job.settings, "read"),

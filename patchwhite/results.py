@@ -1,6 +1,6 @@
 """What the jobs return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,10 +22,15 @@ class Sample:
     patches: Array
     """(n, d), each flattened in (height, width, channel) order."""
     positions: Array
-    """(n, 3): image index, top row, left column."""
+    """(n, 3): image index, top row, left column. For clips, (n, 4): clip, frame, top, left."""
+    labels: Array | None
+    """(n,) integers, if the images have labels."""
+    classes: list[str] | None
+    """The name of each label."""
     skipped: list[dict[str, str]]
     """The source and the reason, for each that could give no patch."""
     _names: Names
+    _splits: dict[str, slice]
     _steps: list[str]
     """The reading steps that changed its values."""
 
@@ -33,6 +38,16 @@ class Sample:
     def sources(self) -> list[str]:
         """Each image's name, by index."""
         return list(self._names)
+
+    @cached_property
+    def splits(self) -> dict[str, "Sample"]:
+        """With `split`: the rows of "train", of "test" and perhaps of "val", without a copy."""
+        return {name: self._part(rows) for name, rows in self._splits.items()}
+
+    def _part(self, rows: slice) -> "Sample":
+        patches: Any = self.patches[rows] if isinstance(self.patches, np.ndarray) else _SomeRows(self.patches, rows)
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, patches=patches, positions=self.positions[rows], labels=labels, _splits={})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,3 +86,25 @@ class Result(Sample):
         from patchwhite._report.page import card
 
         return card(self.model, self.summary, self.patches)
+
+
+class _SomeRows:
+    """Consecutive rows of a Zarr array, which would load them if it were sliced."""
+
+    def __init__(self, array: Any, rows: slice) -> None:
+        self._array, self._rows = array, range(rows.start, rows.stop)
+        self.shape, self.dtype, self.ndim = (len(self._rows), array.shape[1]), array.dtype, 2
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        rows, *columns = index if isinstance(index, tuple) else (index,)
+        if isinstance(rows, int | np.integer):
+            return self._array[self._rows[rows], *columns]
+        if isinstance(rows, slice) and (some := self._rows[rows]).step > 0:
+            return self._array[some.start : some.stop : some.step, *columns]
+        return self._array[np.arange(self._rows.start, self._rows.stop)[rows]][:, *columns]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)

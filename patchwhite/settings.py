@@ -24,6 +24,7 @@ Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Factor = Annotated[float, Meta(ge=1, le=1e9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
+Shares = Annotated[tuple[Share, ...], Meta(min_length=2, max_length=3)]
 Axes = Literal["HW", "HWC", "CHW", "NHW", "HWN", "NHWC", "NCHW", "HWCN"]
 Color = Literal["gray", "rgb", "bands"]
 RemoveMean = Literal["patch", "channel", "none"]
@@ -100,6 +101,15 @@ class Settings(FitSettings, total=False):
         bool,
         About("read", False, "bring each channel of each image to mean 0 and variance 1", Step("image", False, False)),
     ]
+    labels: Annotated[
+        Any,
+        About(
+            "read",
+            None,
+            "folder takes each image's class from its folder, and off gives none; in Python, also one for each "
+            "image (unset: a dataset's own)",
+        ),
+    ]
     on_error: Annotated[
         Literal["stop", "skip"], About("read", "stop", "skip leaves unreadable files out and lists them")
     ]
@@ -110,6 +120,17 @@ class Settings(FitSettings, total=False):
     stride: Annotated[
         Count | None, About("sample", None, "cut on a regular grid, last row and column included, instead of count")
     ]
+    positions: Annotated[
+        Any,
+        About(
+            "sample", None, "cut exactly these rows of an earlier result's positions, in their order, instead of count"
+        ),
+    ]
+    split: Annotated[
+        Shares | None,
+        About("sample", None, "shares of the images for train and test, or train, val and test, as in 0.8,0.2"),
+    ]
+    shuffle: Annotated[bool, About("sample", False, "rows in a uniformly random order, within each split")]
     seed: Annotated[Whole, About("sample", 0, "the same seed draws the same patches")]
     border: Annotated[Whole, About("sample", 0, "pixels left out at each edge")]
     min_contrast: Annotated[Amount, About("sample", 0.0, "patches with a lower standard deviation are not drawn")]
@@ -155,7 +176,7 @@ def in_stages(*stages: str) -> list[str]:
 
 # How the data were read and whitened, but not which of them were drawn, or where the work ran.
 MODEL_NAMES = [
-    *(name for name in in_stages("read", "normalize", "PCA", "whiten") if name != "on_error"),
+    *(name for name in in_stages("read", "normalize", "PCA", "whiten") if name not in ("on_error", "labels")),
     "patch_size",
     "nodata",
     "dtype",
@@ -210,7 +231,8 @@ def patch_size(settings: Settings) -> tuple[int, ...]:
 Layer = Mapping[str, Any]
 
 # Two ways to say one thing: within a layer they conflict, and a later layer's choice displaces the other.
-RIVALS = [("count", "stride"), ("variance", "components"), ("epsilon", "relative_epsilon")]
+RIVALS = [*(("positions", other) for other in ("count", "stride", "split", "shuffle")), ("count", "stride")]
+RIVALS += [("variance", "components"), ("epsilon", "relative_epsilon")]
 # A model does not impose these on other files: its own count only where the files need them.
 OF_THE_FILES = {"axes", "variable", "max_value"}
 CUT = ("variance", "components", "skip_components")
@@ -252,7 +274,7 @@ def checked(layer: Layer) -> dict[str, Any]:
     """One layer, with known names, values of the declared types and no contradiction."""
     values = {name: _converted(name, value) for name, value in layer.items()}
     for one, other in RIVALS:
-        if values.get(one) and values.get(other):
+        if _is_on(values.get(one)) and _is_on(values.get(other)):
             raise PatchwhiteError(f"{one} and {other} contradict each other: give only one of them")
     return values
 
@@ -263,8 +285,12 @@ def refuse_others(given: Layer, known: Iterable[str], why: str) -> None:
         raise PatchwhiteError(f"{name} {why}: leave it out")
 
 
+def _is_on(value: object) -> bool:
+    return value is not None and (not isinstance(value, int | float) or bool(value))
+
+
 def _displaced_by(layer: Layer) -> list[str]:
-    rivals = [other for pair in RIVALS for one, other in (pair, pair[::-1]) if layer.get(one)]
+    rivals = [other for pair in RIVALS for one, other in (pair, pair[::-1]) if _is_on(layer.get(one))]
     return rivals + list(CUT) if layer.get("method") == "cholesky" else rivals
 
 
@@ -291,7 +317,9 @@ def _converted(name: str, given: object) -> object:
         words = choices(name)
         expected = f"choose one of {', '.join(words)}" if words else f"{error} ({ABOUT[name].help})"
         raise PatchwhiteError(f"{name} cannot be {given!r}: {expected.replace('`', '')}") from None
-    return value[0] if isinstance(value, tuple) and value[0] == value[1] else value
+    if name == "split" and value and abs(sum(value) - 1) > 1e-6:
+        raise PatchwhiteError(f"split cannot be {given!r}: the shares must add up to 1")
+    return value[0] if name == "patch_size" and value == (value[0],) * 2 else value
 
 
 def _plain(name: str, value: object) -> object:
@@ -299,6 +327,8 @@ def _plain(name: str, value: object) -> object:
     if name == "patch_size" and not isinstance(value, tuple | list | np.ndarray):
         sides = value.split("x") if isinstance(value, str) else [value]
         return _plain("", sides * 2 if len(sides) == 1 else sides)
+    if name == "split" and isinstance(value, str):
+        return [share.strip() for share in value.split(",")]
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, tuple | list):

@@ -83,7 +83,7 @@ class _Layer(nn.Module):
             return Scaling(*rule) if (rule := self._rule(pixels.dtype)) else None
         scaling = None
         with suppress(RuntimeError, NotImplementedError):  # meta and vmapped tensors have no values to look at
-            if pixels.numel() and not _is_traced():
+            if not _is_traced() and pixels.numel():
                 few = from_tensor(pixels.detach().flatten()[:: pixels.numel() // 50_000 | 1])
                 rows = few[
                     : len(few) // (count := min(len(few), pixels.numel() // math.prod(self.patch_shape) or 1)) * count
@@ -272,7 +272,7 @@ def _is_cut(device: str, operation: str) -> bool:
 
 
 class PatchDataset(IterableDataset[Any]):
-    """Fresh whitened patches, shuffled, each shaped as `Whiten` gives it.
+    """Fresh whitened patches, shuffled, each shaped as `Whiten` gives it; (patch, label) pairs if there are labels.
 
     One pass yields `count` patches, which distributed ranks and a DataLoader's workers share out. Every pass draws
     new ones, unless `set_epoch` says which. The other arguments are those of `run`.
@@ -281,10 +281,15 @@ class PatchDataset(IterableDataset[Any]):
     def __init__(
         self, model: ModelOrFile, inputs: Inputs, *, config: Config = None, **settings: Unpack[Settings]
     ) -> None:
-        refuse_others(settings, ABOUT.keys() - {"format", "scheduler"}, "does not apply to a PatchDataset")
+        refuse_others(
+            settings,
+            ABOUT.keys() - {"format", "scheduler", "split", "shuffle", "positions"},
+            "does not apply to a PatchDataset",
+        )
         self.model = as_model(model)
-        chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None}
+        chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "split": None, "positions": None}
         self._epochs, self._workers = Epochs(self.model, inputs, chosen), chosen["workers"]
+        self.classes = self._epochs.collection.catalog.classes
         self._passes, self._rank = 0, _rank()
         self._epoch = torch.tensor(-1).share_memory_()  # workers that outlive an epoch see it change
 
@@ -312,8 +317,10 @@ class PatchDataset(IterableDataset[Any]):
             (worker.id, worker.num_workers) if worker else (0, 1),
         )
         share = slice(first + count * place // places, first + count * (place + 1) // places)
-        for rows, _ in self._epochs.shuffled(epoch, share, self._workers or (1 if worker else None)):
-            yield from self._shaped(rows).unbind()
+        labels = self._epochs.collection.catalog.labels
+        for rows, positions in self._epochs.shuffled(epoch, share, self._workers or (1 if worker else None)):
+            patches = self._shaped(rows).unbind()
+            yield from patches if labels is None else zip(patches, labels[positions[:, 0]].tolist(), strict=True)
 
     def _shaped(self, rows: Array) -> Tensor:
         white, shape = torch.from_numpy(rows), self.model._statistics.shape

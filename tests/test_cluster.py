@@ -3,9 +3,11 @@
 import os
 import shutil
 import socket
+from collections import UserList
 from contextlib import contextmanager
 
 import dask.array
+import imageio.v3 as iio
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
@@ -60,7 +62,14 @@ class DieOnce(WorkerPlugin):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"format": "zarr"}, {"count": 3000, "method": "pca"}, {"fit_on": "all"}, {"count": 5000, "min_contrast": 0.2}],
+    [
+        {},
+        {"format": "zarr"},
+        {"count": 3000, "method": "pca"},
+        {"fit_on": "all"},
+        {"count": 5000, "min_contrast": 0.2},
+        {"labels": list("ababab"), "split": (0.5, 0.5), "shuffle": True, "format": "zarr"},
+    ],
     ids=str,
 )
 def test_the_same_bytes_as_threads(client, images, tmp_path, settings):
@@ -152,3 +161,11 @@ def test_a_cluster_that_has_or_is_left_with_no_worker(camera, monkeypatch, worke
         )
         with refused("no worker for 1 s"):
             pw.fit(camera, scheduler=deserted)
+
+
+def test_archives_datasets_and_generators(client, images, tmp_path):
+    stack = [iio.imread(file) for file in sorted(images.glob("*.png"))]
+    archives = [shutil.make_archive(tmp_path / "a", kind, images) for kind in ("zip", "gztar")]
+    expected = pw.fit(images, count=30_000).whitening
+    for inputs in (*archives, UserList(stack), iter(stack)):
+        assert np.array_equal(pw.fit(inputs, count=30_000, scheduler=client).whitening, expected)

@@ -1,12 +1,18 @@
+import os
+import subprocess
+import sys
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import close, covariance, refused
 
 import patchwhite as pw
+from patchwhite._engine import epochs
 
 torch = pytest.importorskip("torch")
 
-from patchwhite.torch import PatchDataset, Whiten, WhiteningConv2d  # noqa: E402
+from patchwhite.torch import PatchDataset, Whiten, WhiteningConv2d, WhitenPatches  # noqa: E402
 
 LINEAR = [{}, {"method": "pca"}, {"remove_mean": "channel", "method": "zca-cor"}, {"remove_mean": "none", "log": True}]
 
@@ -96,3 +102,128 @@ def test_a_first_batch_on_another_scale_is_refused(cat):
     for fitted, batch in ((cat, image.float()), (cat.astype(np.float32), image)):
         with pytest.raises(pw.PatchwhiteError, match="intensity scale"):
             WhiteningConv2d(pw.fit(fitted, config="first-layer"))(batch)
+
+
+def test_one_image_rows_and_the_inverse(cat, rng):
+    model = fitted(cat, remove_mean="none", variance=1.0, relative_epsilon=0.1)
+    layer, patch = Whiten(model), channels_first(cat[None, :3, :4])[0] / 255
+    close(layer(patch), layer(patch[None])[0], 1e-9)
+    for each in (layer, Whiten(model.replace(method="pca"))):
+        close(each.inverse(each(patch)), patch)
+    rows = rng.random((2, 5, 7))
+    matrix = pw.fit_matrix(rows.reshape(10, 7), method="pca-cor")
+    close(Whiten(matrix)(torch.from_numpy(rows)).reshape(10, 7), matrix.transform(rows.reshape(10, 7)))
+    close(Whiten(matrix).inverse(Whiten(matrix)(torch.from_numpy(rows))), rows)
+
+
+@pytest.mark.parametrize("settings", [*LINEAR, {"contrast": 0.01}], ids=str)
+def test_whiten_patches_equals_transform_at_every_position(cat, settings):
+    model, image = fitted(cat, **settings), cat[100:120, 100:130]
+    expected = model.transform(pw.sample(image, model=model, stride=1)).reshape(18, 27, -1)
+    close(WhitenPatches(model, (2, 3))(channels_first(image[None]))[0].permute(1, 2, 0), expected[::2, ::3], 1e-9)
+
+
+@pytest.mark.parametrize("kind", [Whiten, WhiteningConv2d, WhitenPatches])
+def test_a_state_dict_carries_every_step(cat, kind, tmp_path):
+    saved = kind(fitted(cat, log=True, max_value=200, contrast=None if kind is WhiteningConv2d else 0.01))
+    other, batch = kind(fitted(cat)), channels_first(cat[None, :3, :4])
+    other(batch)
+    torch.save(saved.state_dict(), tmp_path / "layer.pt")
+    other.load_state_dict(torch.load(tmp_path / "layer.pt", weights_only=True))
+    assert torch.equal(other(batch), saved(batch))
+
+
+@pytest.mark.parametrize("kind", [Whiten, WhiteningConv2d, WhitenPatches])
+def test_float32_accuracy_under_reduced_precision(cat, kind, monkeypatch, request):
+    layer = kind(fitted(cat, dtype="float32", variance=1.0))
+    batch = channels_first(cat[:, :4].reshape(-1, 3, 4, 3)) / 255
+    expected = layer(batch)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(layer(batch), expected)
+    types = []
+    for name, operation in (("linear", "matmul"), ("conv2d", "conv")):
+        backend = getattr(torch.backends.mkldnn, operation)
+        request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+        backend.fp32_precision = "tf32"
+        original = getattr(torch.nn.functional, name)
+        monkeypatch.setattr(
+            torch.nn.functional, name, lambda x, *rest, f=original: types.append(x.dtype) or f(x, *rest)
+        )
+    close(layer(batch), expected, 2e-4)
+    assert types == [torch.float64]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", [Whiten, WhiteningConv2d, WhitenPatches])
+def test_odd_tensors_and_tracing(cat, kind):
+    model, batch = fitted(cat, dtype="float32"), (channels_first(cat[None, :3, :4]) / 255).bfloat16()
+    expected = kind(model)(batch.float())
+    assert torch.equal(kind(model)(batch), expected)
+    assert torch.equal(torch.jit.trace(kind(model), batch.float())(batch.float()), expected)
+    image = channels_first(cat[None]).bfloat16()[0].div(255).requires_grad_()
+    assert np.array_equal(
+        pw.sample(image, count=9), pw.sample(image.detach().float().permute(1, 2, 0).numpy(), count=9)
+    )
+
+
+def test_a_log_layer_asks_of_every_batch_of_floats(cat):
+    layer, pixels = Whiten(fitted(cat, log=True)), channels_first(cat[None, :3, :4])
+    close(layer((pixels.double() / 255).log()), layer(pixels))
+    with refused("prepared="):
+        layer(pixels / 255)
+
+
+def test_the_dataset_is_labelled_and_mixed_from_its_first_batch(rng, monkeypatch):
+    monkeypatch.setattr(epochs, "POOL_VALUES", 2**16)
+    images = rng.random((10, 60, 60), np.float32) / 10 + np.arange(10, dtype=np.float32)[:, None, None]
+    model = pw.fit(images, patch_size=4, remove_mean="none", variance=1.0)
+    dataset = PatchDataset(model, images, count=20_000, labels=np.arange(10))
+    batches = list(torch.utils.data.DataLoader(dataset, batch_size=250))
+    assert all(len(set(labels.tolist())) == 10 for _, labels in batches)
+    patches, labels = map(torch.cat, zip(*batches, strict=True))
+    assert torch.equal(Whiten(model).inverse(patches).mean((1, 2, 3)).long(), labels)
+    assert len(patches.unique(dim=0)) == 20_000
+
+
+@pytest.mark.filterwarnings("ignore:.*(multi-threaded|worker processes)")
+@pytest.mark.parametrize("loading", [{}, {"num_workers": 2, "persistent_workers": True}], ids=str)
+def test_set_epoch_repeats_a_pass(camera, loading):
+    dataset = PatchDataset(pw.fit(camera, patch_size=3), camera, count=200)
+    loader, passes = torch.utils.data.DataLoader(dataset, batch_size=50, **loading), []
+    for epoch in (0, 1, 0):
+        dataset.set_epoch(epoch)
+        passes.append(torch.cat(list(loader)))
+    assert torch.equal(passes[0], passes[2])
+    assert not torch.equal(passes[0], passes[1])
+
+
+def test_ranks_get_equal_shares_of_different_patches(rng, tmp_path):
+    image = rng.random((50, 50))
+    np.save(tmp_path / "image.npy", image)
+    pw.fit(image, patch_size=3).save(tmp_path / "model.npz")
+    script = """
+import sys, torch
+from patchwhite.torch import PatchDataset
+dataset = PatchDataset("model.npz", "image.npy", count=1001)
+store = torch.distributed.FileStore("store", 2)
+torch.distributed.init_process_group("gloo", store=store, rank=int(sys.argv[1]), world_size=2)
+assert len(dataset) == 500
+torch.save(torch.stack(list(dataset)), f"{sys.argv[1]}.pt")
+torch.distributed.barrier()
+"""
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    ranks = [subprocess.Popen([sys.executable, "-c", script, rank], cwd=tmp_path, env=environment) for rank in "01"]
+    assert [each.wait() for each in ranks] == [0, 0]
+    assert len(torch.cat([torch.load(tmp_path / f"{rank}.pt") for rank in "01"]).unique(dim=0)) == 1000
+
+
+def test_a_dataset_that_augments_is_read_afresh(rng):
+    class Noise(torch.utils.data.Dataset):
+        def __len__(self):
+            return 5
+
+        def __getitem__(self, index):
+            return torch.from_numpy(rng.random((1, 3, 3))), index
+
+    dataset = PatchDataset(pw.fit(rng.random((40, 40)), patch_size=3), Noise())
+    assert len(torch.stack([patch for _ in range(2) for patch, _ in dataset]).unique(dim=0)) == 10

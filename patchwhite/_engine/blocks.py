@@ -73,7 +73,7 @@ def run_blocks(work: Pass, blocks: Iterable[tuple[slice, Array]]) -> Moments:
 
 def from_images(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
     cutter = Cutter(sampler, task)
-    return replace(_from_blocks(work, cutter), facts=cutter.facts)
+    return replace(_from_blocks(work if task.fitted else replace(work, moments=None), cutter), facts=cutter.facts)
 
 
 def from_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:

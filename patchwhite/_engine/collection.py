@@ -15,15 +15,16 @@ from patchwhite import _limits as limits
 from patchwhite._arrays import Array
 from patchwhite._engine.blocks import TaskResult, count_positions
 from patchwhite._engine.cutting import ImageFacts, Sampler
-from patchwhite._engine.plan import Plan, Task, plan_tasks
+from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
 from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError, by, some_of
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.images import Images
 from patchwhite._io.masks import usable_by
+from patchwhite._io.positions import checked_positions
 from patchwhite._io.scale import RANGE
 from patchwhite.settings import DEFAULT_COUNT, Settings, patch_size
-from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out
+from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out, shuffled_rows, split_images
 
 SMALLER = "use a smaller patch_size, with downscale to cover the same area"
 BYTES_PER_DECODED_VALUE = 12
@@ -44,8 +45,12 @@ class Collection:
         image = BYTES_PER_DECODED_VALUE * max(math.prod(layout.shape[1:]) for layout in self.catalog.layouts)
         each = image + limits.TASK_MATRICES * 8 * self.sampler.width**2
         executor.workers = limits.affordable_workers(executor.workers, each)
+        if settings["positions"] is not None and settings["on_error"] == "skip":
+            raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
         if self.catalog.masks and settings["downscale"] == 1:
             self._count_by_masks()
+        if settings["split"] and settings["fit_on"] == "all" and settings["on_error"] == "skip":
+            self.count_exactly(everywhere=True)  # an image that was dropped after the fit would change the splits
 
     @property
     def catalog(self) -> Catalog:
@@ -54,11 +59,24 @@ class Collection:
     @property
     def splits(self) -> dict[str, Array]:
         """The ascending images of each split. Without `split`, all are in train."""
-        return {"train": np.arange(self.catalog.n_images)}
+        shares, labels, count = self.settings["split"], self.catalog.labels, self.catalog.n_images
+        if not shares:
+            return {"train": np.arange(count)}
+        parts = split_images(np.zeros(count, int) if labels is None else labels, shares, self.settings["seed"])
+        return dict(zip(("train", "test") if len(parts) == 2 else ("train", "val", "test"), parts, strict=True))
 
     def plan(self) -> Plan:
-        quotas = self.quotas(self.settings["seed"])
-        return plan_tasks(self.catalog, np.arange(len(quotas)), quotas, self.sampler.width)
+        settings, width = self.settings, self.sampler.width
+        if settings["positions"] is not None:
+            extents = self.catalog.per_image(self._extents())
+            return plan_positions(
+                self.catalog, checked_positions(settings["positions"], extents, self.sampler.grid.patch), width
+            )
+        quotas = self.quotas(settings["seed"])
+        plan = plan_splits(self.catalog, self.splits, quotas, width)
+        return (
+            replace(plan, order=shuffled_rows(plan.splits.values(), settings["seed"])) if settings["shuffle"] else plan
+        )
 
     def plan_all(self, images: Array | None = None) -> Plan:
         """Each of these images once, or each that is fitted on, for a pass over all of its positions."""

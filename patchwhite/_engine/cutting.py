@@ -10,6 +10,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, block_rows, joined, spans
 from patchwhite._engine.plan import Task
+from patchwhite._errors import PatchwhiteError
 from patchwhite._io.intensity import Scaling
 from patchwhite._io.prepare import Reading, Stack
 from patchwhite._io.source import UnreadableError
@@ -132,6 +133,12 @@ class Decoded:
         positions[:, 0] = self.images[owners]
         yield Located(self.stack, within, positions)
 
+    def at(self, positions: Array) -> Iterator[Located]:
+        """The patches at these positions of the job."""
+        yield Located(
+            self.stack, np.column_stack([np.searchsorted(self.images, positions[:, 0]), positions[:, 1:]]), positions
+        )
+
 
 class Cutter:
     """Iterates over a task's blocks. Afterwards, `facts` has what it met on the way."""
@@ -140,7 +147,7 @@ class Cutter:
         self.sampler, self.task, self.facts = sampler, task, ImageFacts()
 
     def __iter__(self) -> Iterator[Block]:
-        return self.in_blocks(self._drawn())
+        return self.in_blocks(self._drawn() if self.task.positions is None else self._given(self.task.positions))
 
     def decoded(self, cutting: bool = True) -> Iterator[tuple[Decoded, slice]]:
         """The task's images, with their place among them."""
@@ -174,6 +181,21 @@ class Cutter:
                     cuts, room, start = [], size, start + size
         if cuts:
             yield Block(slice(start, start + size - room), cuts)
+
+    def _given(self, positions: Array) -> Iterator[Located]:
+        bounds = np.concatenate([[0], self.task.counts.cumsum()])
+        for decoded, place in self.decoded():
+            for located in decoded.at(positions[bounds[place.start] : bounds[place.stop]]):
+                if (valid := located.stack.valid) is not None:
+                    whole = extract_patches(
+                        np.ascontiguousarray(valid[..., None]), located.within, self.sampler.grid.patch
+                    )
+                    for position in located.positions[~whole.all(axis=(1, 2))][:1].tolist():
+                        raise PatchwhiteError(
+                            f"positions has {position}, where a patch has masked, nodata, NaN or transparent pixels: "
+                            "leave it out, or draw the positions with one mask for both sets of images"
+                        )
+                yield located
 
     def _drawn(self) -> Iterator[Located]:
         task, seed, first = self.task, self.sampler.seed, int(self.task.images[0])

@@ -25,6 +25,7 @@ from patchwhite._io.images import Images
 from patchwhite._io.inputs import Inputs
 from patchwhite._io.rows import Cache
 from patchwhite._io.scale import RANGE
+from patchwhite._io.urls import without_secrets
 from patchwhite._moments import Moments
 from patchwhite.model import Model
 from patchwhite.settings import Settings
@@ -52,7 +53,7 @@ class Job:
         self.normalizer = normalizer_for(self.settings, self.shape)
         place = self.sampler.grid, self.sampler.width, np.dtype(self.dtype), collection.executor
         self.output = OnDisk(*place, folder, self.settings["format"]) if folder else InMemory(*place)
-        self.inputs, self.drawing = inputs, drawing
+        self.inputs, self.drawing = _printable(inputs), drawing
         """What the user gave, and whether figures will be drawn."""
         self.examples: Examples | None = None
         """Evenly spaced among the patches: a few thousand if `drawing`, and else a few hundred."""
@@ -65,6 +66,7 @@ class Job:
     def sample(self) -> None:
         """Write the prepared patches."""
         self._write(Pass(), self.sampler.width, "sampling")
+        self.pack()
 
     def measure(self, *, keep: bool = False) -> Statistics:
         """Sample and normalize the patches, and take their moments. `keep` them if `whiten` is to follow."""
@@ -102,10 +104,22 @@ class Job:
 
     def counts(self, model: Model) -> dict[str, Any]:
         """For the summary."""
-        return {
-            "n_images": self.collection.catalog.n_images,
+        catalog = self.collection.catalog
+        counts: dict[str, Any] = {
+            "n_images": catalog.n_images,
             "n_patches": self.plan.count if self.plan else model.n_samples,
         }
+        splits = {name: [rows.start, rows.stop] for name, rows in self.split_rows.items()}
+        return counts | {"classes": catalog.classes, "splits": splits}
+
+    @property
+    def split_rows(self) -> dict[str, slice]:
+        return self.plan.splits if self.plan and self.settings["split"] else {}
+
+    def pack(self) -> None:
+        """Complete what was written."""
+        assert self.plan
+        self.output.pack(self.plan, self.collection.catalog.labels)
 
     def left_out(self) -> dict[str, Any]:
         """For the summary."""
@@ -198,6 +212,12 @@ class Job:
         self.examples, self.ranges = _examples_in(result), ranges_in(result)
 
 
+def _printable(inputs: Inputs) -> Inputs:
+    if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
+        return [*map(_printable, inputs)]
+    return without_secrets(inputs) if isinstance(inputs, str) else inputs
+
+
 def _examples_in(result: TaskResult) -> Examples | None:
     return Examples(*map(np.concatenate, zip(*result.examples, strict=True))) if result.examples else None
 
@@ -224,5 +244,6 @@ def open_job(
         executor = stack.enter_context(executor_for(settings))
         images = Images.open(inputs, settings, model._fitted() if model else None, executor.survey).looked_at()
         if folder:
+            folder.claim(["labels.npy"] * ("positions.npy" in files and images.catalog.labels is not None))
             folder.protect(map(os.fsdecode, images.catalog.files))
         yield Job(inputs, Collection(images, settings, executor), folder, drawing and folder is not None)

@@ -1,19 +1,30 @@
 """Where a job's rows go: memory, or an output folder."""
 
 import shutil
+import uuid
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from patchwhite import _limits as limits
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, block_rows, spans
 from patchwhite._engine.plan import Plan
 from patchwhite._engine.threads import Threads
 from patchwhite._io.folder import ZARR, OutputFolder
-from patchwhite._io.rows import Cache, NpyRows, PartRows, Rows, copy_rows
+from patchwhite._io.rows import (
+    Cache,
+    NpyRows,
+    RowParts,
+    Rows,
+    SortedWithinBlocks,
+    copy_rows,
+    in_order_of,
+    stored_places,
+)
 from patchwhite.stages.sample import Grid
 
+CHUNK_BYTES = 2**24
 POSITION = np.dtype(np.int64)
 # Keeping a value between the passes costs about a quarter of decoding a pixel again.
 VALUES_PER_PIXEL = 4
@@ -35,8 +46,6 @@ class Output:
 
 
 class InMemory(Output):
-    positions: Array
-
     def __init__(self, grid: Grid, width: int, dtype: np.dtype, executor: Threads) -> None:
         # The rows are wanted in this process, so its own threads make them.
         super().__init__(grid, width, dtype, Threads(executor.workers))
@@ -48,83 +57,112 @@ class InMemory(Output):
 
     def begin(self, plan: Plan, width: int, *, cache: bool = False) -> Cache | None:
         """A cache is free of charge if the result is as wide, since it is then whitened in place."""
-        self.rows: Array = np.empty((0, 0))
+        self._rows: Array = np.empty((0, 0))
         self.check(plan, width)
-        self.positions = np.empty((plan.count, self.columns), POSITION)
+        self._positions = np.empty((plan.count, self.columns), POSITION)
+        self.positions = in_order_of(plan.order, self._positions)
         affordable = self._worth_caching(plan) and limits.fits_in_memory(self._bytes(plan, width + self.width))
         return (
             self.new_rows(plan, self.width) if cache and self._local and (width == self.width or affordable) else None
         )
 
-    def new_rows(self, plan: Plan, width: int) -> Array:
-        if self.rows.shape != (plan.count, width):
+    def new_rows(self, plan: Plan, width: int) -> Cache:
+        if self._rows.shape != (plan.count, width):
             self.check(plan, width)
-            self.rows = np.empty((plan.count, width), self.dtype)
-        return self.rows
+            self._rows = np.empty((plan.count, width), self.dtype)
+        return in_order_of(plan.order, self._rows)
 
-    def pack(self) -> None:
-        """They are where they belong."""
+    def pack(self, plan: Plan, labels: Array | None) -> None:
+        self._labels = None if labels is None else labels[self._positions[:, 0]]
 
-    def open(self) -> tuple[Any, Array]:
-        return self.rows, self.positions
+    def open(self) -> tuple[Any, Array, Array | None]:
+        return self._rows, self._positions, self._labels
 
 
 class OnDisk(Output):
+    """Rows go straight to their .npy file, unless they must be reordered or be put into Zarr's chunks."""
+
     def __init__(
         self, grid: Grid, width: int, dtype: np.dtype, executor: Threads, folder: OutputFolder, format: str
     ) -> None:
         super().__init__(grid, width, dtype, executor)
-        self.folder, self.format = folder, format
-        self._parts: dict[str, PartRows] = {}
+        self.folder, self.zarr = folder, format == "zarr"
+        self._unpacked: dict[str, NpyRows | RowParts] = {}
 
     def check(self, plan: Plan, width: int) -> None:
-        self.executor.check_output(self.folder.new, self.format)
+        self.executor.check_output(self.folder.new, "zarr" if self.zarr else "npy")
         limits.check_disk(self._bytes(plan, width), self.folder.path, "lower count, or write to a larger disk")
 
     def begin(self, plan: Plan, width: int, *, cache: bool = False) -> Cache | None:
-        while self._parts:
-            shutil.rmtree(self._parts.popitem()[1].folder)
+        shutil.rmtree(self.folder.scratch)
+        self.folder.scratch.mkdir()
         self.check(plan, width)
         self.positions = self._new("positions", plan, self.columns, POSITION)
         needed = self._bytes(plan, width) + plan.count * self.width * self.dtype.itemsize
         if cache and self._worth_caching(plan) and needed <= limits.free_disk(self.folder.path):
-            return self._new_parts("cache", plan, self.width, self.dtype)
+            return self._scratch(plan, self.width, self.dtype)
         return None
 
     def new_rows(self, plan: Plan, width: int) -> Rows:
         return self._new("patches", plan, width, self.dtype)
 
-    def pack(self) -> None:
-        """Tasks end where images do and chunks do not, so Zarr's chunks are put together from their parts."""
-        if self.format != "zarr":
-            return
-        from patchwhite._io.zarr_rows import create_zarr
+    def pack(self, plan: Plan, labels: Array | None) -> None:
+        places = stored_places(plan.order, self._blocks(plan)) if plan.order is not None else None
+        for name, unpacked in self._unpacked.items():
+            # Several hosts may write a Zarr array, and only this one the positions.
+            executor = self.executor if name == "patches" else Threads(1)
+            target, chunks = self._packed(name, unpacked)
+            tasks = [(rows, None if places is None else places[rows]) for rows in chunks]
+            executor.each(partial(copy_rows, unpacked, target), tasks, "packing")
+        if labels is not None:
+            positions = NpyRows.open(self.folder.new / "positions.npy")
+            file = NpyRows.create(self.folder.new / "labels.npy", (plan.count,), labels.dtype)
+            for rows in spans(plan.count, 2**18):
+                file[rows] = labels[positions[rows][:, 0]]
+        self._labelled = labels is not None
 
-        positions, patches = self._parts["positions"], self._parts["patches"]
-        array = create_zarr(self.folder.new / ZARR, patches.shape, patches.chunk_rows, patches.dtype)
-        self.executor.each(partial(copy_rows, patches, array), patches.chunks(), "packing")
-        file = NpyRows.create(self.folder.new / "positions.npy", positions.shape, POSITION)
-        for rows in positions.chunks():
-            copy_rows(positions, file, rows)
+    def open(self) -> tuple[Any, Array, Array | None]:
+        """The finished folder's patches, positions and labels, read only and not loaded."""
 
-    def open(self) -> tuple[Any, Array]:
-        """The finished folder's patches and positions, read only and not loaded."""
-        folder = self.folder.path
-        positions = np.load(folder / "positions.npy", mmap_mode="r")
-        if self.format == "zarr":
-            from patchwhite._io.zarr_rows import open_zarr
+        def mapped(name: str) -> Any:
+            return np.load(self.folder.path / f"{name}.npy", mmap_mode="r")
 
-            return open_zarr(folder / ZARR), positions
-        return np.load(folder / "patches.npy", mmap_mode="r"), positions
+        patches = import_zarr_rows().open_zarr(self.folder.path / ZARR) if self.zarr else mapped("patches")
+        return patches, mapped("positions"), mapped("labels") if self._labelled else None
 
     def _new(self, name: str, plan: Plan, width: int, dtype: np.dtype) -> Rows:
-        if self.format == "zarr":
-            return self._new_parts(name, plan, width, dtype)
-        return NpyRows.create(self.folder.new / f"{name}.npy", (plan.count, width), dtype)
+        if not self.zarr and plan.order is None:
+            return NpyRows.create(self.folder.new / f"{name}.npy", (plan.count, width), dtype)
+        self._unpacked[name] = self._scratch(plan, width, dtype)
+        return self._unpacked[name] if plan.order is None else SortedWithinBlocks(self._unpacked[name], plan.order)
 
-    def _new_parts(self, name: str, plan: Plan, width: int, dtype: np.dtype) -> PartRows:
-        self._parts[name] = PartRows.create(self.folder.scratch, (plan.count, width), dtype)
-        return self._parts[name]
+    def _scratch(self, plan: Plan, width: int, dtype: np.dtype) -> NpyRows | RowParts:
+        """Under a new name, so that a late task of an earlier plan does no harm."""
+        path, shape = self.folder.scratch / uuid.uuid4().hex, (plan.count, width)
+        if not self.zarr:
+            return NpyRows.create(path, shape, dtype)
+        path.mkdir()
+        return RowParts(path, shape, dtype, np.array([rows.start for rows in self._blocks(plan)]))
+
+    def _packed(self, name: str, unpacked: NpyRows | RowParts) -> tuple[Rows, list[slice]]:
+        """Where the rows end up, and the runs of them that are put together at a time."""
+        count, width = unpacked.shape
+        chunk = min(count, max(1, CHUNK_BYTES // (width * unpacked.dtype.itemsize)))
+        # Each run is read from all over the scratch rows. With few enough runs, those reads stay long.
+        runs = spans(count, chunk * min(16, 2 + count // chunk // 256))
+        if self.zarr and name == "patches":
+            return import_zarr_rows().create_zarr(self.folder.new / ZARR, unpacked.shape, chunk, unpacked.dtype), runs
+        return NpyRows.create(self.folder.new / f"{name}.npy", unpacked.shape, unpacked.dtype), runs
+
+    def _blocks(self, plan: Plan) -> list[slice]:
+        return [rows for task in plan.tasks for rows in spans(task.rows.stop, block_rows(self.width), task.rows.start)]
 
     def _bytes(self, plan: Plan, width: int) -> int:
-        return super()._bytes(plan, width) * (2 if self.format == "zarr" else 1) + limits.model_bytes(self.width)
+        copies = 2 if self.zarr or plan.order is not None else 1
+        return super()._bytes(plan, width) * copies + limits.model_bytes(self.width)
+
+
+def import_zarr_rows() -> Any:
+    from patchwhite._io import zarr_rows
+
+    return zarr_rows

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import Array, spans
+from patchwhite._errors import PatchwhiteError
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.source import Source
 
@@ -34,12 +35,18 @@ class Task:
     counts: Array
     """How many of those it gave before this task, and gives in it."""
     rows: slice
+    fitted: bool = True
+    """Whether its rows count toward the fit."""
+    positions: Array | None = None
+    """Where its patches are, if they are not to be drawn."""
 
     def only(self, catalog: Catalog, place: int) -> "Task":
         """The rows of one of its images."""
         one = slice(place, place + 1)
         part = task_of(catalog, self.images[one], self.counts[one], self.rows.start + int(self.counts[:place].sum()))
-        return replace(part, quotas=self.quotas[one], skips=self.skips[one])
+        rows = slice(part.rows.start - self.rows.start, part.rows.stop - self.rows.start)
+        positions = None if self.positions is None else self.positions[rows]
+        return replace(part, quotas=self.quotas[one], skips=self.skips[one], positions=positions)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets this task's sources, and not the whole catalog."""
@@ -53,6 +60,9 @@ class Plan:
     count: int
     pixels: int
     """Of the images that the tasks decode."""
+    splits: dict[str, slice] = field(default_factory=dict)
+    order: Array | None = None
+    """Where each row goes in the result, unless it stays where it is."""
 
 
 def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first_row: int = 0) -> Plan:
@@ -74,6 +84,32 @@ def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first
         tasks += [whole] if parts < 2 else [_part(whole, rows) for rows in spans(count, -(-count // parts))]
         row += count
     return Plan(tasks, row - first_row, int(pixels.sum()))
+
+
+def plan_splits(catalog: Catalog, splits: dict[str, Array], quotas: Array, width: int) -> Plan:
+    """The splits' rows follow each other, and only the first split's are fitted."""
+    whole = Plan([], 0, 0)
+    for name, images in splits.items():
+        if not quotas[images].any():
+            raise PatchwhiteError(
+                f"the split {name} would get no patch: split divides the {len(quotas):,} image(s), never the patches "
+                "of one. Add images, or raise count or that share"
+            )
+        plan = plan_tasks(catalog, images, quotas[images], width, whole.count)
+        tasks, rows = (
+            [replace(task, fitted=not whole.tasks) for task in plan.tasks],
+            slice(whole.count, whole.count + plan.count),
+        )
+        whole = Plan(whole.tasks + tasks, rows.stop, whole.pixels + plan.pixels, whole.splits | {name: rows})
+    return whole
+
+
+def plan_positions(catalog: Catalog, positions: Array, width: int) -> Plan:
+    """They are cut image by image, and go back to their own order."""
+    order = np.lexsort(positions.T[::-1])
+    plan = plan_tasks(catalog, *np.unique(positions[:, 0], return_counts=True), width)
+    tasks = [replace(task, positions=positions[order[task.rows]]) for task in plan.tasks]
+    return replace(plan, tasks=tasks, order=order if (np.diff(order) != 1).any() else None)
 
 
 def task_of(catalog: Catalog, images: Array, quotas: Array, first_row: int) -> Task:

@@ -15,9 +15,10 @@ from patchwhite._engine import executor_for
 from patchwhite._engine.threads import Threads
 from patchwhite._images.filters import common_gain, correlate, one_over_f_filter, variance_of
 from patchwhite._io.catalog import Catalog
+from patchwhite._io.datasets import is_path
 from patchwhite._io.folder import FILTERED, output_folder
 from patchwhite._io.images import Images
-from patchwhite._io.inputs import Inputs, is_path
+from patchwhite._io.inputs import Inputs
 from patchwhite._io.prepare import Reading, Stack
 from patchwhite._io.records import rescale_tiff, write_config, write_tiff
 from patchwhite._io.scale import RANGE
@@ -27,7 +28,14 @@ from patchwhite.model import Model
 from patchwhite.settings import Settings, documenting, in_stages, refuse_others, resolve
 
 Filter = Callable[[Stack, int | None], Array]
-FILTER_SETTINGS = [*in_stages("read"), "border", "mask", "nodata", "workers", "dtype"]
+FILTER_SETTINGS = [
+    *(name for name in in_stages("read") if name != "labels"),
+    "border",
+    "mask",
+    "nodata",
+    "workers",
+    "dtype",
+]
 LARGE = 2**22  # pixels: larger images go one at a time, with the threads inside each
 SHOWN = 3
 
@@ -70,7 +78,7 @@ def one_over_f(images: Inputs, **settings: Unpack[Settings]) -> Any:
     if (job := resolve(settings))["on_error"] == "skip":
         refuse_others(settings, set(settings) - {"on_error"}, "would hide which image each result belongs to")
     with executor_for(job) as executor:
-        opened = Images.open(images, job).looked_at()
+        opened = Images.open(images, job | {"labels": False}).looked_at()
         inner = _share_threads(executor, opened.catalog)
 
         def filter_one(image: Image) -> tuple[Array, Array]:
@@ -93,7 +101,7 @@ def filter_files(
     apply: Filter = partial(correlate, *model._center_filters()) if model else one_over_f_filter
     records = ["config.toml"] + ["model.npz"] * bool(model) + [BEFORE_AFTER] * figures
     with output_folder(out, overwrite, records) as folder, executor_for(job) as executor:
-        opened = Images.open(inputs, job, model._fitted() if model else None).looked_at()
+        opened = Images.open(inputs, job | {"labels": False}, model._fitted() if model else None).looked_at()
         catalog, reading, images = opened.catalog, opened.reading, _images(opened.catalog)
         folder.protect(source.name for source in catalog)
         files = list(_file_names(images))

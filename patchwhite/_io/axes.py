@@ -17,7 +17,9 @@ LEGEND = "N images, H height, W width, C channels"
 Index = tuple[slice | Array, ...]
 
 
-def axes_of(name: str, shape: Sequence[int], options: ReadOptions, *, matlab: bool = False) -> str:
+def axes_of(
+    name: str, shape: Sequence[int], options: ReadOptions, *, matlab: bool = False, tensor: bool = False
+) -> str:
     """The layout of an array: from the `axes` setting, or else from its shape."""
     if len(shape) not in (2, *CHOICES) or 0 in shape:
         raise PatchwhiteError(f"{name} has shape {tuple(shape)}: images need 2 to 4 axes, none of them empty")
@@ -29,6 +31,8 @@ def axes_of(name: str, shape: Sequence[int], options: ReadOptions, *, matlab: bo
     if given and len(given) == len(shape):
         return given
     guess = _four(shape, bands) if len(shape) == 4 else (_matlab if matlab else _three)(shape, bands)
+    if tensor and (shape[-3] in (1, 3) or (bands and shape[-3] < shape[-1])):
+        guess = "NCHW"[-len(shape) :]
     if not given and len(fitted) == len(shape) and guess != fitted:
         # Data of the very size that the model saw are of its layout. Where it has no record of that, they may be.
         if not guess or arranged_shape(shape, fitted)[1:-1] == options.fitted_extent:
@@ -106,7 +110,10 @@ class ArrayReader:
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
         wanted = {"N": run_of(indices)} | dict(zip("HW", region or (), strict=False))
-        pixels = arrange(self.take(file, tuple(wanted.get(axis, slice(None)) for axis in self.axes)), self.axes)
+        return self.stored(self.take(file, tuple(wanted.get(axis, slice(None)) for axis in self.axes)))
+
+    def stored(self, array: Array) -> Stored:
+        pixels = arrange(array, self.axes)
         masked = hasattr(pixels, "recordmask") and np.ma.is_masked(pixels)
         return Stored(
             np.asarray(pixels), self.alpha, np.asarray(~np.ma.getmaskarray(pixels).any(axis=-1)) if masked else None

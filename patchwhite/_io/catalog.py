@@ -43,6 +43,9 @@ class Catalog:
     numbers: Array
     table: list[tuple[Store, Layout]]
     masks: list[Source] | None = None
+    labels: Array | None = None
+    """For each image, its place in `classes`."""
+    classes: list[str] | None = None
     unreadable: dict[str, str] = field(default_factory=dict)
     """The reason for each file that was left out."""
     passed_over: Counter[str] = field(default_factory=Counter)
@@ -132,6 +135,7 @@ class Catalog:
             numbers=self.numbers[kept],
             table=[self.table[kind] for kind in used],
             masks=self.masks and [self.masks[entry] for entry in np.flatnonzero(kept)],
+            labels=None if self.labels is None else self.labels[kept.repeat(self.counts)],
             unreadable=unreadable,
         )
 

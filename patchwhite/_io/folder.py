@@ -19,7 +19,7 @@ from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._version import __version__
 
 SUMMARY = "summary.json"
-FOLDER_VERSION = 1
+FOLDER_VERSION = 2
 FILTERED = "images"
 ZARR = "patches.zarr"  # the one folder that counts as a file
 

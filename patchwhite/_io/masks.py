@@ -15,7 +15,7 @@ import numpy as np
 from patchwhite._arrays import Array, as_numbers
 from patchwhite._errors import PatchwhiteError, by, some_of
 from patchwhite._io.catalog import Catalog
-from patchwhite._io.find import find_files
+from patchwhite._io.find import Search
 from patchwhite._io.formats import describe_file
 from patchwhite._io.memory import mask_source
 from patchwhite._io.source import ARRAY, ReadOptions, Source, UnreadableError, decoding, on_disk
@@ -25,7 +25,7 @@ def masks_for(catalog: Catalog, mask: Any, options: ReadOptions) -> list[Source]
     masks = _from_files(catalog, mask, options) if isinstance(mask, str) else _from_arrays(catalog, mask)
     for source, each in zip(catalog, masks, strict=True):
         count, shape = each.layout.shape[0], source.layout.shape
-        if each.layout.extent != shape[-3:-1] or count not in (1, shape[0]):
+        if shape[-1] and (each.layout.extent != shape[-3:-1] or count not in (1, shape[0])):
             raise PatchwhiteError(f"{_called(each.name)} is {_size(each)}, but {source.name} is {_size(source)}")
     return masks
 
@@ -91,9 +91,15 @@ def _from_files(catalog: Catalog, given: str, options: ReadOptions) -> list[Sour
     if root.is_file():
         return [_file_mask(root, options)] * len(catalog)
     by_stem = defaultdict(list)
-    for name in map(os.fsdecode, find_files([str(root)], once=False)[0]):
+    for name in map(os.fsdecode, Search(once=False).on_disk([str(root)]).names):
         by_stem[PurePath(name).stem].append(PurePath(name).relative_to(root))
-    return [_file_mask(root / _match(each, by_stem[PurePath(each.name).stem], given), options) for each in catalog]
+    # An unreadable image needs no mask.
+    return [
+        _file_mask(root / _match(each, by_stem[PurePath(each.name).stem], given), options)
+        if each.layout.shape[-1]
+        else each
+        for each in catalog
+    ]
 
 
 def _match(source: Source, files: list[PurePath], folder: str) -> PurePath:

@@ -7,9 +7,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from patchwhite._arrays import Array, as_numbers
-from patchwhite._errors import PatchwhiteError
+from patchwhite._arrays import Array, as_numbers, is_tensor
+from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._io.axes import Index, array_layout, axes_of
+from patchwhite._io.rows import import_zarr
 from patchwhite._io.source import ARRAY, File, Layout, Reader, ReadOptions, Region, Source, Stored
 
 SMALL = 2**16  # values: below this, copying like images into a stack costs less than a round of Python
@@ -28,25 +29,53 @@ class _Nowhere:
 NO_FILE = File(ARRAY, _Nowhere())
 
 
-def describe_arrays(arrays: Iterable[Any], options: ReadOptions) -> Iterator[Source]:
-    """Sources for these arrays, in order. A run of small images of one shape becomes one source."""
-    for (shape, dtype, kind), run in groupby(map(_as_array, arrays), lambda each: (each.shape, each.dtype, type(each))):
-        alike, axes = list(run), axes_of("the array", shape, options)
+def is_array(item: object) -> bool:
+    return hasattr(item, "__array__")
+
+
+def describe_arrays(arrays: Iterable[tuple[Any, Any]], options: ReadOptions) -> Iterator[Source]:
+    """Sources for these arrays, each with its label or None. A run of small images of one shape becomes one source."""
+    converted = ((_as_array(array), label, is_tensor(array)) for array, label in arrays)
+    for (shape, dtype, kind, tensor), run in groupby(
+        converted, lambda each: (each[0].shape, each[0].dtype, type(each[0]), each[2])
+    ):
+        (alike, labels, _), axes = zip(*run, strict=True), axes_of("the array", shape, options, tensor=tensor)
         if len(alike) > 1 and "N" not in axes and alike[0].size <= SMALL and kind is np.ndarray:
-            yield Source(NO_FILE, _layout(alike, (len(alike), *shape), dtype, f"N{axes}", options))
-        else:
-            yield from (Source(NO_FILE, _layout(array, shape, dtype, axes, options)) for array in alike)
+            layout = _layout(list(alike), (len(alike), *shape), dtype, f"N{axes}", options)
+            yield Source(NO_FILE, layout, labels=labels if any(each is not None for each in labels) else ())
+            continue
+        for array, label in zip(alike, labels, strict=True):
+            yield Source(NO_FILE, _layout(array, shape, dtype, axes, options), labels=() if label is None else [label])
 
 
-def _as_array(given: Any) -> Array:
+def describe_zarr(name: str, location: Any, options: ReadOptions) -> Source:
+    """An array, or a group's only one with two or more axes, or that which `variable` names."""
+    found = import_zarr().open(location, mode="r")
+    if not is_array(found):
+        arrays = {key: each for key, each in found.members(max_depth=None) if getattr(each, "ndim", 0) > 1}
+        key = options.variable or (next(iter(arrays)) if len(arrays) == 1 else options.fitted_variable)
+        if (found := arrays.get((key or "").strip("/"))) is None:
+            raise PatchwhiteError(f"{name} is a group of arrays: set variable to one of {some_of(sorted(arrays), 20)}")
+    layout = _layout(_as_array(found), found.shape, found.dtype, axes_of(name, found.shape, options), options)
+    return Source(NO_FILE._replace(name=name), layout, 0 if layout.shape[0] > 1 else None)
+
+
+def _as_array(given: Any) -> Any:
     if hasattr(given, "patches") and hasattr(given, "positions"):
         raise PatchwhiteError("these are patches already, not images: whiten them with fit_matrix or model.transform")
-    return given if hasattr(given, "recordmask") else as_numbers(given, "the array")
+    lazy = hasattr(given, "recordmask") or (_is_stored(given) and given.dtype.kind in "buif")
+    return given if lazy else as_numbers(given, "the array")
+
+
+def _is_stored(array: Any) -> bool:
+    """Whether it is a Zarr or HDF5 array, which is read as it is needed."""
+    return type(array).__module__.partition(".")[0] in ("zarr", "h5py")
 
 
 def _layout(array: Any, shape: tuple[int, ...], dtype: np.dtype, axes: str, options: ReadOptions) -> Layout:
-    take = _Held(array, axes.find("N"))
-    layout = array_layout(shape, dtype, axes, options, take, (1,) * len(shape), hasattr(array, "recordmask"))
+    take = _Held(array, -1 if hasattr(array, "store") else axes.find("N"))  # a Zarr array travels as its address
+    chunks = (array.chunks if _is_stored(array) else None) or (1,) * len(shape)
+    layout = array_layout(shape, dtype, axes, options, take, chunks, hasattr(array, "recordmask"))
     return replace(layout, read=_Narrowable(layout.read))
 
 
@@ -57,7 +86,7 @@ def mask_source(stack: Array) -> Source:
 
 @dataclass(frozen=True, eq=False)
 class _Held:
-    """An array, or a list of like ones, whose images lie along `axis`; -1 if it is one image."""
+    """An array, or a list of like ones, whose images lie along `axis`; -1 if it is not to be divided."""
 
     array: Any
     axis: int

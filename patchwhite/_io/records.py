@@ -9,7 +9,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, spans
 
-NOT_A_FILE = "arrays given in Python"
+NOT_A_FILE = "given in Python"
 
 
 def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,6 +20,10 @@ def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
     if "mask" in record:
         mask = record["mask"]
         record["mask"] = str(Path(mask).expanduser().absolute()) if isinstance(mask, str) else NOT_A_FILE
+    if "positions" in record:
+        record["positions"] = "positions.npy"
+    if "patch_size" in record and not isinstance(record.get("labels", ""), str):  # a table's labels are its columns
+        record["labels"] = "off" if record["labels"] is False else NOT_A_FILE
     return record
 
 

@@ -4,17 +4,16 @@ Plain writes, not memory maps: a full disk is then an error instead of a crash, 
 Writing the same rows twice does no harm.
 """
 
+import math
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 
-from patchwhite._arrays import Array, spans
+from patchwhite._arrays import Array, Shape
 from patchwhite._errors import needs_extra
-
-CHUNK_BYTES = 2**24
 
 
 class Rows(Protocol):
@@ -23,85 +22,151 @@ class Rows(Protocol):
     def __setitem__(self, rows: slice, values: Array, /) -> None: ...
 
 
+class Cache(Rows, Protocol):
+    """Rows that are kept between the fit and the whitening, so that no image is decoded twice."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
+
+
+class _Stored:
+    shape: Shape
+    dtype: np.dtype
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.take(np.arange(rows.start, rows.stop))
+
+    def take(self, places: Array) -> Array:
+        """The rows at these ascending places, with one read for each run of them."""
+        raise NotImplementedError
+
+    def _read(self, file: IO[bytes], offset: int, into: Array) -> None:
+        file.seek(offset)
+        if file.readinto(into.data) != into.nbytes:  # type: ignore[attr-defined]
+            raise OSError(f"rows are missing from {file.name}")
+
+
 @dataclass(frozen=True)
-class NpyRows:
+class NpyRows(_Stored):
     """A .npy file."""
 
     path: Path
+    shape: Shape
+    dtype: np.dtype
     header_bytes: int
 
     @classmethod
-    def create(cls, path: Path, shape: tuple[int, int], dtype: np.dtype) -> "NpyRows":
+    def create(cls, path: Path, shape: Shape, dtype: np.dtype) -> "NpyRows":
         with path.open("wb") as file:
-            header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            return cls(path, file.tell())
+            np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+            return cls(path, shape, dtype, file.tell())
+
+    @classmethod
+    def open(cls, path: Path) -> "NpyRows":
+        mapped = np.lib.format.open_memmap(path, "r")
+        return cls(path, mapped.shape, mapped.dtype, mapped.offset)
 
     def __setitem__(self, rows: slice, values: Array) -> None:
         with self.path.open("r+b") as file:
-            file.seek(self.header_bytes + rows.start * values[0].nbytes)
+            file.seek(self.header_bytes + rows.start * self.row_bytes)
             file.write(np.ascontiguousarray(values).data)
+
+    def take(self, places: Array) -> Array:
+        values, size = np.empty((len(places), *self.shape[1:]), self.dtype), self.row_bytes
+        with self.path.open("rb") as file:
+            for start, stop, first in _runs(places, np.diff(places, prepend=-2) != 1):
+                self._read(file, self.header_bytes + first * size, values[start:stop])
+        return values
 
 
 @dataclass(frozen=True)
-class PartRows:
-    """Rows in a file for each write, filed by chunk. No two writers share a file, so any host may write."""
+class RowParts(_Stored):
+    """A file for each block of rows. No two writers share a file, so any host may write."""
 
     folder: Path
-    shape: tuple[int, int]
+    shape: Shape
     dtype: np.dtype
-
-    @classmethod
-    def create(cls, folder: Path, shape: tuple[int, int], dtype: np.dtype) -> "PartRows":
-        """In a folder of their own, so that parts from an earlier plan are never read."""
-        parts = cls(folder / uuid.uuid4().hex, shape, dtype)
-        for chunk in range(len(parts.chunks())):
-            (parts.folder / str(chunk)).mkdir(parents=True)
-        return parts
-
-    @property
-    def chunk_rows(self) -> int:
-        return min(self.shape[0], max(1, CHUNK_BYTES // (self.shape[1] * self.dtype.itemsize)))
-
-    def chunks(self) -> list[slice]:
-        return spans(self.shape[0], self.chunk_rows)
+    starts: Array
+    """Each block's first row."""
 
     def __setitem__(self, rows: slice, values: Array) -> None:
-        for chunk in self._chunks_under(rows):
-            start = max(rows.start, chunk * self.chunk_rows)
-            stop = min(rows.stop, (chunk + 1) * self.chunk_rows)
-            draft = self.folder / f"{uuid.uuid4().hex}.draft"
-            draft.write_bytes(np.ascontiguousarray(values[start - rows.start : stop - rows.start]).data)
-            draft.replace(self.folder / str(chunk) / str(start))
+        draft = self.folder / f"{uuid.uuid4().hex}.draft"
+        draft.write_bytes(np.ascontiguousarray(values).data)
+        draft.replace(self.folder / str(rows.start))
 
-    def __getitem__(self, rows: slice) -> Array:
-        """`rows` must begin and end where writes or chunks do."""
-        files = {int(file.name): file for chunk in self._chunks_under(rows) for file in self._files(chunk)}
-        values = np.empty((rows.stop - rows.start, self.shape[1]), self.dtype)
-        filled = 0
-        while filled < len(values):
-            if rows.start + filled not in files:
-                raise OSError(f"row {rows.start + filled} is missing from {self.folder}")
-            with files[rows.start + filled].open("rb") as file:
-                filled += file.readinto(values[filled:].data) // values[0].nbytes
+    def take(self, places: Array) -> Array:
+        values = np.empty((len(places), *self.shape[1:]), self.dtype)
+        blocks = self.starts[np.searchsorted(self.starts, places, side="right") - 1]
+        for start, stop, first in _runs(places, (np.diff(places, prepend=-2) != 1) | (places == blocks)):
+            with open(f"{self.folder}/{blocks[start]}", "rb") as file:
+                self._read(file, (first - int(blocks[start])) * self.row_bytes, values[start:stop])
         return values
 
-    def _files(self, chunk: int) -> list[Path]:
-        return list((self.folder / str(chunk)).iterdir())
 
-    def _chunks_under(self, rows: slice) -> range:
-        return range(rows.start // self.chunk_rows, (rows.stop - 1) // self.chunk_rows + 1)
-
-
-Cache = Array | PartRows
-"""Patches that are kept between the fit and the whitening, so that no image is decoded twice."""
+def _runs(places: Array, begins: Array) -> "zip[tuple[int, int, int]]":
+    starts = np.flatnonzero(begins).tolist()
+    return zip(starts, [*starts[1:], len(places)], places[starts].tolist(), strict=True)
 
 
-def copy_rows(parts: PartRows, target: Rows, rows: slice) -> None:
-    target[rows] = parts[rows]
+@dataclass(frozen=True)
+class _Scattered:
+    """An array whose rows are addressed by where they were before they were reordered."""
+
+    array: Array
+    order: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    def __getitem__(self, rows: slice) -> Array:
+        taken: Array = self.array[self.order[rows]]
+        return taken
+
+    def __setitem__(self, rows: slice, values: Array) -> None:
+        self.array[self.order[rows]] = values
+
+
+def in_order_of(order: Array | None, array: Array) -> Cache:
+    return array if order is None else _Scattered(array, order)
+
+
+@dataclass(frozen=True)
+class SortedWithinBlocks:
+    """The first half of reordering on disk. Any stretch of the result then lies in one run of each block."""
+
+    rows: Rows
+    order: Array
+
+    def __setitem__(self, rows: slice, values: Array) -> None:
+        self.rows[rows] = values.take(np.argsort(self.order[rows]), axis=0)
+
+
+def stored_places(order: Array, blocks: list[slice]) -> Array:
+    """For each row of the result, where `SortedWithinBlocks` has put it."""
+    places = np.empty_like(order)
+    for rows in blocks:
+        places[np.sort(order[rows])] = np.arange(rows.start, rows.stop)
+    return places
+
+
+def copy_rows(stored: NpyRows | RowParts, target: Rows, task: tuple[slice, Array | None]) -> None:
+    """Fill some rows of `target` from these places, or else from the same rows."""
+    rows, places = task
+    if places is None:
+        target[rows] = stored[rows]
+        return
+    ascending = np.sort(places).astype(np.int64)
+    target[rows] = stored.take(ascending).take(np.searchsorted(ascending, places), axis=0)
 
 
 def import_zarr() -> Any:
-    with needs_extra("dask", 'format "zarr"'):
+    with needs_extra("dask", "Zarr"):
         import zarr
     return zarr

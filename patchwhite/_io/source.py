@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
@@ -159,6 +159,8 @@ class Source:
     first: int | None = None
     """The number in its first image's name; None if the file's name is enough."""
     mask: "Source | None" = None
+    labels: Sequence[Any] = ()
+    """One for each image, if it has its own."""
 
     @property
     def name(self) -> str:

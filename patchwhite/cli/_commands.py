@@ -76,7 +76,7 @@ def demo_arguments(parser: ArgumentParser) -> None:
 def fit_arguments(parser: ArgumentParser) -> None:
     add_inputs(parser)
     add_output(parser)
-    add_settings(parser, [name for name in ABOUT if name != "format"])
+    add_settings(parser, [name for name in ABOUT if name not in ("format", "shuffle")])
 
 
 def filter_arguments(parser: ArgumentParser) -> None:

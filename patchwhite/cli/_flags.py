@@ -18,7 +18,16 @@ GROUPS = {
     "whiten": "whitening",
     "run": "running",
 }
-PLACEHOLDERS = {"mask": "PATH", "scheduler": "ADDRESS", "variable": "NAME", "axes": "AXES", "patch_size": "SIZE"}
+PLACEHOLDERS = {
+    "mask": "PATH",
+    "scheduler": "ADDRESS",
+    "variable": "NAME",
+    "axes": "AXES",
+    "patch_size": "SIZE",
+    "labels": "folder",
+    "positions": "FILE",
+    "split": "SHARES",
+}
 
 
 def add_inputs(parser: ArgumentParser) -> None:
@@ -52,4 +61,5 @@ def add_settings(parser: ArgumentParser, names: Iterable[str]) -> None:
 
 
 def settings_in(options: Namespace) -> Any:
-    return {name: value for name, value in vars(options).items() if name in ABOUT}
+    """The settings that were given as flags. A table's --labels, which is a list, is none."""
+    return {name: value for name, value in vars(options).items() if name in ABOUT and not isinstance(value, list)}

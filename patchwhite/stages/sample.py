@@ -6,7 +6,7 @@ computed without the rows before it: the draw does not depend on how the work is
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
@@ -122,6 +122,8 @@ class Stream(IntEnum):
     EXTRAS = 0
     ROTATIONS = 1
     ROWS = 2
+    SPLIT = 3
+    SHUFFLE = 4
 
 
 def random_from(seed: int, stream: Stream, place: int = 0) -> np.random.Generator:
@@ -149,6 +151,35 @@ def share_out(count: int, capacities: Array, seed: int) -> Array:
         luck = random_from(seed, Stream.EXTRAS).random(len(capacities))
         quotas[np.argpartition(np.where(capacities > level, luck, 2), extras - 1)[:extras]] += 1
     return quotas
+
+
+def split_images(classes: Array, shares: Sequence[float], seed: int) -> list[Array]:
+    """The ascending images of each share. Each class is divided in those shares too, to within one image.
+
+    >>> [len(part) for part in split_images(np.arange(10) % 2, (0.6, 0.2, 0.2), seed=0)]
+    [6, 2, 2]
+    """
+    rest = np.lexsort((random_from(seed, Stream.SPLIT).random(len(classes)), classes))
+    parts = []
+    for place in range(len(shares)):
+        # Class by class, an image is taken whenever the share falls behind.
+        due = np.floor(np.arange(len(rest) + 1) * shares[place] / sum(shares[place:]) + 0.5)
+        taken = np.diff(due) > 0
+        parts.append(np.sort(rest[taken]))
+        rest = rest[~taken]
+    return parts
+
+
+def shuffled_rows(parts: Iterable[slice], seed: int) -> Array:
+    """Where each row goes, uniformly at random within its part."""
+    parts = list(parts)
+    order, random = (
+        np.arange(parts[-1].stop, dtype=np.min_scalar_type(-parts[-1].stop)),
+        random_from(seed, Stream.SHUFFLE),
+    )
+    for rows in parts:
+        random.shuffle(order[rows])
+    return order
 
 
 def draw_ranks(numbers: Array, quota: Array, capacity: Array, rotation: Array, uniform: Array) -> Array:
