@@ -10,7 +10,7 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._images.job import one_over_f
 from patchwhite._images.reassemble import reassemble
 from patchwhite._version import __version__
-from patchwhite.api import fit, fit_matrix, run, sample
+from patchwhite.api import fit, fit_matrix, merge, run, sample
 from patchwhite.model import Model, load
 from patchwhite.results import Result, Sample
 from patchwhite.settings import Settings
@@ -31,6 +31,7 @@ __all__ = [
     "fit_matrix",
     "grid",
     "load",
+    "merge",
     "one_over_f",
     "pca",
     "reassemble",

@@ -1,6 +1,8 @@
 """What a fit keeps of its data, and how a job's settings drive the stages."""
 
+import reprlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +12,12 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._io.scale import IntensityScale
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
-from patchwhite.settings import Settings
-from patchwhite.stages.normalize import Normalizer
+from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded
+from patchwhite.stages.normalize import Normalizer, window_of
 from patchwhite.stages.pca import EPS64, UNEVEN, Basis, Rounding, as_matrix, decompose, precision_of
 from patchwhite.stages.whiten import METHODS
+
+OF_THE_DATA = OF_THE_FILES | {"nodata", "dtype", "fit_on"}  # fits may differ in these and still be merged
 
 
 @dataclass(frozen=True)
@@ -39,13 +43,42 @@ class Statistics:
 
     def covariance(self, settings: Settings) -> Array:
         covariance = self.moments.covariance(settings["center"], settings["ddof"])
-        return normalizer_for(settings, self.shape if self.scale else None).cleared(covariance)
+        cleared = normalizer_for(settings, self.shape if self.scale else None).cleared
+        return cleared(cleared(covariance).T)
+
+
+def merged(one: tuple[Statistics, Settings], other: tuple[Statistics, Settings]) -> tuple[Statistics, Settings]:
+    """The statistics and settings of two fits together."""
+    (first, settings), (second, theirs) = one, other
+    ours_as_saved, theirs_as_saved = recorded(settings), recorded(theirs)
+    facts = {name: (ours_as_saved[name], theirs_as_saved[name]) for name in MODEL_NAMES if name not in OF_THE_DATA}
+    sizes = {"kind of data": ["images" if each.scale else "matrix" for each in (first, second)]}
+    shapes = {"patch shape": (first.shape, second.shape), "width": (len(first.moments.mean), len(second.moments.mean))}
+    names = (
+        {"columns": (first.feature_names, second.feature_names)} if first.feature_names and second.feature_names else {}
+    )
+    for name, (mine, yours) in {**sizes, **facts, **shapes, **names}.items():
+        if mine != yours:
+            remedy = f"give merge the {name} that you want" if name in MATRIX_NAMES else "fit them alike"
+            raise PatchwhiteError(
+                f"the models differ in {name}, {reprlib.repr(mine)} and {reprlib.repr(yours)}: {remedy}"
+            )
+    scale = first.scale.merged(second.scale, settings) if first.scale and second.scale else None
+    precisions = max(first.precision, second.precision), max(first.product_precision, second.product_precision)
+    statistics = Statistics(
+        first.moments + second.moments, *precisions, first.shape, scale, first.feature_names or second.feature_names
+    )
+    # What describes the files of just one fit is not the merged model's. A function is better than its name.
+    own: Any = {name: None for name in OF_THE_FILES | {"nodata"} if ours_as_saved[name] != theirs_as_saved[name]}
+    return statistics, settings | own | ({"preprocess": theirs["preprocess"]} if callable(theirs["preprocess"]) else {})
 
 
 def normalizer_for(settings: Settings, shape: Shape | None) -> Normalizer:
     if shape is None:
         return Normalizer()
-    return Normalizer(shape[-1], settings["remove_mean"], settings["contrast"], settings["ddof"])
+    return Normalizer(
+        shape[-1], settings["remove_mean"], settings["contrast"], settings["ddof"], window_of(settings["window"], shape)
+    )
 
 
 def added_variance(basis: Basis, settings: Settings) -> float:
@@ -55,10 +88,12 @@ def added_variance(basis: Basis, settings: Settings) -> float:
 def fit_pca(statistics: Statistics, settings: Settings, known: Basis | None = None) -> Basis:
     """The basis with its cut. If the eigenvectors are `known`, only the cut is new."""
     covariance, standardize = statistics.covariance(settings), METHODS[settings["method"]].standardizes
-    removed = None
-    if statistics.scale:
+    removed: Array | float | None = None
+    if statistics.scale and statistics.shape:
         # Without contrast, the values were rounded while they still had their patch's mean in them.
         removed = statistics.scale.level.typical * (settings["remove_mean"] != "none" and settings["contrast"] is None)
+        if (window := window_of(settings["window"], statistics.shape)) is not None:
+            removed = removed * window
     rounding = Rounding(statistics.precision, statistics.product_precision, removed)
     whole = known or decompose(
         statistics.moments, covariance, rounding, center=settings["center"], standardize=standardize

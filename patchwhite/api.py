@@ -1,24 +1,30 @@
 """The jobs. `run` is the five stages in order."""
 
+import math
 import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import Any, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from patchwhite import _limits as limits
 from patchwhite._engine.job import Job, open_job
 from patchwhite._engine.options import image_settings, matrix_settings
 from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import Statistics, fit_pca
+from patchwhite._fitting import Statistics, fit_pca, merged
 from patchwhite._io.config import Config, read_config
 from patchwhite._io.inputs import Inputs
 from patchwhite._io.records import write_config, write_sources
 from patchwhite._io.rows import import_zarr
 from patchwhite._report import PATCH_REPORT
 from patchwhite._report.summary import summarize_job
-from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening
+from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening, load_without_functions
 from patchwhite.results import Result, Sample
-from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps
+from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps, resolve
+from patchwhite.stages.pca import as_matrix
 
 Folder = str | os.PathLike[str]
 RECORDS = ("model.npz", "config.toml", "sources.json")
@@ -105,16 +111,44 @@ def sample(
 
 
 @documenting(MATRIX_NAMES)
-def fit_matrix(x: ArrayLike, *, config: Config = None, **settings: Unpack[FitSettings]) -> Model:
+def fit_matrix(
+    x: ArrayLike, *, patch_shape: Sequence[int] | None = None, config: Config = None, **settings: Unpack[FitSettings]
+) -> Model:
     """Fit a whitening to a (samples, features) matrix, with no patch steps and no rescaling.
 
-    The matrix is read block by block, so it may be a memory map larger than memory.
+    The matrix is read block by block, so it may be a memory map larger than memory. If its rows are patches,
+    `patch_shape` = (h, w), (h, w, c) or (t, h, w, c) lets the model be drawn and exported.
 
     >>> fit_matrix([[2, 0], [-2, 0], [0, 1], [0, -1]]).eigenvalues
     array([2. , 0.5])
     """
     chosen = matrix_settings(read_config(config)[0], settings)
-    return fit_model(Statistics.of_matrix(x, chosen["workers"]), chosen)
+    if patch_shape is None:
+        return fit_model(Statistics.of_matrix(x, chosen["workers"]), chosen)
+    shape, rows = (*np.atleast_1d(patch_shape).tolist(), 1)[: max(3, np.size(patch_shape))], as_matrix(x)
+    if len(shape) not in (3, 4) or math.prod(shape) != rows.shape[1]:
+        raise PatchwhiteError(f"patch_shape {patch_shape} is not the (h, w[, c]) of rows of {rows.shape[1]} values")
+    drawn = resolve({"patch_size": shape[:-1], "color": {1: "gray", 3: "rgb"}.get(shape[-1], "bands")})
+    chosen |= {"patch_size": drawn["patch_size"], "color": drawn["color"]}
+    return fit_model(replace(Statistics.of_matrix(rows, chosen["workers"]), shape=shape), chosen)
+
+
+@documenting(name for name in MATRIX_NAMES if name != "workers")
+def merge(models: Iterable[ModelOrFile], **settings: Unpack[FitSettings]) -> Model:
+    """The model of all these fits' patches or rows together, as if one fit had seen them.
+
+    They must agree in every step and in their intensity scale. Where they differ in a PCA or whitening setting,
+    give the one that you want.
+
+    >>> merge([fit_matrix([[2, 0], [-2, 0]]), fit_matrix([[0, 1], [0, -1]])]).eigenvalues
+    array([2. , 0.5])
+    """
+    given = [models] if isinstance(models, Model | str | os.PathLike) else list(models)
+    if not given:
+        raise PatchwhiteError("there is nothing to merge: give some models")
+    loaded = (each if isinstance(each, Model) else load_without_functions(each) for each in given)
+    fits = (each.replace(**settings) if settings else each for each in loaded)
+    return fit_model(*reduce(merged, ((each._statistics, each.settings) for each in fits)))
 
 
 def _row_files(settings: Settings, out: Folder | None) -> tuple[str, ...]:
@@ -138,6 +172,7 @@ def _sampled(job: Job) -> dict[str, Any]:
         "positions": positions,
         "labels": labels,
         "classes": job.collection.catalog.classes,
+        "_patch": job.shape,
         "_splits": job.split_rows,
         "skipped": job.collection.skipped(),
         "_names": job.collection.catalog.names(),

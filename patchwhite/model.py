@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from patchwhite._arrays import Array, Shape, as_numbers, float_type
+from patchwhite._arrays import Array, Shape, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError, by
 from patchwhite._fitting import Statistics, added_variance, fit_pca, normalizer_for
 from patchwhite._images.filters import correlate
@@ -30,8 +30,10 @@ from patchwhite.settings import (
     FitSettings,
     Settings,
     model_settings,
+    name_of,
     nonlinear_steps,
     patch_size,
+    recorded,
     refuse_others,
     resolve,
     under_model,
@@ -113,6 +115,14 @@ class Model:
         """Whether each output stands for the input feature at its place."""
         return METHODS[self.settings["method"]].keeps_layout
 
+    @property
+    def log_det(self) -> float:
+        """The sum of the log gains: the log-Jacobian of the whitening on the kept subspace."""
+        standardizing = 0.0
+        if METHODS[self.settings["method"]].standardizes:
+            standardizing = np.log(np.linalg.svdvals(self.components / self.basis.scale)).sum()
+        return float(np.log(self.gains).sum() + standardizing)
+
     def transform(
         self,
         patches: ArrayLike,
@@ -167,6 +177,21 @@ class Model:
         """(n, d): what is left of each patch after the cut, with its own mean and contrast."""
         return self.inverse_transform(self.transform(patches, prepared=prepared), patches, prepared=prepared)
 
+    def score_samples(self, patches: ArrayLike, *, prepared: bool | None = None) -> Array:
+        """(n,): each normalized patch's log-density in nats, under the Gaussian on the kept subspace."""
+        rows, single = self._rows(patches)
+        prepare, scores = self._preparing(patches, rows, prepared)[0], np.empty(len(rows))
+        coordinates = Affine.of(self.mean, [(self.components * self.gains[:, None] / self.basis.scale).T], np.float64)
+
+        def score(block: slice) -> None:
+            refuse_non_finite(rows[block], block.start)
+            white = coordinates(self._normalizer(prepare(rows[block])))
+            scores[block] = -np.vecdot(white, white) / 2
+
+        by_blocks(score, *rows.shape)
+        scores += self.log_det - self.n_components / 2 * math.log(2 * math.pi)
+        return scores[0] if single else scores
+
     def to_layout(self, white: Array) -> Array:
         """Whitened rows with each value at its feature's place: PCA's coefficients are rotated back."""
         return white if self.keeps_layout else white @ self.components
@@ -182,7 +207,7 @@ class Model:
         return fit_whitening(self._statistics, basis, new)
 
     def conv_weights(self, *, prepared: bool = False) -> tuple[Array, Array]:
-        """The (outputs, c, h, w) weight and the bias of a convolution that equals `transform` on intensities.
+        """The (outputs, c, [t,] h, w) weight and the bias of a convolution that equals `transform` on intensities.
 
         No convolution takes a log. With `prepared=True`, these are for images that have been through such steps.
         """
@@ -198,7 +223,7 @@ class Model:
         """
         weight, bias = self._center_filters()
         try:
-            images = Images.open([image], under_model(self.settings, {"max_value": max_value}), self._fitted())
+            images = Images.open([image], under_model(self.settings, {"max_value": max_value}), self._fitted()).whole()
             if images.catalog.n_images > 1:
                 raise PatchwhiteError(f"filter_image takes one image, and this holds {images.catalog.n_images:,}")
             stack = images.reading(images.catalog[0], np.zeros(1, int))
@@ -261,7 +286,7 @@ class Model:
                 raise PatchwhiteError("this model was fitted on a matrix, whose values are not scaled: drop max_value")
             return lambda block: block.astype(float_type(rows), copy=False), float_type(rows)
         if isinstance(given, Sample) and prepared is None:
-            prepared = given._is_prepared_for(nonlinear_steps(settings, "read"))
+            prepared = given._is_prepared_for(nonlinear_steps(settings, "read"), self._statistics.shape)
         dtype = np.result_type(settings["dtype"], float_type(rows) if rows.dtype.kind == "f" else np.float32)
         scaling = scale.scaling_for(settings, rows.dtype, dtype, rows, prepared, max_value)
         if scaling is None:
@@ -283,7 +308,7 @@ class Model:
         if (key := np.dtype(dtype)) not in self._affines:
             factors = factors_of(self.whitening, self.basis, self.settings["method"], self.epsilon)
             # Rounding leaves a trace of each patch's mean, which a small epsilon would amplify.
-            factors[0] = self._normalizer.fold(factors[0].T).T
+            factors[0] = self._normalizer.cleared(factors[0].T).T
             self._affines[key] = Affine.of(self.mean, factors, key)
         return self._affines[key]
 
@@ -315,6 +340,8 @@ class Model:
         """Those of the outputs for the pixel in the middle of the patch."""
         self._fitted()
         self._require_linear("no filter equals it")
+        if len(patch_size(self.settings)) == 3:
+            raise PatchwhiteError("this model is for clips, and filters no image: use conv_weights or WhiteningConv2d")
         if not METHODS[self.settings["method"]].symmetric:
             raise PatchwhiteError(
                 f"method '{self.settings['method']}' has no filter centered on a pixel: "
@@ -330,7 +357,7 @@ class Model:
         names = "eigenvalues components whitening dewhitening n_components n_samples"
         return {name: getattr(self, name) for name in names.split()} | {
             "patch_shape": np.array(self.patch_shape or (), np.int64),
-            "settings": json.dumps(model_settings(self.settings)),
+            "settings": json.dumps(recorded(model_settings(self.settings))),
         }
 
     def _saved(self) -> dict[str, Any]:
@@ -345,6 +372,7 @@ class Model:
             "precision": statistics.precision,
             "product_precision": statistics.product_precision,
             "intensity_scale": json.dumps(statistics.scale and asdict(statistics.scale)),
+            "window": np.ones(len(self.mean)) if self._normalizer.window is None else self._normalizer.window,
             "feature_names": np.array(statistics.feature_names, str),
         }
 
@@ -361,7 +389,7 @@ class Model:
         return fields | {
             # With the linear steps folded in, MATLAB's users need not repeat them.
             "whitening": self._normalizer.fold(self.whitening),
-            "mu": self.mean,  # `mean` would hide MATLAB's function
+            "mu": self._normalizer.raw_mean(self.mean),  # `mean` would hide MATLAB's function
             "max_value": whites.pop() if whites else self.settings["max_value"] or math.nan,
             "patch_shape": fields["patch_shape"][None].astype(float),
             "numerical_rank": float(self.rank),
@@ -383,12 +411,28 @@ def fit_model(statistics: Statistics, settings: Settings) -> Model:
     return fit_whitening(statistics, fit_pca(statistics, settings), settings)
 
 
-def as_model(model: ModelOrFile) -> Model:
-    return model if isinstance(model, Model) else load(model)
+def as_model(model: ModelOrFile, preprocess: Callable[[Array], Array] | None = None) -> Model:
+    return model if isinstance(model, Model) else load(model, preprocess=preprocess)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model from its .npz file, or from the output folder that holds it."""
+def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] | None = None) -> Model:
+    """Read a model from its .npz file, or from the output folder that holds it.
+
+    A file holds only the name of its `preprocess` function, so that must be given again.
+    """
+    model = load_without_functions(path)
+    wanted, given = model.settings["preprocess"], name_of(preprocess) if preprocess else None
+    if given != wanted:
+        remedy = (
+            f"in Python, pass that function again, as in load(path, preprocess={wanted})" if wanted else "leave it out"
+        )
+        raise PatchwhiteError(f"{path} was fitted with preprocess = {wanted}, not {given}: {remedy}")
+    model.settings["preprocess"] = preprocess
+    return model
+
+
+def load_without_functions(path: str | os.PathLike[str]) -> Model:
+    """For drawing and merging, which read no image."""
     file = Path(path).expanduser()
     return read_model(file / "model.npz" if file.is_dir() else file, _from_fields)
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from patchwhite._arrays import Array
-from patchwhite._errors import PatchwhiteError
+from patchwhite._arrays import Array, Shape
+from patchwhite._errors import PatchwhiteError, by
 from patchwhite._io.catalog import Names
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Sample:
     """The source and the reason, for each that could give no patch."""
     _names: Names
     _splits: dict[str, slice]
+    _patch: Shape
     _steps: list[str]
     """The reading steps that changed its values."""
 
@@ -62,7 +63,9 @@ class Sample:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.patches, dtype, copy=copy)
 
-    def _is_prepared_for(self, steps: list[str]) -> bool:
+    def _is_prepared_for(self, steps: list[str], patch: Shape | None) -> bool:
+        if patch and self._patch != patch:
+            raise PatchwhiteError(f"this sample has {by(self._patch)} patches, and the model is for {by(patch)}")
         if self._steps != steps:
             raise PatchwhiteError(
                 f"this sample was read with {' and '.join(self._steps) or 'no step'}, and the model's images with "

@@ -2,9 +2,11 @@
 
 import difflib
 import os
+import reprlib
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 import msgspec
@@ -15,6 +17,7 @@ from patchwhite._errors import PatchwhiteError
 
 Function = TypeVar("Function")
 
+WINDOWS = ("hann", "gaussian", "disk")
 DEFAULT_COUNT = 100_000
 DEFAULT_VARIANCE = 0.99
 
@@ -25,7 +28,7 @@ Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Factor = Annotated[float, Meta(ge=1, le=1e9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Shares = Annotated[tuple[Share, ...], Meta(min_length=2, max_length=3)]
-Axes = Literal["HW", "HWC", "CHW", "NHW", "HWN", "NHWC", "NCHW", "HWCN"]
+Axes = Literal["HW", "HWC", "CHW", "NHW", "HWN", "NHWC", "NCHW", "HWCN", "THW", "THWC", "HWT", "NTHW", "NTHWC", "NCTHW"]
 Color = Literal["gray", "rgb", "bands"]
 RemoveMean = Literal["patch", "channel", "none"]
 Method = Literal["zca", "pca", "zca-cor", "pca-cor", "cholesky"]
@@ -84,7 +87,10 @@ class Settings(FitSettings, total=False):
         Color, About("read", "gray", "gray is BT.601 luma; rgb repeats gray files; bands is every stored channel")
     ]
     axes: Annotated[
-        Axes | None, About("read", None, "an array's layout: N images, Height, Width, Channels (unset: from its shape)")
+        Axes | None,
+        About(
+            "read", None, "an array's layout: N images, Time or depth, Height, Width, Channels (unset: from its shape)"
+        ),
     ]
     variable: Annotated[
         str | None, About("read", None, "which array of a .mat, .npz or HDF5 file (unset: the only one)")
@@ -93,8 +99,23 @@ class Settings(FitSettings, total=False):
         Positive | None,
         About("read", None, "the stored value that becomes 1.0 (unset: 255 for uint8, 65535 for uint16)"),
     ]
-    downscale: Annotated[
-        Factor, About("read", 1.0, "shrink each image by this factor, anti-aliased", Step("image", True, 1))
+    linear: Annotated[
+        bool,
+        About(
+            "read",
+            False,
+            "decode to linear light, by the file's own curve or else as sRGB",
+            Step("pixel", False, False),
+        ),
+    ]
+    preprocess: Annotated[
+        Any,
+        About("read", None, "in Python, a function from one scaled (h, w, c) image to another", Step("image", False)),
+    ]
+    downscale: Annotated[Factor, About("read", 1.0, "shrink each image by this factor", Step("image", True, 1))]
+    resample: Annotated[
+        Literal["triangle", "box", "nearest"],
+        About("read", "triangle", "how downscale shrinks; nearest is not anti-aliased"),
     ]
     log: Annotated[bool, About("read", False, "take log intensities, finite at zero", Step("pixel", False, False))]
     standardize: Annotated[
@@ -113,7 +134,10 @@ class Settings(FitSettings, total=False):
     on_error: Annotated[
         Literal["stop", "skip"], About("read", "stop", "skip leaves unreadable files out and lists them")
     ]
-    patch_size: Annotated[Count | tuple[Count, Count], About("sample", 16, "one side, or height and width as in 8x16")]
+    patch_size: Annotated[
+        Count | tuple[Count, ...],
+        About("sample", 16, "one side; height and width as in 8x16; or with frames first, 12x16x16"),
+    ]
     count: Annotated[
         Count | None, About("sample", None, "the exact number of patches (unset: 100,000, or all if fewer exist)")
     ]
@@ -150,6 +174,10 @@ class Settings(FitSettings, total=False):
     contrast: Annotated[
         Amount | None, About("normalize", None, "divide each patch by sqrt(its variance + this)", Step("patch", False))
     ]
+    window: Annotated[
+        Any,
+        About("normalize", None, "then multiply each patch by hann, gaussian, disk, or an array", Step("patch", True)),
+    ]
     fit_on: Annotated[
         Literal["sample", "all"],
         About("PCA", "sample", "all uses the exact covariance of every patch position in every image"),
@@ -166,7 +194,8 @@ ABOUT: dict[str, About] = {
     name: hint[-1] for stage in STAGES for name, hint in _HINTS.items() if hint[-1].stage == stage
 }
 TYPES: dict[str, Any] = {name: Annotated[hint[:-1]] if len(hint) > 2 else hint[0] for name, hint in _HINTS.items()}
-TYPES["patch_size"] = tuple[Count, Count]  # checked as a pair: msgspec crashes on the union of constrained types
+# Checked as a tuple alone: msgspec crashes on the union of constrained types.
+TYPES["patch_size"] = Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
 MATRIX_NAMES = [name for name in ABOUT if name in FitSettings.__annotations__]
 
 
@@ -185,6 +214,16 @@ MODEL_NAMES = [
 
 def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name in MODEL_NAMES}
+
+
+def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As a file holds them: a function by its name alone."""
+    return {name: name_of(value) if callable(value) else value for name, value in settings.items()}
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)  # a partial
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def steps_of(settings: Mapping[str, Any], *stages: str) -> dict[str, Step]:
@@ -258,13 +297,14 @@ def resolve(*layers: Layer, matrix: bool = False) -> Settings:
 def under_model(fitted: Layer, *layers: Layer) -> Settings:
     """The settings of a job that applies a model. What defines the model cannot be changed."""
     own = model_settings(fitted)
-    fixed = own.keys() - OF_THE_FILES - {"downscale", "nodata", "dtype"}
+    fixed = own.keys() - OF_THE_FILES - {"downscale", "resample", "nodata", "dtype"}
     given = [checked(layer) for layer in layers]
-    for name, value in (pair for layer in given for pair in layer.items()):
-        if name in fixed and value not in (None, own[name]) and value == ChainMap(*given[::-1])[name]:
+    theirs = recorded(own)
+    for name, value in recorded(ChainMap(*given[::-1])).items():
+        if name in fixed and value not in (None, theirs[name]):
             raise PatchwhiteError(
-                f"{name} = {value!r} and the model contradict each other: it was fitted with {name} = "
-                f"{own[name]!r}. Leave {name} out, or make a model that has it"
+                f"{name} = {reprlib.repr(value)} and the model contradict each other: it was fitted with {name} = "
+                f"{reprlib.repr(theirs[name])}. Leave {name} out, or make a model that has it"
             )
     changes = ({name: layer[name] for name in layer.keys() - fixed} for layer in given)
     return resolve({name: own[name] for name in own.keys() - OF_THE_FILES}, *changes)
@@ -309,6 +349,10 @@ def _converted(name: str, given: object) -> object:
         raise PatchwhiteError(f"unknown setting '{name}': did you mean '{nearest}'?")
     if isinstance(given, str) and given == "none" and ABOUT[name].default is None:
         return None  # flags and TOML have no other way to unset what a preset sets
+    if name == "window" and given is not None:
+        return _window(given)
+    if name == "preprocess" and not (given is None or callable(given) or isinstance(given, str)):
+        raise PatchwhiteError(f"preprocess cannot be {given!r}: give a function from one image to another")
     if TYPES[name] is Any:
         return os.fspath(given) if isinstance(given, os.PathLike) else given
     try:
@@ -320,6 +364,18 @@ def _converted(name: str, given: object) -> object:
     if name == "split" and value and abs(sum(value) - 1) > 1e-6:
         raise PatchwhiteError(f"split cannot be {given!r}: the shares must add up to 1")
     return value[0] if name == "patch_size" and value == (value[0],) * 2 else value
+
+
+def _window(given: Any) -> object:
+    """A name, or nested lists, which compare and are saved as any other setting."""
+    if isinstance(given, str) and given in WINDOWS:
+        return given
+    with suppress(TypeError, ValueError):
+        if (array := np.asarray(given, float)).ndim > 1 and np.isfinite(array).all() and array.any():
+            return array.tolist()
+    raise PatchwhiteError(
+        f"window cannot be {reprlib.repr(given)}: choose {', '.join(WINDOWS)}, or an array of a patch's shape"
+    )
 
 
 def _plain(name: str, value: object) -> object:

@@ -19,7 +19,7 @@ from patchwhite._io.inputs import Inputs
 from patchwhite._io.intensity import Scaling
 from patchwhite._io.scale import IntensityScale
 from patchwhite.model import Model, ModelOrFile, as_model
-from patchwhite.settings import ABOUT, Settings, model_settings, refuse_others
+from patchwhite.settings import ABOUT, Settings, model_settings, recorded, refuse_others
 
 with needs_extra("torch", "patchwhite.torch"):
     import torch
@@ -38,7 +38,8 @@ class _Layer(nn.Module):
         self._adopt(
             more
             | {
-                "settings": model_settings(model.settings) | ({} if statistics.scale else {"remove_mean": "none"}),
+                "settings": recorded(model_settings(model.settings))
+                | ({} if statistics.scale else {"remove_mean": "none"}),
                 "scale": statistics.scale and asdict(statistics.scale),
                 "shape": statistics.shape,
                 "keeps_layout": model.keeps_layout,
@@ -73,6 +74,8 @@ class _Layer(nn.Module):
         if scaling is None:
             return values
         values = values / scaling.white
+        if self.settings["linear"]:
+            values = torch.where(values <= 0.04045, values / 12.92, ((values.clamp(min=0) + 0.055) / 1.055) ** 2.4)
         return values if scaling.log_floor is None else values.masked_fill(values <= 0, scaling.log_floor).log()
 
     def _scaling(self, pixels: Tensor) -> Scaling | None:
@@ -97,7 +100,7 @@ class _Layer(nn.Module):
     @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
     def _rule(self, dtype: torch.dtype) -> tuple[Any, ...] | None:
         scaling = self._ask(dtype, None)
-        return tuple(vars(scaling).values()) if scaling else None
+        return (1, scaling.dtype, scaling.white, scaling.log_floor) if scaling else None
 
     def _ask(self, dtype: torch.dtype, rows: Array | None) -> Scaling | None:
         assert self._scale
@@ -112,7 +115,8 @@ class _OnPatches(_Layer):
 
     def __init__(self, model: Model, prepared: bool | None, max_value: float | None, **more: Any) -> None:
         super().__init__(model, prepared, max_value, **more)
-        self._keep(mean=model.mean, whitening=model.whitening)
+        window = 1 if model._normalizer.window is None else model._normalizer.window
+        self._keep(mean=model._normalizer.raw_mean(model.mean), whitening=model.whitening * window)
 
     def _whitened(self, rows: Tensor) -> Tensor:
         """Prepared (..., d) rows, whose channels vary fastest."""
@@ -142,11 +146,12 @@ class Whiten(_OnPatches):
     """
 
     dewhitening: Tensor
+    windowed_mean: Tensor
 
     def __init__(self, model: ModelOrFile, *, prepared: bool | None = None, max_value: float | None = None) -> None:
         model = as_model(model)
         super().__init__(model, prepared, max_value)
-        self._keep(dewhitening=model.dewhitening)
+        self._keep(dewhitening=model.dewhitening, windowed_mean=model.mean)
 
     def forward(self, patches: Tensor) -> Tensor:
         self._check(patches, self.patch_shape or (len(self.mean),))
@@ -158,7 +163,7 @@ class Whiten(_OnPatches):
         laid_out = self._state["keeps_layout"] and self.patch_shape
         self._check(white, self.patch_shape if laid_out else (len(self.whitening),))
         rows = (self._as_rows(white) if laid_out else white).to(self.mean.dtype)
-        return self._as_patches(_product(rows, self.dewhitening) + self.mean)
+        return self._as_patches(_product(rows, self.dewhitening) + self.windowed_mean)
 
     def _check(self, given: Tensor, shape: tuple[int, ...]) -> None:
         if not _is_traced() and tuple(given.shape[-len(shape) :]) != shape:
@@ -286,7 +291,7 @@ class PatchDataset(IterableDataset[Any]):
             ABOUT.keys() - {"format", "scheduler", "split", "shuffle", "positions"},
             "does not apply to a PatchDataset",
         )
-        self.model = as_model(model)
+        self.model = as_model(model, settings.get("preprocess"))
         chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "split": None, "positions": None}
         self._epochs, self._workers = Epochs(self.model, inputs, chosen), chosen["workers"]
         self.classes = self._epochs.collection.catalog.classes

@@ -10,6 +10,7 @@ import dask.array
 import imageio.v3 as iio
 import numpy as np
 import pytest
+import zarr
 from distributed import Client, LocalCluster, WorkerPlugin
 from helpers import contents, refused
 
@@ -169,3 +170,10 @@ def test_archives_datasets_and_generators(client, images, tmp_path):
     expected = pw.fit(images, count=30_000).whitening
     for inputs in (*archives, UserList(stack), iter(stack)):
         assert np.array_equal(pw.fit(inputs, count=30_000, scheduler=client).whitening, expected)
+
+
+def test_clips_in_pieces_and_a_preprocess(client, rng):
+    clip = zarr.array(rng.integers(0, 256, (140, 256, 256), np.uint8), chunks=(8, 128, 128))
+    settings = {"patch_size": (2, 3, 3), "count": 3000, "preprocess": lambda frame: frame**2}
+    for each in (settings, settings | {"preprocess": None}):
+        assert np.array_equal(pw.fit(clip, scheduler=client, **each).whitening, pw.fit(clip, **each).whitening)

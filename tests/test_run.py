@@ -168,8 +168,6 @@ def test_bad_inputs_name_their_cause(tmp_path, camera):
 def test_limits_are_checked_before_the_work(camera, tmp_path, monkeypatch):
     with refused("d is 16,641, above the limit of 16,384"):
         pw.run(camera, patch_size=129)
-    with refused("40000x30000 pixels, above the limit of a gigapixel"):
-        pw.run(np.broadcast_to(np.uint8(1), (40_000, 30_000)))
     monkeypatch.setattr(limits, "free_memory", lambda: 10**8)
     monkeypatch.setattr(limits, "free_disk", lambda _: 10**7)
     with refused("200,000 patches needs 209.6 MB.*out="):

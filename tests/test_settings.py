@@ -22,7 +22,7 @@ from patchwhite.settings import ABOUT, resolve
         ({"method": "cholesky", "variance": 0.9}, "'cholesky' and variance"),
         ({"color": "grey"}, "one of gray, rgb, bands"),
         *(({"variance": bad}, "variance cannot be") for bad in (0, 99, float("nan"), "much")),
-        *(({"patch_size": bad}, "patch_size cannot be") for bad in (0, 2.5, True, "8x", (1, 2, 3), None)),
+        *(({"patch_size": bad}, "patch_size cannot be") for bad in (0, 2.5, True, "8x", (1, 2, 3, 4), None)),
         *(({"epsilon": bad}, "epsilon cannot be") for bad in (-1, float("inf"))),
     ],
     ids=str,

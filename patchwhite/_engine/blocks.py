@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from patchwhite._arrays import Array, block_rows, peek, spans
-from patchwhite._engine.cutting import Block, Cutter, Decoded, ImageFacts, Located, Sampler, numbered_rows
+from patchwhite._engine.cutting import Block, Cutter, ImageFacts, numbered_rows
+from patchwhite._engine.decoded import Decoded, Located, Sampler
 from patchwhite._engine.plan import Task
 from patchwhite._io.rows import Cache, Rows
 from patchwhite._io.scale import Level
@@ -94,7 +95,7 @@ def from_every_position(sampler: Sampler, work: Pass, normalizer: Normalizer, ta
 
     def to_cut() -> Iterator[Located]:
         nonlocal whole
-        for decoded, _ in cutter.decoded():
+        for decoded in (part for opened, _ in cutter.decoded() for part in opened.parts()):
             every = (decoded.capacities == decoded.most).all()
             if every and normalizer.linear and pays_off(decoded.most, sampler.grid.patch):
                 whole += _by_autocorrelation(cutter, work, normalizer, decoded)
@@ -128,9 +129,7 @@ def _from_blocks(work: Pass, blocks: Iterable[Block]) -> TaskResult:
 
 def _by_autocorrelation(cutter: Cutter, work: Pass, normalizer: Normalizer, decoded: Decoded) -> TaskResult:
     grid, stack = cutter.sampler.grid, decoded.stack
-    inner = [
-        slice(margin, length - margin) for margin, length in zip(grid.margins, stack.pixels.shape[1:], strict=False)
-    ]
+    inner = [slice(each[0], each[-1] + side) for each, side in zip(decoded.valid.starts, grid.patch, strict=True)]
     moments, level = Moments.none(), Level()
     for image in stack.pixels[:, *inner]:
         for tile in map(stack.scaling, tiles(image, grid.patch)):
@@ -138,7 +137,9 @@ def _by_autocorrelation(cutter: Cutter, work: Pass, normalizer: Normalizer, deco
             moments, level = moments + raw, level + Level.of(peek(tile), raw.count)
     examples = []
     if work.every:
-        spaced = np.arange(-int(decoded.images[0]) * decoded.most % work.every, moments.count, work.every)
+        spaced = np.arange(
+            -(int(decoded.images[0]) + decoded.offset) * decoded.most % work.every, moments.count, work.every
+        )
         blocks = cutter.in_blocks(decoded.locate(*np.divmod(spaced, decoded.most)))
         examples = _from_blocks(Pass(every=1), blocks).examples
     return TaskResult(normalizer.of_moments(moments), level, examples)

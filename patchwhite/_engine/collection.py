@@ -7,14 +7,15 @@ if one then cannot give its share, being unreadable or full of holes, is the pla
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from patchwhite import _limits as limits
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, spans
 from patchwhite._engine.blocks import TaskResult, count_positions
-from patchwhite._engine.cutting import ImageFacts, Sampler
+from patchwhite._engine.cutting import ImageFacts
+from patchwhite._engine.decoded import SLAB_PIXELS, InSlabs, Sampler, Scan, whole_image
 from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
 from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError, by, some_of
@@ -22,12 +23,15 @@ from patchwhite._io.catalog import Catalog
 from patchwhite._io.images import Images
 from patchwhite._io.masks import usable_by
 from patchwhite._io.positions import checked_positions
+from patchwhite._io.prepare import WholeImage
 from patchwhite._io.scale import RANGE
+from patchwhite._io.source import Source, UnreadableError
 from patchwhite.settings import DEFAULT_COUNT, Settings, patch_size
 from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out, shuffled_rows, split_images
 
 SMALLER = "use a smaller patch_size, with downscale to cover the same area"
 BYTES_PER_DECODED_VALUE = 12
+SCAN_TASKS = 16
 Work = Callable[[Task], TaskResult]
 
 
@@ -36,17 +40,22 @@ class Collection:
         self.images, self.settings, self.executor = images, settings, executor
         grid = Grid(patch_size(settings), settings["border"], settings["stride"] or 1)
         self.sampler = Sampler(images.reading, grid, settings["seed"], settings["min_contrast"])
+        self.images = images.in_pieces(lambda layout: self.sampler.in_pieces(layout, bool(self.catalog.masks)))
         self._most = self._capacities_by_size()
         self.capacities, self._exact = self._most.copy(), False
         """The most that each image can give, and whether it is known to give that much."""
         limits.check_width(self.sampler.width, SMALLER)
         if settings["contrast"] is not None and self.sampler.width <= settings["ddof"]:
             raise PatchwhiteError("with contrast, ddof must be below the number of values in a patch")
-        image = BYTES_PER_DECODED_VALUE * max(math.prod(layout.shape[1:]) for layout in self.catalog.layouts)
+        image = BYTES_PER_DECODED_VALUE * max(
+            (4 * SLAB_PIXELS if each.chunks else math.prod(each.extent)) * each.shape[-1]
+            for each in self.catalog.layouts
+        )
         each = image + limits.TASK_MATRICES * 8 * self.sampler.width**2
         executor.workers = limits.affordable_workers(executor.workers, each)
         if settings["positions"] is not None and settings["on_error"] == "skip":
             raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
+        self._scan_large_images()
         if self.catalog.masks and settings["downscale"] == 1:
             self._count_by_masks()
         if settings["split"] and settings["fit_on"] == "all" and settings["on_error"] == "skip":
@@ -114,11 +123,11 @@ class Collection:
 
     def count_exactly(self, *, everywhere: bool = False) -> None:
         """Decode the images whose headers do not settle how many valid positions they have."""
-        reading = self.images.reading.settings
-        masked = bool(self.catalog.masks) and reading["downscale"] > 1
-        everywhere = everywhere or masked or self.sampler.min_contrast > 0 or reading["nodata"] is not None
+        everywhere = everywhere or (bool(self.catalog.masks) and self.settings["downscale"] > 1)
         while not self._exact:
-            doubtful = self.catalog.per_image(everywhere or not layout.all_valid for layout in self.catalog.layouts)
+            doubtful = self.catalog.per_image(
+                everywhere or self.sampler.may_have_holes(each) for each in self.catalog.layouts
+            )
             plan = plan_tasks(self.catalog, np.arange(len(doubtful)), doubtful * np.sign(self.capacities), 0)
             self._exact = True
             if plan.tasks:
@@ -147,17 +156,46 @@ class Collection:
         grid, extents = self.sampler.grid, self._extents()
         if not (capacities := grid.capacity(extents)).any():
             largest = int((extents / grid.patch).min(axis=1).argmax())
+            kind = "clip (frames x height x width)" if len(grid.patch) == 3 else "image"
             border = f" inside a border of {grid.border}" if grid.border else ""
             raise PatchwhiteError(
-                f"patch_size {by(grid.patch)}{border} is larger than every image: the largest, "
+                f"patch_size {by(grid.patch)}{border} is larger than every {kind}: the largest, "
                 f"{self.catalog.first_of(self.catalog.layouts[largest]).name}, is {by(extents[largest])}. "
                 "Use a smaller patch_size"
             )
         return self.catalog.per_image(capacities)
 
     def _count_by_masks(self) -> None:
-        plan = plan_tasks(self.catalog, np.arange(len(self._most)), np.sign(self._most), 0)
-        self._learn(self.executor.total(partial(_count_by_masks, self.sampler.grid), plan.tasks, "counting").facts)
+        whole = self.catalog.per_image(layout.chunks is None for layout in self.catalog.layouts)
+        if tasks := plan_tasks(self.catalog, np.arange(len(whole)), whole * np.sign(self._most), 0).tasks:
+            self._learn(self.executor.total(partial(_count_by_masks, self.sampler.grid), tasks, "counting").facts)
+
+    def _scan_large_images(self) -> None:
+        """Count their valid positions, and find what the steps on whole images need."""
+        catalog, facts, precision = self.catalog, ImageFacts(), float(np.finfo(self.settings["dtype"]).eps)
+        needs = [self.sampler.scans_needed(each, bool(catalog.masks)) if each.chunks else 0 for each in catalog.layouts]
+        passes = catalog.per_image(needs) * np.sign(self._most)
+        for image in np.flatnonzero(passes).tolist():
+            (source, place), name = catalog.image(image), catalog.name_of(image)
+            where = source, np.array([place]), np.array([image])
+            slabs = len(InSlabs(self.sampler, *where).slabs)
+            try:
+                for _ in range(passes[image]):
+                    work = partial(_scan, replace(self.sampler, counts={}), where)
+                    scan = reduce(
+                        Scan.merged, self.executor.each(work, spans(slabs, -(-slabs // SCAN_TASKS)), "scanning")
+                    )
+                    self.sampler.wholes[name] = whole_image(
+                        self.sampler.wholes.get(name, WholeImage()), scan, precision
+                    )
+            except UnreadableError as error:
+                if self.settings["on_error"] == "stop":
+                    raise
+                facts.unreadable.append((error.name, error.reason))
+                continue
+            self.sampler.counts[name] = scan.counts
+            facts.capacities.append((np.array([image]), np.array([sum(scan.counts)])))
+        self._learn(facts)
 
     def _learn(self, facts: ImageFacts) -> None:
         for images, capacities in facts.capacities:
@@ -172,11 +210,14 @@ def ranges_in(result: TaskResult) -> Array:
     return np.concatenate([np.zeros(0, RANGE), *result.facts.ranges])
 
 
+def _scan(sampler: Sampler, where: tuple[Source, Array, Array], slabs: slice) -> Scan:
+    return InSlabs(sampler, *where).scan(slabs)
+
+
 def _count_by_masks(grid: Grid, task: Task) -> TaskResult:
     facts = ImageFacts()
     for source, indices, place in task.batches():
-        assert source.mask
-        usable = over_windows(usable_by(source.mask, indices), grid.patch, np.logical_and)
+        usable = over_windows(usable_by(source, indices), grid.patch, np.logical_and)
         counts = [np.count_nonzero(each) for each in on_grid(usable, grid.starts(source.layout.extent))]
         facts.capacities.append((task.images[place], np.array(counts)))
     return TaskResult(facts=facts)

@@ -1,54 +1,26 @@
 """From one task to blocks of stored patches: decode, draw positions, cut."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from patchwhite._arrays import Array, block_rows, joined, spans
+from patchwhite._engine.decoded import Decoded, InSlabs, Located, Sampler
 from patchwhite._engine.plan import Task
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.intensity import Scaling
-from patchwhite._io.prepare import Reading, Stack
 from patchwhite._io.source import UnreadableError
 from patchwhite.stages.sample import (
-    Grid,
     Stream,
-    ValidPositions,
     draw_ranks,
     extract_patches,
-    has_contrast,
-    over_windows,
     random_from,
 )
 
 DRAWN_AT_ONCE = 2**16
-
-
-@dataclass(frozen=True)
-class Sampler:
-    """What all the tasks of a job share."""
-
-    reading: Reading
-    grid: Grid
-    seed: int
-    min_contrast: float
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.grid.patch) * self.reading.channels
-
-    def usable(self, stack: Stack) -> Array | None:
-        """For each image and pixel, whether a patch may start there; None if any may."""
-        patch = self.grid.patch
-        usable = None if stack.valid is None else over_windows(stack.valid, patch, np.logical_and)
-        if not self.min_contrast:
-            return usable
-        contrasted = has_contrast(stack.intensities(), stack.valid, patch, self.min_contrast)
-        return contrasted if usable is None else usable & contrasted
 
 
 @dataclass
@@ -98,48 +70,6 @@ class Block:
         return values.reshape(len(values), -1)
 
 
-class Located(NamedTuple):
-    """Patches that are ready to be cut."""
-
-    stack: Stack
-    within: Array
-    """Their positions in the stack."""
-    positions: Array
-    """Their positions in the job."""
-
-
-class Decoded:
-    """Some images of one source, in memory."""
-
-    def __init__(self, stack: Stack, images: Array, sampler: Sampler, expected: int) -> None:
-        count, *extent, _ = stack.pixels.shape
-        starts = sampler.grid.starts(tuple(extent))
-        self.valid = ValidPositions(count, starts, sampler.usable(stack) if all(map(len, starts)) else None)
-        self.capacities, self.most, self.images, self.ranges = (
-            self.valid.capacities,
-            self.valid.per_image,
-            images,
-            stack.ranges,
-        )
-        # Convert whichever holds fewer pixels: the images, or the patches that are expected of them.
-        if expected * math.prod(sampler.grid.patch) > count * math.prod(extent):
-            stack = stack.with_values(stack.intensities())
-        self.stack = replace(stack, pixels=np.ascontiguousarray(stack.pixels)) if expected else stack
-
-    def locate(self, owners: Array, ranks: Array) -> Iterator[Located]:
-        """The patches of these ranks in the images at these places."""
-        within = self.valid.locate(owners, ranks)
-        positions = within.copy()
-        positions[:, 0] = self.images[owners]
-        yield Located(self.stack, within, positions)
-
-    def at(self, positions: Array) -> Iterator[Located]:
-        """The patches at these positions of the job."""
-        yield Located(
-            self.stack, np.column_stack([np.searchsorted(self.images, positions[:, 0]), positions[:, 1:]]), positions
-        )
-
-
 class Cutter:
     """Iterates over a task's blocks. Afterwards, `facts` has what it met on the way."""
 
@@ -149,30 +79,36 @@ class Cutter:
     def __iter__(self) -> Iterator[Block]:
         return self.in_blocks(self._drawn() if self.task.positions is None else self._given(self.task.positions))
 
-    def decoded(self, cutting: bool = True) -> Iterator[tuple[Decoded, slice]]:
+    def decoded(self, cutting: bool = True) -> Iterator[tuple[Decoded | InSlabs, slice]]:
         """The task's images, with their place among them."""
-        reading, facts = self.sampler.reading, self.facts
         for source, indices, place in self.task.batches():
             images = self.task.images[place]
             try:
-                expected = cutting and int(self.task.counts[place].sum())
-                decoded = Decoded(reading(source, indices), images, self.sampler, expected)
+                decoded = self.sampler.open(source, indices, images, cutting and int(self.task.counts[place].sum()))
             except UnreadableError as error:
-                if reading.settings["on_error"] == "stop":
-                    raise
-                facts.unreadable.append((error.name, error.reason))
+                self._skip(error)
                 continue
-            if decoded.ranges is not None:
-                decoded.ranges["image"] = images
-                facts.ranges.append(decoded.ranges)
             if (fewer := decoded.capacities < decoded.most).any():
-                facts.capacities.append((images[fewer], decoded.capacities[fewer]))
+                self.facts.capacities.append((images[fewer], decoded.capacities[fewer]))
             yield decoded, place
+            self.facts.ranges += decoded.ranges
+
+    def _skip(self, error: UnreadableError) -> None:
+        if self.sampler.reading.settings["on_error"] == "stop":
+            raise error
+        self.facts.unreadable.append((error.name, error.reason))
+
+    def _until_unreadable(self, located: Iterable[Located]) -> Iterator[Located]:
+        """An image that is read in pieces may fail at any of them."""
+        try:
+            yield from located
+        except UnreadableError as error:
+            self._skip(error)
 
     def in_blocks(self, located: Iterable[Located]) -> Iterator[Block]:
         patch, size, start = self.sampler.grid.patch, block_rows(self.sampler.width), self.task.rows.start
         cuts, room = [], size
-        for stack, within, positions in located:
+        for stack, within, positions in self._until_unreadable(located):
             while len(within):
                 cuts.append(Cut(positions[:room], extract_patches(stack.pixels, within[:room], patch), stack.scaling))
                 within, positions, room = within[room:], positions[room:], room - len(cuts[-1].positions)

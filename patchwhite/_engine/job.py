@@ -181,7 +181,7 @@ class Job:
         return result
 
     def _on_every_position(self, work: Pass) -> Work:
-        sampler = replace(self.sampler, grid=replace(self.sampler.grid, stride=1))
+        sampler = replace(self.sampler, grid=replace(self.sampler.grid, stride=1), counts={})
         return partial(from_every_position, sampler, work, self.normalizer)
 
     def _statistics(self, result: TaskResult) -> Statistics:

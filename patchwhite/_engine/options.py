@@ -16,7 +16,7 @@ def image_settings(
     chosen = arguments.model if model is None and applies else model
     if chosen is None:
         return resolve(configured, given), None
-    applied = as_model(chosen)
+    applied = as_model(chosen, given.get("preprocess"))
     return under_model(applied._fitted().settings, configured, given), applied
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, spans
+from patchwhite._engine.decoded import cell_of
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.source import Source
@@ -68,9 +69,10 @@ class Plan:
 def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first_row: int = 0) -> Plan:
     """Tasks in which these ascending images give `quotas` rows of `width` values. One that gives none is not read."""
     images, quotas = images[quotas > 0], quotas[quotas > 0]
-    pixels = np.array([math.prod(layout.extent) for layout in catalog.layouts])[
-        catalog.kinds[catalog.entries_of(images)]
-    ]
+    kinds = catalog.kinds[catalog.entries_of(images)]
+    pixels = np.array([math.prod(layout.extent) for layout in catalog.layouts])[kinds]
+    cells = np.array([math.prod(cell_of(layout)) if layout.chunks else 0 for layout in catalog.layouts])[kinds]
+    pixels = np.where(cells, np.minimum(pixels, quotas * cells), pixels)
     costs = pixels + quotas * width
     budget = _budget(int(costs.sum()), width)
     groups = (np.cumsum(costs) - costs) // budget
@@ -80,8 +82,14 @@ def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first
     for some in map(slice, starts, [*starts[1:], len(images)]):
         whole = task_of(catalog, images[some], quotas[some], row)
         count = whole.rows.stop - row
-        parts = count * width // max(budget, WORK_PER_DECODE * int(pixels[some.start])) if len(whole.images) == 1 else 1
-        tasks += [whole] if parts < 2 else [_part(whole, rows) for rows in spans(count, -(-count // parts))]
+        parts = count * width // max(budget, WORK_PER_DECODE * int(pixels[some.start]))
+        if cells[some.start]:  # its parts read different pieces
+            parts = min(count, int(costs[some.start]) // budget, ENOUGH_TASKS)
+        tasks += (
+            [whole]
+            if parts < 2 or len(whole.images) > 1
+            else [_part(whole, rows) for rows in spans(count, -(-count // parts))]
+        )
         row += count
     return Plan(tasks, row - first_row, int(pixels.sum()))
 

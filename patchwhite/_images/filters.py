@@ -1,6 +1,8 @@
 """Whitening whole images: by a model's own filter, or by Olshausen and Field's."""
 
+from dataclasses import dataclass
 from functools import reduce
+from numbers import Real
 
 import numpy as np
 
@@ -54,8 +56,20 @@ def correlate(weight: Array, bias: Array, stack: Stack, workers: int | None) -> 
     return out
 
 
-def one_over_f_filter(stack: Stack, workers: int | None) -> Array:
-    """Each channel through f exp(-(f / 0.4)^4), not yet scaled. Invalid pixels become NaN."""
+@dataclass(frozen=True)
+class OneOverF:
+    cutoff: float
+    gain: float | None
+    """None for the one that suits the images at hand."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < np.inf):
+                raise PatchwhiteError(f"{name} cannot be {value!r}: give a positive number")
+
+
+def one_over_f_filter(cutoff: float, stack: Stack, workers: int | None) -> Array:
+    """Each channel through f exp(-(f / cutoff)^4), not yet scaled. Invalid pixels become NaN."""
     from scipy import fft
 
     image, valid = stack.intensities()[0], None if stack.valid is None else stack.valid[0]
@@ -68,7 +82,7 @@ def one_over_f_filter(stack: Stack, workers: int | None) -> Array:
         spectrum = fft.rfft2(out[..., channel], workers=workers)
         for rows in spans(height, 64):
             squared = down[rows, None] ** 2 + across**2
-            spectrum[rows] *= np.sqrt(squared) * np.exp(-((squared / CUTOFF**2) ** 2))
+            spectrum[rows] *= np.sqrt(squared) * np.exp(-((squared / cutoff**2) ** 2))
         # One axis at a time, in place and in bands: a large photograph's spectrum is never held twice.
         spectrum = fft.ifft(spectrum, axis=0, overwrite_x=True, workers=workers)
         for rows in spans(height, TILE):

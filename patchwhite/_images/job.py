@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, Unpack
@@ -13,12 +13,13 @@ from patchwhite import _limits as limits
 from patchwhite._arrays import Array
 from patchwhite._engine import executor_for
 from patchwhite._engine.threads import Threads
-from patchwhite._images.filters import common_gain, correlate, one_over_f_filter, variance_of
+from patchwhite._images.filters import CUTOFF, OneOverF, common_gain, correlate, one_over_f_filter, variance_of
 from patchwhite._io.catalog import Catalog
-from patchwhite._io.datasets import is_path
+from patchwhite._io.datasets import is_path, is_single
 from patchwhite._io.folder import FILTERED, output_folder
 from patchwhite._io.images import Images
 from patchwhite._io.inputs import Inputs
+from patchwhite._io.memory import is_array
 from patchwhite._io.prepare import Reading, Stack
 from patchwhite._io.records import rescale_tiff, write_config, write_tiff
 from patchwhite._io.scale import RANGE
@@ -27,7 +28,6 @@ from patchwhite._report import BEFORE_AFTER, preview_of
 from patchwhite.model import Model
 from patchwhite.settings import Settings, documenting, in_stages, refuse_others, resolve
 
-Filter = Callable[[Stack, int | None], Array]
 FILTER_SETTINGS = [
     *(name for name in in_stages("read") if name != "labels"),
     "border",
@@ -64,44 +64,61 @@ class Filtered(NamedTuple):
 
 
 @documenting(name for name in FILTER_SETTINGS if name != "on_error")
-def one_over_f(images: Inputs, **settings: Unpack[Settings]) -> Any:
-    """Olshausen and Field's whitening: the filter f exp(-(f / 0.4)^4), with f in cycles per pixel.
+def one_over_f(
+    images: Inputs,
+    *,
+    cutoff: float = CUTOFF,
+    gain: float | None = None,
+    return_gain: bool = False,
+    **settings: Unpack[Settings],
+) -> Any:
+    """Olshausen and Field's whitening: the filter f exp(-(f / cutoff)^4), with f in cycles per pixel.
 
-    One common factor brings the images' mean variance to 0.1. One image gives one array, a stack gives a stack, and
-    a list or a folder gives a list. Pixels that are not data, or lie in the border, become NaN.
+    One common `gain` brings the images' mean variance to 0.1, unless you give it. With `return_gain`, the result
+    comes with its gain, so that test images can get the scale of the training images. One image gives one array, a
+    stack gives a stack, and a list or a folder gives a list. Pixels that are not data or are in the border become NaN.
 
     >>> white = one_over_f(np.random.default_rng(0).random((40, 50)))
     >>> white.shape, round(float(white.var()), 3)
     ((40, 50), 0.1)
     """
     refuse_others(settings, FILTER_SETTINGS, "does not apply to the 1/f filter")
+    how = OneOverF(cutoff, gain)
     if (job := resolve(settings))["on_error"] == "skip":
         refuse_others(settings, set(settings) - {"on_error"}, "would hide which image each result belongs to")
     with executor_for(job) as executor:
-        opened = Images.open(images, job | {"labels": False}).looked_at()
+        opened = Images.open(images, job | {"labels": False}).whole().looked_at()
         inner = _share_threads(executor, opened.catalog)
 
         def filter_one(image: Image) -> tuple[Array, Array]:
             stack, ranges = image.read(opened.reading)
-            return one_over_f_filter(stack, inner), ranges
+            return one_over_f_filter(how.cutoff, stack, inner), ranges
 
         white, ranges = zip(*executor.each(filter_one, _images(opened.catalog), "filtering"), strict=True)
         opened.check_scales(np.concatenate(ranges))
-        gain = common_gain(executor.each(variance_of, white, "scaling"))
+        gain = how.gain or common_gain(executor.each(variance_of, white, "scaling"))
     scaled = [np.multiply(each, gain, out=each)[..., 0 if each.shape[2] == 1 else slice(None)] for each in white]
-    if isinstance(images, np.ndarray):
-        return np.stack(scaled) if len(scaled) > 1 or images.ndim == 4 else scaled[0]
-    return scaled[0] if len(scaled) == 1 and is_path(images) and Path(str(images)).is_file() else scaled
+    single = len(scaled) == 1 and is_single(images) and getattr(images, "ndim", 0) < 4
+    result: Any = scaled[0] if single and (not is_path(images) or os.path.isfile(images)) else scaled
+    result = np.stack(result) if is_array(images) and not single else result
+    return (result, gain) if return_gain else result
 
 
 def filter_files(
-    inputs: Inputs, job: Settings, model: Model | None, out: Path, overwrite: bool, figures: bool
+    inputs: Inputs, job: Settings, how: Model | OneOverF, out: Path, overwrite: bool, figures: bool
 ) -> dict[str, Any]:
     """Filter each image to a float32 TIFF, by a model or else by 1/f. Returns the summary."""
-    apply: Filter = partial(correlate, *model._center_filters()) if model else one_over_f_filter
+    model = how if isinstance(how, Model) else None
+    apply = (
+        partial(correlate, *how._center_filters()) if isinstance(how, Model) else partial(one_over_f_filter, how.cutoff)
+    )
     records = ["config.toml"] + ["model.npz"] * bool(model) + [BEFORE_AFTER] * figures
     with output_folder(out, overwrite, records) as folder, executor_for(job) as executor:
-        opened = Images.open(inputs, job | {"labels": False}, model._fitted() if model else None).looked_at()
+        opened = (
+            Images.open(inputs, job | {"labels": False, "patch_size": 1}, model._fitted() if model else None)
+            .whole()
+            .looked_at()
+        )
         catalog, reading, images = opened.catalog, opened.reading, _images(opened.catalog)
         folder.protect(source.name for source in catalog)
         files = list(_file_names(images))
@@ -115,20 +132,23 @@ def filter_files(
         failed = {images[at].name: each.reason for at, each in enumerate(results) if isinstance(each, UnreadableError)}
         unreadable = catalog.without(failed).unreadable
         opened.check_scales(np.concatenate([each.ranges for _, each in done.values()]))
-        if model is None:
-            gain = common_gain([each.variance for _, each in done.values()])
+        own: dict[str, Any] = {}
+        if isinstance(how, OneOverF):
+            gain = how.gain or common_gain([each.variance for _, each in done.values()])
+            own = {"cutoff": how.cutoff, "gain": gain}
             executor.each(partial(rescale_tiff, gain=gain), [folder.new / file for file, _ in done.values()], "scaling")
         else:
-            model.save(folder.new / "model.npz")
+            how.save(folder.new / "model.npz")
         if previews := {name: each.preview for name, (_, each) in done.items() if each.preview}:
             from patchwhite._report.charts import write_before_after
 
             write_before_after(folder.new / BEFORE_AFTER, previews)
         settings = {name: value for name, value in job.items() if name in FILTER_SETTINGS}
-        write_config(settings | {"one_over_f": not model}, folder.new / "config.toml", applied=bool(model))
+        write_config(settings | {"one_over_f": not model} | own, folder.new / "config.toml", applied=bool(model))
         summary = {
             "n_images": len(done),
             "filter": "model" if model else "1/f",
+            **own,
             "outputs": {name: file for name, (file, _) in done.items()},
             "skipped": [{"source": name, "reason": reason} for name, reason in unreadable.items()],
             "passed_over": dict(catalog.passed_over),
@@ -137,7 +157,7 @@ def filter_files(
 
 
 def _filter_to(
-    reading: Reading, apply: Filter, workers: int | None, shown: int, task: tuple[Image, Path]
+    reading: Reading, apply: "partial[Array]", workers: int | None, shown: int, task: tuple[Image, Path]
 ) -> Filtered | UnreadableError:
     image, path = task
     try:
@@ -149,7 +169,7 @@ def _filter_to(
     after = apply(stack, workers)
     write_tiff(path, after, rgb=reading.settings["color"] == "rgb")
     preview = (stack.scaling(preview_of(stack.pixels[0])), preview_of(after)) if image.number < shown else None
-    return Filtered(variance_of(after) if apply is one_over_f_filter else 0, ranges, preview)
+    return Filtered(variance_of(after) if apply.func is one_over_f_filter else 0, ranges, preview)
 
 
 def _images(catalog: Catalog) -> list[Image]:

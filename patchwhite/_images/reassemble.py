@@ -1,5 +1,6 @@
 """Patches back into an image."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,12 +17,13 @@ VALUES_AT_ONCE = 2**22
 
 
 def reassemble(
-    patches: ArrayLike, positions: ArrayLike, image_shape: Sequence[int], patch_size: int | tuple[int, int] = 16
+    patches: ArrayLike, positions: ArrayLike, image_shape: Sequence[int], patch_size: int | Shape = 16
 ) -> Array:
     """Put one image's patches back, averaging where they overlap. Pixels that none covers are NaN.
 
     `patches` are (n, d) or (n, h, w[, c]). `positions` are (n, 3), as `sample` and `run` give them, or
     (n, 2) of top and left. `image_shape` is (height, width[, channels]).
+    With a three-sided `patch_size`, frames come first in all of these.
 
     >>> reassemble([[1, 2], [4, 5]], [[0, 0], [0, 1]], (1, 3), patch_size=(1, 2))
     array([[1., 3., 5.]])
@@ -29,21 +31,25 @@ def reassemble(
     patch = sides_of(resolve({"patch_size": patch_size}))
     rows = as_numbers(patches, "patches")
     channels = _channels(rows, image_shape, patch)
-    tops, lefts = _corners(positions, len(rows), image_shape, patch)
-    rows = rows.reshape(len(rows), -1).astype(np.result_type(rows, np.float32), copy=False)
+    corners = _corners(positions, len(rows), image_shape, patch)
+    rows = rows.reshape(len(rows) * math.prod(patch[:-2]), -1).astype(np.result_type(rows, np.float32), copy=False)
+    tops, lefts, height, width = corners[:, -2], corners[:, -1], *image_shape[len(patch) - 2 : len(patch)]
+    if len(patch) == 3:  # a clip is its frames one below the other, and a patch is one flat patch in each of some
+        tops, lefts = ((corners[:, :1] + np.arange(patch[0])) * height + tops[:, None]).ravel(), lefts.repeat(patch[0])
+        height, patch = image_shape[0] * height, patch[1:]
     order = np.argsort(tops, kind="stable")
 
     def add_up(some: slice) -> tuple[int, Array]:
         chosen = order[some]
         block = rows[chosen[0] : chosen[-1] + 1] if (np.diff(chosen) == 1).all() else rows[chosen]
         top = tops[chosen[0]]
-        return top, _summed(block, tops[chosen] - top, lefts[chosen], patch, image_shape[1], channels)
+        return top, _summed(block, tops[chosen] - top, lefts[chosen], patch, width, channels)
 
-    image = np.zeros((image_shape[0], image_shape[1], channels), rows.dtype)
+    image = np.zeros((height, width, channels), rows.dtype)
     with in_order(add_up, spans(len(rows), max(1, VALUES_AT_ONCE // rows.shape[1]))) as bands:
         for top, band in bands:
             image[top : top + len(band)] += band
-    cover = _cover(tops, lefts, image_shape, patch)[..., None]
+    cover = _cover(tops, lefts, (height, width), patch)[..., None]
     with np.errstate(invalid="ignore"):
         image /= cover
     return image.reshape(image_shape)
@@ -78,11 +84,12 @@ def _cover(tops: Array, lefts: Array, shape: Sequence[int], patch: Shape) -> Arr
 
 
 def _channels(rows: Array, image_shape: Sequence[int], patch: Shape) -> int:
-    if len(image_shape) not in (2, 3):
-        raise PatchwhiteError(f"image_shape must be (height, width[, channels]), not {tuple(image_shape)}")
-    channels = image_shape[2] if len(image_shape) == 3 else 1
-    size = patch[0] * patch[1] * channels
-    if not rows.size or rows.shape[1:] not in [(size,), (*patch, channels), (*patch, *image_shape[2:])]:
+    if len(image_shape) - len(patch) not in (0, 1):
+        sides = "frames, " * (len(patch) == 3)
+        raise PatchwhiteError(f"image_shape must be ({sides}height, width[, channels]), not {tuple(image_shape)}")
+    channels = math.prod(image_shape[len(patch) :])
+    size = math.prod(patch) * channels
+    if not rows.size or rows.shape[1:] not in [(size,), (*patch, channels), (*patch, *image_shape[len(patch) :])]:
         raise PatchwhiteError(
             f"patches of shape {rows.shape} do not match patch_size {by(patch)} and image_shape "
             f"{tuple(image_shape)}, which need (n, {size})"
@@ -90,13 +97,13 @@ def _channels(rows: Array, image_shape: Sequence[int], patch: Shape) -> int:
     return channels
 
 
-def _corners(positions: ArrayLike, count: int, shape: Sequence[int], patch: Shape) -> tuple[Array, Array]:
-    places = as_numbers(positions, "positions")
-    if places.shape not in [(count, 2), (count, 3)] or places.dtype.kind not in "iu":
-        raise PatchwhiteError(f"positions must be ({count}, 3) integers, not {places.dtype} {places.shape}")
-    if places[0].size == 3 and (places[:, 0] != places[0, 0]).any():
+def _corners(positions: ArrayLike, count: int, shape: Sequence[int], patch: Shape) -> Array:
+    places, axes = as_numbers(positions, "positions"), len(patch)
+    if places.shape not in [(count, axes), (count, axes + 1)] or places.dtype.kind not in "iu":
+        raise PatchwhiteError(f"positions must be ({count}, {axes + 1}) integers, not {places.dtype} {places.shape}")
+    if places[0].size > axes and (places[:, 0] != places[0, 0]).any():
         raise PatchwhiteError("these patches come from several images: choose one by positions[:, 0] == i")
-    tops, lefts = places[:, -2].astype(np.int64), places[:, -1].astype(np.int64)
-    if min(tops.min(), lefts.min()) < 0 or tops.max() + patch[0] > shape[0] or lefts.max() + patch[1] > shape[1]:
+    corners = np.asfortranarray(places[:, -axes:], np.int64)
+    if corners.min() < 0 or (corners.max(axis=0) + patch > shape[:axes]).any():
         raise PatchwhiteError(f"some positions put a {by(patch)} patch outside image_shape {tuple(shape)}")
-    return tops, lefts
+    return corners

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,38 +10,60 @@ from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.source import File, Layout, ReadOptions, Region, Stored, run_of
 
-CHOICES = {3: "NHW, HWN, HWC or CHW", 4: "NHWC, NCHW or HWCN"}
+CLIP_CHOICES = {3: "THW or HWT", 4: "THWC or NTHW", 5: "NTHWC or NCTHW"}
+CHOICES = {2: "HW", 3: "NHW, HWN, HWC or CHW", 4: "NHWC, NCHW or HWCN", 5: CLIP_CHOICES[5]}
 FLAT_WIDTHS = {3072: (-1, 3, 32, 32), 784: (-1, 28, 28)}  # as CIFAR and MNIST are handed out
 PHOTOGRAPH_HEIGHTS = (1728, 2048, 2304, 3072, 4080, 4096, 4608)  # of cameras' pictures that are 3,072 wide
-LEGEND = "N images, H height, W width, C channels"
+LEGEND = "N images, T time or depth, H height, W width, C channels"
 Index = tuple[slice | Array, ...]
 
 
 def axes_of(
     name: str, shape: Sequence[int], options: ReadOptions, *, matlab: bool = False, tensor: bool = False
 ) -> str:
-    """The layout of an array: from the `axes` setting, or else from its shape."""
-    if len(shape) not in (2, *CHOICES) or 0 in shape:
-        raise PatchwhiteError(f"{name} has shape {tuple(shape)}: images need 2 to 4 axes, none of them empty")
-    given, fitted, bands = options.axes, options.fitted_axes or "", options.color == "bands"
+    """The layout of an array: from the `axes` setting, or else from its shape. Frames count as images, with an N."""
+    choices = CLIP_CHOICES if options.clips else CHOICES
+    if len(shape) not in choices or 0 in shape:
+        needs = (
+            "clips need 3 to 5 axes, with the frames stacked along one" if options.clips else "images need 2 to 5 axes"
+        )
+        raise PatchwhiteError(f"{name} has shape {tuple(shape)}: {needs}, and none of them empty")
+    given, fitted = options.axes, options.fitted_axes or ""
     if len(shape) == 2:
         if given != "HW" and not (fitted == "HW" and tuple(shape) == options.fitted_extent):
             _refuse_rows(name, *shape)
         return "HW"
-    if given and len(given) == len(shape):
-        return given
-    guess = _four(shape, bands) if len(shape) == 4 else (_matlab if matlab else _three)(shape, bands)
-    if tensor and (shape[-3] in (1, 3) or (bands and shape[-3] < shape[-1])):
-        guess = "NCHW"[-len(shape) :]
-    if not given and len(fitted) == len(shape) and guess != fitted:
+    axes = given or (_clip if options.clips else _image)(shape, options.color == "bands", matlab, tensor)
+    if not given and len(fitted) == len(shape) and axes != fitted:
         # Data of the very size that the model saw are of its layout. Where it has no record of that, they may be.
-        if not guess or arranged_shape(shape, fitted)[1:-1] == options.fitted_extent:
-            return fitted
-        guess = guess if options.fitted_extent else None
-    if guess and not given:
-        return guess
-    fault = f"does not fit axes '{given}'" if given else "is ambiguous"
-    raise PatchwhiteError(f"the shape {tuple(shape)} of {name} {fault}: set axes to {CHOICES[len(shape)]} ({LEGEND})")
+        same = arranged_shape(shape, fitted)[1:-1] == options.fitted_extent[-2:]
+        axes = fitted if same or not axes else axes if options.fitted_extent else None
+    if axes and len(axes) == len(shape) and ("T" in axes or not options.clips):
+        return axes.replace("T", "N")
+    fault = f"does not fit axes '{given}'{' as a clip' * options.clips}" if given else "is ambiguous"
+    raise PatchwhiteError(f"the shape {tuple(shape)} of {name} {fault}: set axes to {choices[len(shape)]} ({LEGEND})")
+
+
+def _image(shape: Sequence[int], bands: bool, matlab: bool, tensor: bool) -> str | None:
+    if len(shape) == 5:
+        return None
+    if tensor and (shape[-3] in (1, 3) or (bands and shape[-3] < shape[-1])):
+        return "NCHW"[-len(shape) :]
+    return _four(shape, bands) if len(shape) == 4 else (_matlab if matlab else _three)(shape, bands)
+
+
+def _clip(shape: Sequence[int], bands: bool, matlab: bool, tensor: bool) -> str | None:
+    if len(shape) == 3:
+        last = shape[2] <= 4 or shape[0] == shape[1] != shape[2]
+        return (None if shape[0] != shape[1] == shape[2] else "HWT") if matlab else None if last else "THW"
+    if shape[-1] in (1, 3, 4) or (bands and shape[-1] < min(shape[-3:-1])):
+        return "NTHWC"[-len(shape) :]
+    if len(shape) == 5:
+        return "NCTHW" if shape[1] in (1, 3) and shape[2] not in (1, 3) else None
+    fitting = [axes for axes in ("CTHW", "TCHW") if shape[axes.index("C")] in (1, 3)]
+    if tensor and len(fitting) == 1:
+        return fitting[0]
+    return None if shape[1] in (1, 3) or shape[0] == 3 or matlab else "NTHW"
 
 
 def _refuse_rows(name: str, height: int, width: int) -> None:
@@ -85,7 +107,7 @@ def _four(shape: Sequence[int], bands: bool) -> str | None:
 
 def arranged_shape(shape: Sequence[int], axes: str) -> Shape:
     """Images, height, width and channels. A letter that repeats counts as one axis."""
-    lengths = list(zip(shape, axes, strict=True))
+    lengths = list(zip(shape, axes.replace("T", "N"), strict=True))
     return tuple(math.prod(length for length, axis in lengths if axis == letter) for letter in "NHWC")
 
 
@@ -107,10 +129,22 @@ class ArrayReader:
     """Given one index for each axis, of which at most one is an array."""
     axes: str
     alpha: bool
+    frames: int | None = None
+    """The length of the second N axis, if there are two."""
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        wanted = {"N": run_of(indices)} | dict(zip("HW", region or (), strict=False))
-        return self.stored(self.take(file, tuple(wanted.get(axis, slice(None)) for axis in self.axes)))
+        if self.frames is None:
+            return self.stored(self._take(file, [run_of(indices)], region))
+        clips, frames = np.divmod(indices, self.frames)
+        (used, places), first, stop = np.unique(clips, return_inverse=True), frames.min(), frames.max() + 1
+        pixels = arrange(self._take(file, [run_of(used), slice(first, stop)], region), self.axes)
+        return replace(self, axes="NHWC").stored(pixels[run_of(places * (stop - first) + frames - first)])
+
+    def _take(self, file: File, images: list[slice | Array], region: Region | None) -> Array:
+        within = dict(zip("HW", region or (), strict=False))
+        return self.take(
+            file, tuple(images.pop(0) if axis == "N" else within.get(axis, slice(None)) for axis in self.axes)
+        )
 
     def stored(self, array: Array) -> Stored:
         pixels = arrange(array, self.axes)
@@ -135,10 +169,11 @@ def array_layout(
     """
     size = arranged_shape(shape, axes)
     rgba = size[-1] == 4 and dtype == np.uint8
-    read = ArrayReader(take, axes, rgba and options.color != "bands")
+    frames = shape[axes.rindex("N")] if axes.count("N") == 2 else None
+    read = ArrayReader(take, axes, rgba and options.color != "bands", frames)
     all_valid = not (read.alpha or masked or dtype.kind == "f")
     pieces = arranged_shape(chunks, axes)[1:-1] if chunks else None
-    return Layout(size, dtype, read, None, size[-1] not in (1, 3) and not rgba, all_valid, pieces)
+    return Layout(size, dtype, read, None, size[-1] not in (1, 3) and not rgba, all_valid, pieces, frames)
 
 
 def turned_size(height: int, width: int, orientation: object) -> tuple[int, int]:

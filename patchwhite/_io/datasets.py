@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, as_numbers, is_tensor, joined
+from patchwhite._arrays import Array, Shape, as_numbers, is_tensor
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._io.axes import array_layout, axes_of
 from patchwhite._io.labels import as_label
@@ -115,34 +115,20 @@ class Items:
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
         first, each = file.key
-        items, places = np.divmod(indices, each)
         try:
-            parts = [
-                _some(self._stored(first + item), places[items == item] if each > 1 else None)
-                for item in np.unique(items).tolist()
-            ]
-            return _stacked(parts)
+            if each > 1:
+                return self._stored(first).changed(lambda array: array[run_of(indices)])
+            return Stored.joined([self._stored(first + item) for item in indices.tolist()])
         except (PatchwhiteError, MemoryError):
             raise
         except Exception as error:  # never skipped, since they were read before
             raise PatchwhiteError(
-                f"the dataset's items from {first + items[0]} to {first + items[-1]} cannot be read as before: {error}"
+                f"the dataset's items from {first + indices[0] // each} to {first + indices[-1] // each} "
+                f"cannot be read as they were before: {error}"
             ) from error
 
     def _stored(self, index: int) -> Stored:
         return _loaded(image_and_label(self.dataset[index])[0], self.options)[1]
-
-
-def _some(stored: Stored, places: Array | None) -> Stored:
-    if places is None:
-        return stored
-    return Stored(stored.pixels[places], stored.alpha, None if stored.valid is None else stored.valid[places])
-
-
-def _stacked(parts: list[Stored]) -> Stored:
-    holes = any(part.valid is not None for part in parts)
-    valid = [np.ones(part.pixels.shape[:-1], bool) if part.valid is None else part.valid for part in parts if holes]
-    return Stored(joined([part.pixels for part in parts]), parts[0].alpha, joined(valid) if holes else None)
 
 
 class Spool:

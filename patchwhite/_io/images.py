@@ -1,15 +1,17 @@
 """A job's images, and how they are read: on one intensity scale, which is the model's if one is applied."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._errors import PatchwhiteError
+from patchwhite._errors import PatchwhiteError, by
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.inputs import Inputs, Mapper, survey
-from patchwhite._io.prepare import Reading
+from patchwhite._io.intensity import half_step, srgb_to_linear
+from patchwhite._io.prepare import Reading, Stack, WholeImage
 from patchwhite._io.scale import (
     FLOAT,
     RANGE,
@@ -21,10 +23,12 @@ from patchwhite._io.scale import (
     pixel_type,
     stated_white,
 )
-from patchwhite._io.source import ReadOptions, UnreadableError
-from patchwhite.settings import Settings
+from patchwhite._io.source import Layout, ReadOptions, UnreadableError
+from patchwhite.settings import Settings, patch_size
 
+MOST_PIXELS = 10**9
 MOST_LOOKS = 16
+GLIMPSE_PIXELS = 2**21
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,19 @@ class Images:
     def open(cls, inputs: Inputs, settings: Settings, fitted: Fitted | None = None, mapper: Mapper = map) -> "Images":
         """Read the headers."""
         nodata = settings["nodata"]
-        luma = settings["color"] == "gray" and nodata is None
-        options = ReadOptions(settings["color"], settings["axes"], settings["variable"], luma)
+        luma = settings["color"] == "gray" and nodata is None and not settings["linear"]
+        if isinstance(name := settings["preprocess"], str):
+            raise PatchwhiteError(
+                f"preprocess is a function, and no file can bring it: in Python, pass preprocess={name}"
+            )
+        options = ReadOptions(
+            settings["color"],
+            settings["axes"],
+            settings["variable"],
+            luma,
+            len(patch_size(settings)) == 3,
+            settings["linear"],
+        )
         if fitted:
             own = fitted.settings
             options = replace(
@@ -56,16 +71,44 @@ class Images:
         catalog = survey(inputs, settings, options, mapper)
         if nodata is not None and not (fitted and nodata == fitted.settings["nodata"]):
             _check_nodata(catalog, nodata)
-        channels = {"gray": 1, "rgb": 3, "bands": catalog.layouts[0].shape[-1]}[settings["color"]]
-        if fitted and channels != fitted.channels:
+        colors = {"gray": 1, "rgb": 3, "bands": catalog.layouts[0].shape[-1]}[settings["color"]]
+        whites, curve = _whites(catalog, settings, fitted), srgb_to_linear if settings["linear"] else None
+        # Zero counts as half a step: of the model's own pixels, if these are of another type.
+        foreign = {kind: fitted.scale.floor for kind in whites if fitted and kind not in fitted.scale.whites}
+        floors = {
+            kind: foreign.get(kind) or half_step(white, curve) for kind, white in whites.items() if FLOAT not in kind
+        }
+        shared = settings | {"mask": None, "scheduler": None, "labels": None, "positions": None}
+        images = cls(catalog, Reading(shared, colors, 0 if settings["preprocess"] else colors, whites, floors), fitted)
+        if settings["preprocess"]:
+            tried = (stack for image in range(catalog.n_images) if (stack := images._glimpse(image)))
+            channels = next((stack.pixels.shape[-1] for stack in tried), colors)
+            images = replace(images, reading=replace(images.reading, channels=channels))
+        if fitted and images.reading.channels != fitted.channels:
             raise PatchwhiteError(
-                f"the images have {channels} channel(s), and the model was fitted on {fitted.channels}: "
+                f"the images have {images.reading.channels} channel(s), and the model was fitted on {fitted.channels}: "
                 "fit a model on images like these, or set axes"
             )
-        whites = _whites(catalog, settings, fitted)
-        floors = {kind: _log_floor(kind, white, fitted) for kind, white in whites.items() if FLOAT not in kind}
-        reading = Reading(settings | {"mask": None, "scheduler": None}, channels, whites, floors)
-        return cls(catalog, reading, fitted)
+        return images
+
+    def whole(self) -> "Images":
+        """For a job that decodes each image whole."""
+        return self.in_pieces(lambda layout: False)
+
+    def in_pieces(self, chosen: Callable[[Layout], bool]) -> "Images":
+        """Only the chosen layouts keep their chunks. The others are decoded whole, which sets a limit to their size."""
+        table = [
+            (store, each if each.chunks and chosen(each) else replace(each, chunks=None))
+            for store, each in self.catalog.table
+        ]
+        catalog = replace(self.catalog, table=table)
+        for layout in catalog.layouts:
+            if math.prod(layout.chunks or layout.extent) > MOST_PIXELS:
+                raise PatchwhiteError(
+                    f"{catalog.first_of(layout).name} is {by(layout.extent)} pixels, above the limit of a gigapixel "
+                    "for what must be decoded whole: save it as a tiled TIFF and use no preprocess or filter"
+                )
+        return replace(self, catalog=catalog)
 
     def check_scales(self, ranges: Array) -> None:
         """Refuse images that are not on one scale, or not on the model's, by the ranges of those that were read."""
@@ -75,11 +118,14 @@ class Images:
     def scale(self, ranges: Array, level: Level) -> IntensityScale:
         """The record of a fit on these images."""
         settings, every = self.reading.settings, np.concatenate(list(self._by_type(ranges).values()))
-        floors = set(self.reading.floors.values()) if settings["downscale"] == 1 else set()
+        floors = (
+            set(self.reading.floors.values()) if settings["downscale"] == 1 and not settings["preprocess"] else set()
+        )
         floors |= set(np.unique(every["floor"][every["floor"] > 0]).tolist())
         floor = floors.pop() if settings["log"] and len(floors) == 1 else None
         low, high = float(every["low"].min()), float(every["high"].max())
-        return IntensityScale(self.reading.whites, low, high, floor, level, self.catalog[0].layout.extent)
+        curves = settings["linear"] and any(layout.curve for layout in self.catalog.layouts)
+        return IntensityScale(self.reading.whites, low, high, floor, level, self.catalog[0].layout.extent, curves)
 
     def looked_at(self) -> "Images":
         """Refuse a wrong scale before any long work: one image of each doubtful type is read, and more if need be."""
@@ -99,14 +145,25 @@ class Images:
         return self
 
     def _range(self, image: int) -> Array:
-        source, place = self.catalog.image(image)
-        try:
-            ranges = self.reading(source, np.array([place])).ranges
-        except UnreadableError:
-            return np.zeros(0, RANGE)  # the pass that needs it will say so, or skip it
-        assert ranges is not None
+        stack = self._glimpse(image)
+        ranges = np.zeros(0, RANGE) if stack is None or stack.ranges is None else stack.ranges
         ranges["image"] = image
         return ranges
+
+    def _glimpse(self, image: int) -> Stack | None:
+        """An image, or the middle of a large one."""
+        source, place = self.catalog.image(image)
+        (length, *rest), indices = source.layout.extent, np.array([place])
+        some = min(length, -(-GLIMPSE_PIXELS // math.prod(rest))) if source.layout.chunks else length
+        if len(rest) == 1 and self.reading.settings["preprocess"]:
+            some = length
+        region = (slice((length - some) // 2, (length + some) // 2), *(slice(0, side) for side in rest))
+        try:
+            return self.reading.prepared(source, indices, source.read(indices, region), region, None, WholeImage())
+        except UnreadableError:
+            if self.reading.settings["on_error"] == "stop":
+                raise
+            return None
 
     def _fault(self, ranges: Array) -> str | None:
         settings = self.reading.settings
@@ -147,11 +204,6 @@ def _whites(catalog: Catalog, settings: Settings, fitted: Fitted | None) -> dict
                 raise PatchwhiteError(fitted.scale.other_type(f"{catalog.first_of(layout).name} ({kind})"))
         whites[kind] = white
     return whites
-
-
-def _log_floor(kind: str, white: float, fitted: Fitted | None) -> float:
-    """Half a step: of the model's own pixels, if these are of another type."""
-    return (fitted.scale.floor if fitted and kind not in fitted.scale.whites else None) or 0.5 / white
 
 
 def _check_nodata(catalog: Catalog, nodata: float) -> None:

@@ -12,9 +12,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from patchwhite._arrays import spans
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError
 from patchwhite._io.archives import ARCHIVE, MISSING, list_archive
 from patchwhite._io.catalog import Catalog
+from patchwhite._io.clips import as_clips
 from patchwhite._io.datasets import (
     Items,
     Spool,
@@ -51,7 +52,6 @@ class Found(NamedTuple):
 
 Mapper = Callable[[Callable[[Any], list[Found]], Sequence[Any]], Iterable[list[Found]]]
 
-MOST_PIXELS = 10**9
 FILES_AT_ONCE = 512
 REQUESTS_AT_ONCE = 16
 # An unreadable file holds one image's place until labels and masks that are given in order have found theirs.
@@ -70,7 +70,9 @@ def survey(inputs: Inputs, settings: Settings, options: ReadOptions, mapper: Map
         )
         if isinstance(described, UnreadableError):
             unreadable[described.name] = described.reason
-        labels.add(source, source is described)
+        elif options.clips:
+            source = as_clips(source)
+        labels.add(source, isinstance(described, Source))
         return source
 
     catalog = Catalog.of(map(noted, _Walk(headers, search, labels, mapper).sources(inputs)))
@@ -185,7 +187,8 @@ class _Walk:
                 store = store or (
                     Items(items, self.headers.options) if is_dataset(items) else Spool(self.headers.options)
                 )
-                yield from in_runs(chain.from_iterable(self._from_item(store, *entry) for entry in run))
+                described = chain.from_iterable(self._from_item(store, *entry) for entry in run)
+                yield from described if self.headers.options.clips else in_runs(described)
 
     def _entries(self, items: Any) -> Iterator[tuple[int, Any, Any]]:
         """Each item's index, image and label. A dataset's item that fails to load gives its error for an image."""
@@ -238,7 +241,7 @@ class _Walk:
 
 def _stack_axes(tensor: Any, options: ReadOptions) -> str | None:
     """Three axes of a dataset's tensor are images, even if there are three of them."""
-    return options.axes or ("NHW" if tensor.ndim == 3 else None)
+    return options.axes or ({4: "NTHW"} if options.clips else {3: "NHW"}).get(tensor.ndim)
 
 
 def _class_of(name: str, root: str | None, several: bool) -> str | None:
@@ -257,11 +260,6 @@ def _class_of(name: str, root: str | None, several: bool) -> str | None:
 def _check(catalog: Catalog, options: ReadOptions) -> None:
     first = catalog.layouts[0]
     for layout in catalog.layouts:
-        if layout.extent[-2] * layout.extent[-1] > MOST_PIXELS:
-            raise PatchwhiteError(
-                f"{catalog.first_of(layout).name} is {by(layout.extent)} pixels, above the limit of a gigapixel: "
-                "cut it into tiles"
-            )
         if layout.multiband and options.color != "bands":
             raise PatchwhiteError(
                 f"{catalog.first_of(layout).name} has {layout.shape[-1]} bands that are not marked as RGB: set color "

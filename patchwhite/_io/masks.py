@@ -1,9 +1,10 @@
 """Pairing each source with its mask."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 from itertools import takewhile
 from operator import eq, or_
@@ -15,25 +16,41 @@ import numpy as np
 from patchwhite._arrays import Array, as_numbers
 from patchwhite._errors import PatchwhiteError, by, some_of
 from patchwhite._io.catalog import Catalog
+from patchwhite._io.clips import frames_of
 from patchwhite._io.find import Search
 from patchwhite._io.formats import describe_file
 from patchwhite._io.memory import mask_source
-from patchwhite._io.source import ARRAY, ReadOptions, Source, UnreadableError, decoding, on_disk
+from patchwhite._io.source import ARRAY, ReadOptions, Region, Source, UnreadableError, decoding, kept_open, on_disk
 
 
 def masks_for(catalog: Catalog, mask: Any, options: ReadOptions) -> list[Source]:
     masks = _from_files(catalog, mask, options) if isinstance(mask, str) else _from_arrays(catalog, mask)
     for source, each in zip(catalog, masks, strict=True):
         count, shape = each.layout.shape[0], source.layout.shape
-        if shape[-1] and (each.layout.extent != shape[-3:-1] or count not in (1, shape[0])):
+        if shape[-1] and (each.layout.extent != shape[-3:-1] or count not in (1, shape[0], math.prod(shape[:-3]))):
             raise PatchwhiteError(f"{_called(each.name)} is {_size(each)}, but {source.name} is {_size(source)}")
     return masks
 
 
-def usable_by(mask: Source, indices: Array) -> Array:
-    """(n or 1, height, width): true where the mask is nonzero and not transparent."""
+def usable_by(source: Source, indices: Array, region: Region | None = None) -> Array:
+    """Where a source's mask is nonzero and not transparent. One picture may serve all images, or all of a clip."""
+    assert source.mask
+    mask, (count, *extent, _) = source.mask, source.layout.shape
+    masks = mask.layout.shape[0]
+    chosen = indices if masks == count else frames_of(indices, extent[0], region) if masks > 1 else np.zeros(1, int)
+    usable = _marked(mask, chosen, region and region[-2:])
+    if len(extent) == 3:
+        usable = usable.reshape(len(indices) if masks > 1 else 1, -1, *usable.shape[1:])
+    return np.broadcast_to(usable, (len(indices), *([axis.stop - axis.start for axis in region] if region else extent)))
+
+
+def _marked(mask: Source, indices: Array, region: Region | None) -> Array:
     with _never_skipped(mask.name):
-        stored = mask.read(indices if mask.layout.shape[0] > 1 else np.zeros(1, int))
+        if region and mask.layout.chunks is None and mask.layout.shape[0] == 1:
+            # It can only be decoded whole, so it is kept for the next region.
+            with kept_open(mask.file, lambda: nullcontext(_marked(mask, indices, None))) as whole:
+                return whole[:, *region]
+        stored = mask.read(indices, region)
         planes = list(np.moveaxis(stored.pixels, -1, 0))
         opaque = planes.pop() != 0 if stored.alpha else None
         usable = stored.marked() if stored.marked else reduce(or_, map(_nonzero, planes))
@@ -70,6 +87,8 @@ def _from_arrays(catalog: Catalog, given: Any) -> list[Source]:
         raise PatchwhiteError("mask must be a folder, a file, a 2-D array, or one 2-D array for each image")
     if np.ndim(masks[0]) == 1:
         return [_array_mask(as_numbers(masks, "mask")[None])] * len(catalog)
+    if catalog.n_images == 1 < len(masks) and len(catalog.layouts[0].extent) == 3:
+        masks = [masks]  # one for each frame
     if len(masks) != catalog.n_images:
         raise PatchwhiteError(f"mask has {len(masks)} arrays for {catalog.n_images} images: give one for each")
     bounds = zip(catalog.firsts[:-1], catalog.firsts[1:], strict=True)
@@ -78,16 +97,16 @@ def _from_arrays(catalog: Catalog, given: Any) -> list[Source]:
 
 def _array_mask(masks: Any) -> Source:
     stack = as_numbers(masks, "mask")
-    if stack.ndim != 3:
+    if stack.ndim not in (3, 4):
         raise PatchwhiteError(f"each mask must be a 2-D array, not of shape {stack.shape[1:]}")
-    return mask_source(stack)
+    return mask_source(stack.reshape(-1, *stack.shape[-2:]))
 
 
 def _from_files(catalog: Catalog, given: str, options: ReadOptions) -> list[Source]:
     root = Path(given).expanduser()
     if not root.exists():
         raise PatchwhiteError(f"mask: no such file or folder: {given}")
-    options = ReadOptions("rgb", options.axes if options.axes in ("NHW", "HWN") else None)
+    options = ReadOptions("rgb", options.axes if options.axes in ("NHW", "HWN", "THW", "HWT") else None)
     if root.is_file():
         return [_file_mask(root, options)] * len(catalog)
     by_stem = defaultdict(list)

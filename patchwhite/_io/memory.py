@@ -73,7 +73,8 @@ def _is_stored(array: Any) -> bool:
 
 
 def _layout(array: Any, shape: tuple[int, ...], dtype: np.dtype, axes: str, options: ReadOptions) -> Layout:
-    take = _Held(array, -1 if hasattr(array, "store") else axes.find("N"))  # a Zarr array travels as its address
+    divisible = axes.count("N") == 1 and not hasattr(array, "store")  # a Zarr array travels as its address
+    take = _Held(array, axes.find("N") if divisible else -1)
     chunks = (array.chunks if _is_stored(array) else None) or (1,) * len(shape)
     layout = array_layout(shape, dtype, axes, options, take, chunks, hasattr(array, "recordmask"))
     return replace(layout, read=_Narrowable(layout.read))

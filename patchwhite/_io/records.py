@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, spans
+from patchwhite.settings import recorded
 
 NOT_A_FILE = "given in Python"
 
@@ -15,7 +16,9 @@ NOT_A_FILE = "given in Python"
 def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What it takes to repeat a result. Where the work ran is no part of that."""
     record = {
-        name: value for name, value in settings.items() if value is not None and name not in ("workers", "scheduler")
+        name: value
+        for name, value in recorded(settings).items()
+        if value is not None and name not in ("workers", "scheduler")
     }
     if "mask" in record:
         mask = record["mask"]

@@ -1,14 +1,14 @@
 """Which stored value means 1.0: what a fit records of that, and the rules that hold other pixels to it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import Array, Shape, peek
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.intensity import Scaling, white_of
+from patchwhite._io.intensity import Scaling, half_step, srgb_to_linear, white_of
 from patchwhite.settings import steps_of
 
 WILD = 10  # 12 bits in 16 are 16 times too dark; a dim photograph still has bright spots
@@ -42,7 +42,7 @@ def default_white(kind: str) -> float:
 def is_scale_free(settings: Mapping[str, Any]) -> bool:
     """Whether the steps do away with any factor on an image."""
     factor_goes = settings["remove_mean"] != "none" if settings["log"] else settings["contrast"] == 0
-    return bool(settings["standardize"] or factor_goes)
+    return bool(settings["standardize"] or factor_goes) and not (settings["linear"] or settings["preprocess"])
 
 
 def ranges_of(pixels: Array, valid: Array | None, white: float) -> Array:
@@ -99,6 +99,8 @@ class IntensityScale:
     level: Level
     extent: Shape = ()
     """Of the first image."""
+    own_curves: bool = False
+    """Whether `linear` went by curves that the files stated, which bare pixels do not bring along."""
 
     def white_for(self, kind: str, settings: Mapping[str, Any]) -> float | None:
         """What puts a pixel type on this scale, if the type alone tells."""
@@ -133,17 +135,27 @@ class IntensityScale:
         few, kind = None if rows is None else peek(rows, 256), pixel_type(stored)
         scaling = None
         if kind != FLOAT or max_value or not self._are_prepared(settings, few, prepared):
-            _refuse_whole_image_steps(settings)
+            self._refuse_bare_pixels(settings)
+            curve = srgb_to_linear if settings["linear"] else None
             white = max_value or (self.whites.get(FLOAT, 1.0) if kind == FLOAT else self._white(kind, settings, few))
-            floor = self._log_floor(kind, white, rows) if settings["log"] else None
-            scaling = Scaling(1, dtype.name, white, floor)
+            floor = self._log_floor(kind, half_step(white, curve), rows) if settings["log"] else None
+            scaling = Scaling(1, dtype.name, white, floor, curve)
         if rows is not None and few is not None and few.size and settings["contrast"] != 0:
             deep = kind == "uint16" and not (max_value or settings["log"]) and self.whites.get(kind, 65535) == 65535
             self._check_level(Level.of(scaling(few[..., None]) if scaling else few, len(rows)), deep)
         return scaling
 
+    def _refuse_bare_pixels(self, settings: Mapping[str, Any]) -> None:
+        for name, step in steps_of(settings, "read").items():
+            if (step.needs == "image" and not step.linear) or (name == "linear" and self.own_curves):
+                needs = "each file's own curve" if name == "linear" else "each whole image"
+                raise PatchwhiteError(
+                    f"this model's step {name} needs {needs}, and cannot be done to cut patches: "
+                    "use run(images, model=model), or patches from sample(images, model=model)"
+                )
+
     def _are_prepared(self, settings: Mapping[str, Any], few: Array | None, prepared: bool | None) -> bool:
-        doubtful = [name for name in ("log", "standardize") if settings[name]]
+        doubtful = [name for name in ("preprocess", "log", "standardize") if settings[name]]
         if prepared is not None or not doubtful:
             return prepared is not False
         # Pixels like the model's are never negative, so values that are have been through the steps.
@@ -168,6 +180,30 @@ class IntensityScale:
         """Whether files of this type declared a smaller depth, which no pixel of theirs exceeds."""
         return any(each.startswith(f"{kind}/") for each in self.whites)
 
+    def merged(self, other: "IntensityScale", settings: Mapping[str, Any]) -> "IntensityScale":
+        """That of both fits' images together."""
+        highs = sorted(each.high for each in (self, other) if each.high is not None)
+        clash = any(white != other.whites.get(kind, white) for kind, white in self.whites.items())
+        if clash or (len(highs) == 2 and 0 < 8 * highs[0] < highs[1] and not is_scale_free(settings)):
+            raise PatchwhiteError(
+                f"the models are on different intensity scales ({self._described()}; {other._described()}): "
+                "fit them with a max_value that brings both to one"
+            )
+        lows = [each.low for each in (self, other) if each.low is not None]
+        return replace(
+            self,
+            whites=self.whites | other.whites,
+            low=min(lows, default=None),
+            high=max(highs, default=None),
+            floor=self.floor if self.floor == other.floor else None,
+            level=self.level + other.level,
+            own_curves=self.own_curves or other.own_curves,
+        )
+
+    def _described(self) -> str:
+        types = ", ".join(f"{kind} / {white:g}" for kind, white in self.whites.items())
+        return types + ("" if self.high is None else f", which reach {self.high:.3g}")
+
     def other_type(self, what: str) -> str:
         reach = "" if self.high is None else f" that reach {self.high:.3g} as read"
         return (
@@ -175,11 +211,11 @@ class IntensityScale:
             f"{' and '.join(self.whites)} pixels{reach}: set max_value to {HOW_TO_SCALE}"
         )
 
-    def _log_floor(self, kind: str, white: float, rows: Array | None) -> float:
+    def _log_floor(self, kind: str, half: float, rows: Array | None) -> float:
         if rows is not None and rows.dtype.kind in "if" and rows.min(initial=0) < 0:
             raise PatchwhiteError("these pixels have negative values, which have no log")
         if kind != FLOAT:
-            return 0.5 / white if kind in self.whites else self.floor or 0.5 / white
+            return half if kind in self.whites else self.floor or half
         if self.floor is None and (rows is None or not rows.all()):
             raise PatchwhiteError(
                 "the log of a zero among floats depends on the rest of its image: use run(images, model=model)"
@@ -211,15 +247,6 @@ class IntensityScale:
                 f"was fitted on values up to {fitted:.3g}. Set max_value to {HOW_TO_SCALE}"
             )
         return None
-
-
-def _refuse_whole_image_steps(settings: Mapping[str, Any]) -> None:
-    for name, step in steps_of(settings, "read").items():
-        if step.needs == "image" and not step.linear:
-            raise PatchwhiteError(
-                f"this model's step {name} needs each whole image, and cannot be done to cut patches: "
-                "use run(images, model=model), or patches from sample(images, model=model)"
-            )
 
 
 def mixed_scales(by_type: Mapping[str, Array], rescaled: bool, name_of: Callable[[int], str]) -> str | None:

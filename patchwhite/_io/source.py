@@ -116,6 +116,20 @@ class Stored(NamedTuple):
     marked: Callable[[], Array] | None = None
     """For a mask: (images, *extent), where it is set, if that is not just where it shows anything but black."""
 
+    def changed(self, change: Callable[[Array], Array]) -> "Stored":
+        """With each of its arrays indexed or reshaped alike."""
+        valid, marked = None if self.valid is None else change(self.valid), self.marked
+        return Stored(change(self.pixels), self.alpha, valid, marked and (lambda: change(marked())))
+
+    @staticmethod
+    def joined(parts: "Sequence[Stored]", axis: int = 0) -> "Stored":
+        if len(parts) == 1:
+            return parts[0]
+        holes = any(part.valid is not None for part in parts)
+        valid = [np.ones(part.pixels.shape[:-1], bool) if part.valid is None else part.valid for part in parts if holes]
+        pixels = np.concatenate([part.pixels for part in parts], axis)
+        return Stored(pixels, parts[0].alpha, np.concatenate(valid, axis) if holes else None)
+
 
 Curve = Callable[[Array], Array]
 """From (..., channels) floats in 0-1, as encoded, to linear light. It is hashable, and it pickles."""
@@ -140,6 +154,8 @@ class Layout:
     """False if the pixels may turn out transparent, marked as missing, or not finite."""
     chunks: Shape | None = None
     """The extent of the pieces that can be read on their own: ones for a memory map, and None if there are none."""
+    frames: int | None = None
+    """If the images are several clips one after the other, how many each has."""
     curve: Curve | None = None
     """The file's own way to linear light; None if it is sRGB's or not stated, or not needed."""
     profile: str | None = None
@@ -171,6 +187,10 @@ class Source:
 
     def read(self, indices: Array, region: Region | None = None) -> Stored:
         extent = self.layout.extent if region is None else tuple(axis.stop - axis.start for axis in region)
+        if region and extent == self.layout.extent:
+            region = None
+        if region and self.layout.chunks is None:
+            return self.read(indices).changed(lambda array: array[:, *region])
         with decoding(self.name):
             stored = self.layout.read(self.file, indices, region)
             if stored.pixels.shape[:-1] != (len(indices), *extent):

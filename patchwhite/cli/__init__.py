@@ -103,5 +103,6 @@ def _build() -> Parser:
     commands.filter_arguments(
         command("filter", commands.filter_images, "INPUT... (--model FILE | --one-over-f) [-o DIR] [settings]")
     )
+    commands.merge_arguments(command("merge", commands.merge, "MODEL... -o FILE [settings]"))
     _show.show_arguments(command("show", _show.show, "ARRAY -o PICTURE [--model FILE]"))
     return parser

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from patchwhite._io.config import preset_names
-from patchwhite.settings import ABOUT, choices
+from patchwhite.settings import ABOUT, WINDOWS, choices
 
 GROUPS = {
     "read": "reading images",
@@ -24,6 +24,7 @@ PLACEHOLDERS = {
     "variable": "NAME",
     "axes": "AXES",
     "patch_size": "SIZE",
+    "window": "|".join(WINDOWS),
     "labels": "folder",
     "positions": "FILE",
     "split": "SHARES",
@@ -48,7 +49,7 @@ def add_output(parser: ArgumentParser) -> None:
 
 def add_settings(parser: ArgumentParser, names: Iterable[str]) -> None:
     """Values stay text here. They are checked where keywords and TOML values are."""
-    for stage, group in groupby(names, lambda name: ABOUT[name].stage):
+    for stage, group in groupby((name for name in names if name != "preprocess"), lambda name: ABOUT[name].stage):
         add = parser.add_argument_group(GROUPS[stage]).add_argument
         for name in group:
             default, about = ABOUT[name].default, ABOUT[name].help

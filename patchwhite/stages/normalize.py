@@ -1,14 +1,14 @@
 """Stage 2: what is done to each patch on its own, such as removing its mean."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, as_numbers, float_type
-from patchwhite._errors import PatchwhiteError
+from patchwhite._arrays import Array, Shape, as_numbers, float_type
+from patchwhite._errors import PatchwhiteError, by
 from patchwhite._moments import Moments
 from patchwhite._threads import by_blocks
 from patchwhite.settings import RemoveMean
@@ -30,7 +30,7 @@ def remove_mean(patches: ArrayLike, channels: int = 1) -> Array:
     return centered[0] if given.ndim < 2 else centered
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Normalizer:
     """Normalizes (n, d) rows of floats whose channels vary fastest."""
 
@@ -38,16 +38,20 @@ class Normalizer:
     remove_mean: RemoveMean = "none"
     contrast: float | None = None
     ddof: int = 0
+    window: Array | None = None
+    """(d,)"""
 
     def __call__(self, rows: Array, out: Array | None = None) -> Array:
         """The normalized rows, in `out` if given. With nothing to do and no `out`, `rows` themselves."""
-        if self.remove_mean == "none" and self.contrast is None and out is None:
+        if self.remove_mean == "none" and self.contrast is None and self.window is None and out is None:
             return rows
         means = self.means(rows)
         centered: Array = np.subtract(rows, means, out=out)
         if self.contrast is not None:
             divisors = self._divisors(centered, means)
             centered *= np.divide(1, divisors, out=np.zeros_like(divisors), where=divisors != 0)
+        if self.window is not None:
+            centered *= self.window.astype(centered.dtype)
         return centered
 
     @property
@@ -60,7 +64,16 @@ class Normalizer:
         return out
 
     def restore(self, normalized: Array, like: Array) -> Array:
-        """Give each row the mean and contrast of its raw counterpart."""
+        """Give each row the mean and contrast of its raw counterpart, and its pixels where the window is zero."""
+        if self.window is not None:
+            outside = replace(self, window=None)(like)
+            normalized = np.divide(
+                normalized,
+                self.window,
+                out=outside.astype(normalized.dtype),
+                where=self.window != 0,
+                casting="same_kind",
+            )
         means = self.means(like)
         if self.contrast is not None:
             normalized = normalized * self._divisors(like - means, means)
@@ -79,16 +92,30 @@ class Normalizer:
         return means
 
     def fold(self, matrix: Array) -> Array:
-        """`matrix` times the projection that mean removal is."""
-        return matrix - self.means(matrix)
+        """A matrix for normalized rows, as one for raw rows. It holds the linear steps, and passes over contrast."""
+        return self._projected(matrix if self.window is None else matrix * self.window)
+
+    def raw_mean(self, mean: Array) -> Array:
+        """A raw row that the linear steps turn into this mean of normalized rows."""
+        if self.window is None:
+            return mean
+        inside = self.window != 0
+        raw = np.divide(mean, self.window, out=np.zeros_like(mean), where=inside)
+        # Where the window is zero, any values will do that leave the row without a mean of its own.
+        outside = self.means((~inside).astype(float)[None])
+        spread: Array = np.divide(self.means(raw[None]), outside, out=np.zeros_like(outside), where=outside > 0)
+        return np.where(inside, raw, -spread[0])
 
     def of_moments(self, raw: Moments) -> Moments:
         """The moments of the normalized rows from those of the raw ones, where every step is linear."""
-        return Moments(raw.count, self.fold(raw.mean[None])[0], self.fold(self.fold(raw.scatter).T))
+        return Moments(raw.count, self(raw.mean[None])[0], self(np.ascontiguousarray(self(raw.scatter).T)))
 
-    def cleared(self, covariance: Array) -> Array:
-        """Mean removal makes exact null directions. This clears the rounding out of them."""
-        return self.fold(self.fold(covariance).T)
+    def cleared(self, matrix: Array) -> Array:
+        """Mean removal makes exact null directions, unless a window follows. This clears them out of each row."""
+        return self._projected(matrix) if self.window is None else matrix
+
+    def _projected(self, matrix: Array) -> Array:
+        return matrix if self.remove_mean == "none" else matrix - self.means(matrix)
 
     def _divisors(self, centered: Array, means: Array) -> Array:
         """sqrt(variance + contrast) as a column; 0 where a patch is flat and dividing would only magnify rounding."""
@@ -100,6 +127,27 @@ class Normalizer:
         levels = np.abs(means[:, : self.channels] + residue[:, : self.channels]).max(axis=1, keepdims=True)
         flat = variances <= np.square(2 * np.finfo(centered.dtype).eps * levels)
         return np.sqrt(np.where(flat, 0, variances) + self.contrast)
+
+
+def window_of(window: object, shape: Shape) -> Array | None:
+    """The (d,) weights of a window's name or array, for patches of these sides and channels."""
+    if window is None:
+        return None
+    weights = _named_window(window, shape[-3:-1]) if isinstance(window, str) else np.array(window)
+    if weights.shape not in (shape[-3:-1], shape[:-1], shape):
+        raise PatchwhiteError(f"window is {by(weights.shape)}, and a patch is {by(shape[:-1])}: give one of that shape")
+    return np.broadcast_to(weights if weights.ndim == len(shape) else weights[..., None], shape).ravel()
+
+
+@lru_cache(maxsize=16)
+def _named_window(name: str, sides: Shape) -> Array:
+    """Round, or elliptic where the sides differ."""
+    from skimage.filters import window
+
+    if name == "disk":
+        down, across = (np.square((np.arange(side) - (side - 1) / 2) / (side / 2)) for side in sides)
+        return np.asarray(down[:, None] + across <= 1, float)
+    return np.asarray(window(("gaussian", max(sides) / 4) if name == "gaussian" else name, sides), float)
 
 
 def _row_means(rows: Array) -> Array:
