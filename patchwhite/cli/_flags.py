@@ -62,5 +62,6 @@ def add_settings(parser: ArgumentParser, names: Iterable[str]) -> None:
 
 
 def settings_in(options: Namespace) -> Any:
-    """The settings that were given as flags. A table's --labels, which is a list, is none."""
-    return {name: value for name, value in vars(options).items() if name in ABOUT and not isinstance(value, list)}
+    """The settings that were given as flags. A table's --labels is none."""
+    own = {"labels"} if "file" in options else set()
+    return {name: value for name, value in vars(options).items() if name in ABOUT.keys() - own}
