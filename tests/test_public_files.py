@@ -76,7 +76,11 @@ def test_tiffs(data, tmp_path):
     assert len(files) == 14
     for path in files:
         pages = by_libtiff(path, tmp_path)
-        expected = np.stack(pages[:1] if path.stem == "shapes_multi_size" else pages)
+        if path.stem == "shapes_multi_size":
+            drawn = pw.sample(path, color="rgb", patch_size=1, stride=1).patches
+            close(drawn, np.concatenate([page.reshape(-1, 3) for page in pages]), 1e-4)
+            continue
+        expected = np.stack(pages)
         if path.stem == "shapes_hyper":
             bands = pixels(path, color="bands")
             close(bands[..., :3], expected, 1e-4)

@@ -28,7 +28,7 @@ from patchwhite._io.datasets import (
     is_single,
 )
 from patchwhite._io.find import Listing, Search, is_container, is_image, is_zarr
-from patchwhite._io.formats import describe_file
+from patchwhite._io.formats import describe_file, each_image_once
 from patchwhite._io.labels import Labels
 from patchwhite._io.masks import masks_for
 from patchwhite._io.memory import NO_FILE, describe_arrays, describe_zarr
@@ -75,7 +75,7 @@ def survey(inputs: Inputs, settings: Settings, options: ReadOptions, mapper: Map
         labels.add(source, isinstance(described, Source))
         return source
 
-    catalog = Catalog.of(map(noted, _Walk(headers, search, labels, mapper).sources(inputs)))
+    catalog = Catalog.of(map(noted, each_image_once(_Walk(headers, search, labels, mapper).sources(inputs))))
     if not len(catalog):
         raise PatchwhiteError("no images given")
     numbers, classes = labels.numbered()

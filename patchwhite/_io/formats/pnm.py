@@ -1,13 +1,17 @@
 """PBM, PGM and PPM, at their full depth."""
 
+from typing import IO
+
 from netpbmfile import NetpbmFile
 
 from patchwhite._arrays import Array
 from patchwhite._io.source import File, Layout, ReadOptions, Region, Stored
 
 
-def describe(file: File, options: ReadOptions) -> list[Layout]:
-    with file.open() as stream, NetpbmFile(stream) as pnm:  # type: ignore[arg-type]
+def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
+    with NetpbmFile(stream) as pnm:  # type: ignore[arg-type]
+        if not pnm.maxval:
+            raise ValueError("its header gives a white of zero")
         return [Layout((1, pnm.height, pnm.width, pnm.depth), pnm.dtype, _read, float(pnm.maxval))]
 
 
