@@ -1,22 +1,26 @@
 """What a fit keeps of its data, and how a job's settings drive the stages."""
 
 import reprlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, Shape
+from patchwhite._arrays import Array, Shape, peek
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.scale import IntensityScale
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
 from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded
 from patchwhite.stages.normalize import Normalizer, window_of
-from patchwhite.stages.pca import EPS64, UNEVEN, Basis, Rounding, as_matrix, decompose, precision_of
+from patchwhite.stages.pca import EPS32, EPS64, UNEVEN, Basis, Rounding, as_matrix, decompose, precision_of
 from patchwhite.stages.whiten import METHODS
 
+FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflow
+WORTH_FLOAT32 = 10**8  # products: with fewer, float64 takes milliseconds
+TRUSTED = 400  # how many times the rounding of float32 products a kept eigenvalue must be
 OF_THE_DATA = OF_THE_FILES | {"nodata", "dtype", "fit_on"}  # fits may differ in these and still be merged
 
 
@@ -36,10 +40,14 @@ class Statistics:
     feature_names: tuple[str, ...] = ()
 
     @classmethod
-    def of_matrix(cls, rows: ArrayLike, workers: int | None) -> "Statistics":
+    def of_matrix(cls, rows: ArrayLike, workers: int | None, *, rough: bool = False) -> "Statistics":
+        """If the caller can measure again, a large float32 matrix may be multiplied in its own `rough` type."""
         matrix = as_matrix(rows)
         check_fit(matrix.shape[1], "use fewer features, and check that the samples are in rows")
-        return cls(Moments.of_matrix(matrix, np.float64, workers), precision_of(matrix), EPS64)
+        rough = rough and matrix.dtype == np.float32 and matrix.size * matrix.shape[1] > WORTH_FLOAT32
+        rough = rough and FLOAT32_RANGE[0] < np.abs(peek(matrix)).max() < FLOAT32_RANGE[1]
+        moments = Moments.of_matrix(matrix, np.float32 if rough else np.float64, workers)
+        return cls(moments, precision_of(matrix), EPS32 if rough else EPS64)
 
     def covariance(self, settings: Settings) -> Array:
         covariance = self.moments.covariance(settings["center"], settings["ddof"])
@@ -99,9 +107,36 @@ def fit_pca(statistics: Statistics, settings: Settings, known: Basis | None = No
         statistics.moments, covariance, rounding, center=settings["center"], standardize=standardize
     )
     basis = whole.cut(settings["variance"], settings["components"], settings["skip_components"])
-    if not (statistics.scale or standardize):
+    if not (statistics.scale or standardize) and statistics.product_precision == EPS64:
         _check_accuracy(covariance, basis, settings)
     return basis
+
+
+Remeasure = Callable[[Statistics], Statistics]
+"""Goes over the same data again, with float64 products."""
+
+
+def remeasuring(rows: ArrayLike, workers: int | None) -> Remeasure:
+    return lambda rough: replace(
+        rough, moments=Moments.of_matrix(as_matrix(rows), np.float64, workers), product_precision=EPS64
+    )
+
+
+def precise_pca(statistics: Statistics, settings: Settings, again: Remeasure | None) -> tuple[Statistics, Basis]:
+    """The data are gone over `again` only if a direction that is to be kept may be too weak for float32 products."""
+    basis = fit_pca(statistics, settings)
+    if again is None or statistics.product_precision == EPS64:
+        return statistics, basis
+    # Mean removal and a small sample make directions that are known to be null. Others may only seem so.
+    removed = {"none": 0, "patch": 1, "channel": (statistics.shape or (1,))[-1]}[settings["remove_mean"]]
+    most = min(len(basis.mean) - removed * bool(statistics.scale), statistics.moments.count - settings["center"])
+    wanted = most if settings["variance"] == 1 else min(most, settings["components"] or 0)
+    weakest = basis.eigenvalues[max(wanted, basis.kept.stop) - 1] + added_variance(basis, settings)
+    variances = statistics.moments.scatter.diagonal() / statistics.moments.count / basis.scale**2
+    if weakest > TRUSTED * EPS32 * np.linalg.norm(variances):
+        return statistics, basis
+    statistics = again(statistics)
+    return statistics, fit_pca(statistics, settings)
 
 
 def _check_accuracy(covariance: Array, basis: Basis, settings: Settings) -> None:

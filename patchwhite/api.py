@@ -14,7 +14,7 @@ from patchwhite import _limits as limits
 from patchwhite._engine.job import Job, open_job
 from patchwhite._engine.options import image_settings, matrix_settings
 from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import Statistics, fit_pca, merged
+from patchwhite._fitting import Statistics, merged, precise_pca, remeasuring
 from patchwhite._io.config import Config, read_config
 from patchwhite._io.inputs import Inputs
 from patchwhite._io.records import write_config, write_sources
@@ -61,7 +61,7 @@ def run(
     with open_job(inputs, chosen, model, out, overwrite, files, figures) as job:
         if model is None:
             statistics = job.measure(keep=True)  # 1. sample, and 2. normalize, block by block
-            basis = fit_pca(statistics, chosen)  # 3. PCA
+            statistics, basis = precise_pca(statistics, chosen, job.measure_in_float64)  # 3. PCA
             model = fit_whitening(statistics, basis, chosen)
         job.whiten(model)  # 4. whiten
         job.pack()
@@ -93,7 +93,7 @@ def _fit(
     with open_job(inputs, chosen, None, out, overwrite, (*RECORDS, *PATCH_REPORT * figures), figures) as job:
         if job.folder:
             limits.check_disk(limits.model_bytes(job.sampler.width), job.folder.path, "write to a larger disk")
-        model = fit_model(job.measure(), chosen)
+        model = fit_model(job.measure(), chosen, job.measure_in_float64)
         summary = summarize_job(job, model)
         if job.drawing:
             _draw(job, model, summary)
@@ -123,14 +123,15 @@ def fit_matrix(
     array([2. , 0.5])
     """
     chosen = matrix_settings(read_config(config)[0], settings)
-    if patch_shape is None:
-        return fit_model(Statistics.of_matrix(x, chosen["workers"]), chosen)
-    shape, rows = (*np.atleast_1d(patch_shape).tolist(), 1)[: max(3, np.size(patch_shape))], as_matrix(x)
-    if len(shape) not in (3, 4) or math.prod(shape) != rows.shape[1]:
-        raise PatchwhiteError(f"patch_shape {patch_shape} is not the (h, w[, c]) of rows of {rows.shape[1]} values")
-    drawn = resolve({"patch_size": shape[:-1], "color": {1: "gray", 3: "rgb"}.get(shape[-1], "bands")})
-    chosen |= {"patch_size": drawn["patch_size"], "color": drawn["color"]}
-    return fit_model(replace(Statistics.of_matrix(rows, chosen["workers"]), shape=shape), chosen)
+    rows, shape = as_matrix(x), None
+    if patch_shape is not None:
+        shape = (*np.atleast_1d(patch_shape).tolist(), 1)[: max(3, np.size(patch_shape))]
+        if len(shape) not in (3, 4) or math.prod(shape) != rows.shape[1]:
+            raise PatchwhiteError(f"patch_shape {patch_shape} is not the (h, w[, c]) of rows of {rows.shape[1]} values")
+        drawn = resolve({"patch_size": shape[:-1], "color": {1: "gray", 3: "rgb"}.get(shape[-1], "bands")})
+        chosen |= {"patch_size": drawn["patch_size"], "color": drawn["color"]}
+    statistics = replace(Statistics.of_matrix(rows, chosen["workers"], rough=True), shape=shape)
+    return fit_model(statistics, chosen, remeasuring(rows, chosen["workers"]))
 
 
 @documenting(name for name in MATRIX_NAMES if name != "workers")

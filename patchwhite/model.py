@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from patchwhite._arrays import Array, Shape, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError, by
-from patchwhite._fitting import Statistics, added_variance, fit_pca, normalizer_for
+from patchwhite._fitting import Remeasure, Statistics, added_variance, fit_pca, normalizer_for, precise_pca
 from patchwhite._images.filters import correlate
 from patchwhite._io.folder import replacing
 from patchwhite._io.images import Fitted, Images
@@ -40,7 +40,7 @@ from patchwhite.settings import (
 )
 from patchwhite.stages.normalize import Normalizer
 from patchwhite.stages.pca import Basis
-from patchwhite.stages.whiten import METHODS, Affine, factors_of, whitening_matrices
+from patchwhite.stages.whiten import METHODS, Affine, AffineOfBytes, factors_of, whitening_matrices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -312,6 +312,11 @@ class Model:
             self._affines[key] = Affine.of(self.mean, factors, key)
         return self._affines[key]
 
+    def _affine_of_bytes(self, dtype: DTypeLike, white: float) -> AffineOfBytes:
+        """From stored bytes to whitened rows, for a model whose steps are all linear."""
+        first, *rest = factors_of(self.whitening, self.basis, self.settings["method"], self.epsilon)
+        return AffineOfBytes.of(self._normalizer.fold(first.T).T / white, -self.mean @ first, rest, dtype)
+
     @cached_property
     def _affines(self) -> dict[np.dtype, Affine]:
         return {}
@@ -406,9 +411,9 @@ def fit_whitening(statistics: Statistics, basis: Basis, settings: Settings) -> M
     return Model(resolve(model_settings(settings)), basis, *matrices, statistics)
 
 
-def fit_model(statistics: Statistics, settings: Settings) -> Model:
+def fit_model(statistics: Statistics, settings: Settings, again: Remeasure | None = None) -> Model:
     """The one way from moments to a model. Every kind of fit differs only in how it gets them."""
-    return fit_whitening(statistics, fit_pca(statistics, settings), settings)
+    return fit_whitening(*precise_pca(statistics, settings, again), settings)
 
 
 def as_model(model: ModelOrFile, preprocess: Callable[[Array], Array] | None = None) -> Model:

@@ -1,7 +1,6 @@
 """scikit-learn transformers over the same core."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +8,13 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, needs_extra
-from patchwhite._fitting import Statistics
+from patchwhite._fitting import Statistics, merged, remeasuring
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import Method, RemoveMean, Settings, resolve
 from patchwhite.stages.normalize import Normalizer
 
 with needs_extra("sklearn", "patchwhite.sklearn"):
-    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 FLOATS = [np.float64, np.float32]
@@ -34,10 +33,12 @@ class _Fit:
 
     statistics: Statistics
     settings: Settings
+    solved: Model | None = None
 
-    @cached_property
+    @property
     def model(self) -> Model:
-        return fit_model(self.statistics, self.settings)
+        self.solved = self.solved or fit_model(self.statistics, self.settings)
+        return self.solved
 
 
 class Whitener(_Transformer):
@@ -71,13 +72,20 @@ class Whitener(_Transformer):
         self.workers = workers
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        fitted = self._with(X, earlier=None)
-        fitted.model  # noqa: B018 - solved now, so that data with no variance fail here
-        return self._adopt(fitted)
+        rows, names = self._first(X)
+        settings = resolve(self.get_params(), matrix=True)
+        statistics = replace(Statistics.of_matrix(rows, settings["workers"], rough=True), feature_names=names)
+        model = fit_model(statistics, settings, remeasuring(rows, self.workers))
+        return self._adopt(_Fit(model._statistics, settings, model))
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add a batch of any size. The result is that of one fit on all the batches."""
-        return self._adopt(self._with(X, self._fit.statistics if self.__sklearn_is_fitted__() else None))
+        settings, earlier = resolve(self.get_params(), matrix=True), getattr(self, "_fit", None)
+        rows, names = (self._checked(X, reset=False), earlier.statistics.feature_names) if earlier else self._first(X)
+        statistics = replace(Statistics.of_matrix(rows, self.workers), feature_names=names)
+        if earlier:
+            statistics = merged((earlier.statistics, settings), (statistics, settings))[0]
+        return self._adopt(_Fit(statistics, settings))
 
     def transform(self, X: ArrayLike) -> Array:
         return self.model_.transform(self._checked(X, reset=False), workers=self.workers)
@@ -124,13 +132,10 @@ class Whitener(_Transformer):
         rows: Array = validate_data(self, X, reset=reset, dtype=FLOATS, ensure_all_finite=False)
         return rows
 
-    def _with(self, X: ArrayLike, earlier: Statistics | None) -> _Fit:
-        settings, checker = resolve(self.get_params(), matrix=True), self if earlier else clone(self)
-        statistics = Statistics.of_matrix(checker._checked(X, reset=earlier is None), settings["workers"])
-        if earlier:
-            precision = max(earlier.precision, statistics.precision)
-            statistics = replace(statistics, moments=earlier.moments + statistics.moments, precision=precision)
-        return _Fit(replace(statistics, feature_names=tuple(getattr(checker, "feature_names_in_", ()))), settings)
+    def _first(self, X: ArrayLike) -> tuple[Array, tuple[str, ...]]:
+        """The rows of a new fit, and their columns' names."""
+        blank = Whitener()
+        return blank._checked(X, reset=True), tuple(getattr(blank, "feature_names_in_", ()))
 
     def _adopt(self, fitted: _Fit) -> Self:
         """Nothing changes before this, so a fit that fails leaves the earlier one whole."""

@@ -52,7 +52,7 @@ def test_another_scale_is_refused(model, cat):
             model.filter_image(inputs)
     with refused("max_value"):
         model.transform(floats[:4, :6])
-    close(pw.run(floats, model=model, max_value=255).patches, pw.run(cat, model=model).patches)
+    close(pw.run(floats, model=model, max_value=255).patches, pw.run(cat, model=model).patches, 2e-5)
     assert np.isfinite(pw.run(cat // 4, model=model).patches).all()
     assert np.isfinite(model.transform(np.ones((500, 72), np.uint8))).all()
 

@@ -16,6 +16,7 @@ from patchwhite._io.rows import Cache, Rows
 from patchwhite._io.scale import Level
 from patchwhite._moments import Moments
 from patchwhite._moments.autocorrelation import all_patch_moments, pays_off, tiles
+from patchwhite._moments.exact import ByteProducts
 from patchwhite.stages.normalize import Normalizer
 
 Step = Callable[[Array, Array | None], Array]
@@ -30,7 +31,7 @@ class Pass:
     positions: Rows | None = None
     rows: Rows | None = None
     moments: str | None = None
-    """The type to multiply the rows in."""
+    """The type to multiply the rows in: a float type, or "uint8" for exact products."""
     every: int | None = None
     """One of so many patches is kept as an example."""
     where: Callable[[Array], Array] | None = None
@@ -42,6 +43,8 @@ class TaskResult:
     """Add two to merge them."""
 
     moments: Moments = field(default_factory=Moments.none)
+    products: ByteProducts = field(default_factory=ByteProducts)
+    """Of the rows that were bytes, before any step."""
     level: Level = field(default_factory=Level)
     examples: list[tuple[Array, Array]] = field(default_factory=list)
     """Positions, and the prepared patches there."""
@@ -53,7 +56,7 @@ class TaskResult:
         )
 
 
-def run_blocks(work: Pass, blocks: Iterable[tuple[slice, Array]]) -> Moments:
+def run_blocks(work: Pass, blocks: Iterable[tuple[slice, Array]]) -> TaskResult:
     def through_steps() -> Iterator[Array]:
         for rows, values in blocks:
             for step in work.steps[:-1]:
@@ -65,21 +68,25 @@ def run_blocks(work: Pass, blocks: Iterable[tuple[slice, Array]]) -> Moments:
                 work.rows[rows] = values
             yield values
 
+    if work.moments == "uint8":
+        return TaskResult(products=ByteProducts.of(through_steps()))
     if work.moments:
-        return Moments.of(through_steps(), work.moments)
+        return TaskResult(Moments.of(through_steps(), work.moments))
     for _ in through_steps():
         pass
-    return Moments.none()
+    return TaskResult()
 
 
 def from_images(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
     cutter = Cutter(sampler, task)
-    return replace(_from_blocks(work if task.fitted else replace(work, moments=None), cutter), facts=cutter.facts)
+    return replace(
+        _from_blocks(sampler, work if task.fitted else replace(work, moments=None), cutter), facts=cutter.facts
+    )
 
 
 def from_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:
     blocks = spans(task.rows.stop, block_rows(cache.shape[1]), task.rows.start)
-    return TaskResult(run_blocks(work, ((rows, cache[rows]) for rows in blocks)))
+    return run_blocks(work if task.fitted else replace(work, moments=None), ((rows, cache[rows]) for rows in blocks))
 
 
 def count_positions(sampler: Sampler, task: Task) -> TaskResult:
@@ -103,28 +110,31 @@ def from_every_position(sampler: Sampler, work: Pass, normalizer: Normalizer, ta
             for owners, ranks in numbered_rows(np.zeros_like(decoded.capacities), decoded.capacities):
                 yield from decoded.locate(owners, ranks)
 
-    cut = _from_blocks(work, cutter.in_blocks(to_cut()))
+    cut = _from_blocks(sampler, work, cutter.in_blocks(to_cut()))
     return replace(whole + cut, facts=cutter.facts)
 
 
-def _from_blocks(work: Pass, blocks: Iterable[Block]) -> TaskResult:
+def _from_blocks(sampler: Sampler, work: Pass, blocks: Iterable[Block]) -> TaskResult:
     levels, examples = [], []
 
     def prepared() -> Iterator[tuple[slice, Array]]:
         for block in blocks:
             if work.where and not (block := block.only(work.where)).cuts:
                 continue
-            values = block.intensities()
+            values = block.stored() if sampler.as_bytes else block.intensities()
+            white = block.cuts[0].scaling.white if sampler.as_bytes else 1
             if work.positions is not None:
                 work.positions[block.rows] = block.positions
             if work.moments:
-                levels.append(Level.of(peek(values), len(values)))
+                levels.append(Level.of(peek(values) / white, len(values)))
             if work.every:
                 some = slice(-block.rows.start % work.every, None, work.every)
-                examples.append((block.positions[some].copy(), values[some].copy()))
+                examples.append(
+                    (block.positions[some].copy(), np.divide(values[some], white, dtype=block.cuts[0].scaling.dtype))
+                )
             yield block.rows, values
 
-    return TaskResult(run_blocks(work, prepared()), sum(levels, Level()), examples)
+    return replace(run_blocks(work, prepared()), level=sum(levels, Level()), examples=examples)
 
 
 def _by_autocorrelation(cutter: Cutter, work: Pass, normalizer: Normalizer, decoded: Decoded) -> TaskResult:
@@ -141,5 +151,5 @@ def _by_autocorrelation(cutter: Cutter, work: Pass, normalizer: Normalizer, deco
             -(int(decoded.images[0]) + decoded.offset) * decoded.most % work.every, moments.count, work.every
         )
         blocks = cutter.in_blocks(decoded.locate(*np.divmod(spaced, decoded.most)))
-        examples = _from_blocks(Pass(every=1), blocks).examples
-    return TaskResult(normalizer.of_moments(moments), level, examples)
+        examples = _from_blocks(cutter.sampler, Pass(every=1), blocks).examples
+    return TaskResult(normalizer.of_moments(moments), level=level, examples=examples)

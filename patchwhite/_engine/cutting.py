@@ -63,6 +63,13 @@ class Block:
         cuts = [Cut(cut.positions[some], cut.pixels[some], cut.scaling) for cut, some in chosen if some.any()]
         return Block(self.rows, cuts)
 
+    def stored(self) -> Array:
+        """(n, d), where the patches need no step but scaling. Gray ones are repeated if color is wanted."""
+        parts = [
+            pixels if pixels.shape[-1] == to.channels else pixels.repeat(to.channels, -1) for _, pixels, to in self.cuts
+        ]
+        return joined(parts).reshape(sum(map(len, parts)), -1)
+
     def intensities(self) -> Array:
         """(n, d). Like cuts are joined first, while they are small, and converted once."""
         alike = groupby(self.cuts, lambda cut: (cut.scaling, cut.pixels.dtype, cut.pixels.shape[-1]))

@@ -54,6 +54,8 @@ class Sampler:
     grid: Grid
     seed: int
     min_contrast: float
+    as_bytes: bool = False
+    """Whether patches stay the bytes that they are stored as, and the steps are left to whoever takes them."""
     wholes: dict[str, WholeImage] = field(default_factory=dict)
     counts: dict[str, list[int]] = field(default_factory=dict)
     """By name, what scans found of large images."""
@@ -113,7 +115,7 @@ class Decoded:
         )
         self.ranges = _numbered(stack, images)
         # Convert whichever holds fewer pixels: the images, or the patches that are expected of them.
-        if expected * math.prod(sampler.grid.patch) > stack.pixels[..., 0].size:
+        if not sampler.as_bytes and expected * math.prod(sampler.grid.patch) > stack.pixels[..., 0].size:
             stack = stack.with_values(stack.intensities())
         self.stack = replace(stack, pixels=np.ascontiguousarray(stack.pixels)) if expected else stack
 

@@ -23,7 +23,7 @@ VISITS_PER_POOL = 256  # at least so many random visits to images fill it
 class Epochs:
     def __init__(self, model: Model, inputs: Inputs, settings: Settings) -> None:
         with open_job(inputs, settings, model) as job:
-            self.collection, self.dtype = job.collection, job.dtype
+            self.collection, self.sampler, self.dtype = job.collection, job.sampler, job.dtype
             # A stream cannot be planned again halfway, so every image must be known to give its share.
             self.collection.count_exactly(everywhere=settings["on_error"] == "skip")
             self.count = int(self.collection.quotas(settings["seed"]).sum())
@@ -31,7 +31,7 @@ class Epochs:
 
     def shuffled(self, epoch: tuple[int, ...], share: slice, workers: int | None) -> Iterator[tuple[Array, Array]]:
         """Some of the epoch's rows, with their positions. All readers plan alike, so their shares never overlap."""
-        sampler, catalog = self.collection.sampler, self.collection.catalog
+        sampler, catalog = self.sampler, self.collection.catalog
         random = np.random.default_rng([sampler.seed, *epoch])
         sampler = replace(sampler, seed=int(random.integers(2**62)))
         quotas, size = self.collection.quotas(sampler.seed), max(1, POOL_VALUES // sampler.width)

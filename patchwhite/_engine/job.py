@@ -18,7 +18,7 @@ from patchwhite._engine.cutting import ImageFacts
 from patchwhite._engine.output import InMemory, OnDisk
 from patchwhite._engine.plan import Plan, plan_tasks
 from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import Statistics, normalizer_for
+from patchwhite._fitting import FLOAT32_RANGE, Statistics, normalizer_for
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.folder import OutputFolder, output_folder
 from patchwhite._io.images import Images
@@ -26,13 +26,13 @@ from patchwhite._io.inputs import Inputs
 from patchwhite._io.rows import Cache
 from patchwhite._io.scale import RANGE
 from patchwhite._io.urls import without_secrets
-from patchwhite._moments import Moments
+from patchwhite._moments import Moments, exact
+from patchwhite._threads import algebra_threads
 from patchwhite.model import Model
 from patchwhite.settings import Settings
+from patchwhite.stages.pca import EPS32, EPS64
 from patchwhite.stages.sample import share_out
 from patchwhite.stages.whiten import METHODS
-
-FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflow
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,15 @@ class Job:
 
     def __init__(self, inputs: Inputs, collection: Collection, folder: OutputFolder | None, drawing: bool) -> None:
         self.collection, self.folder, self.settings = collection, folder, collection.settings
-        self.sampler, self.dtype = collection.sampler, self.settings["dtype"]
-        self.shape = (*self.sampler.grid.patch, self.sampler.reading.channels)
+        self.dtype, self.shape = (
+            self.settings["dtype"],
+            (*collection.sampler.grid.patch, collection.sampler.reading.channels),
+        )
         self.normalizer = normalizer_for(self.settings, self.shape)
+        # Linear steps can be folded into the moments and the whitening, so that 8-bit patches need none of their own.
+        self._white = collection.images.white_of_bytes() if self.normalizer.linear and exact.is_fast() else None
+        self.sampler = replace(collection.sampler, as_bytes=self._white is not None)
+        self._measuring = Pass(moments="uint8") if self._white else Pass((self.normalizer,), moments=self.dtype)
         place = self.sampler.grid, self.sampler.width, np.dtype(self.dtype), collection.executor
         self.output = OnDisk(*place, folder, self.settings["format"]) if folder else InMemory(*place)
         self.inputs, self.drawing = _printable(inputs), drawing
@@ -65,24 +71,35 @@ class Job:
 
     def sample(self) -> None:
         """Write the prepared patches."""
+        self.sampler = self.collection.sampler
         self._write(Pass(), self.sampler.width, "sampling")
         self.pack()
 
     def measure(self, *, keep: bool = False) -> Statistics:
         """Sample and normalize the patches, and take their moments. `keep` them if `whiten` is to follow."""
-        collection, work = self.collection, Pass((self.normalizer,), moments=self.dtype)
+        collection, work = self.collection, self._measuring
         limits.check_fit(self.sampler.width, SMALLER)
         if self.settings["fit_on"] == "all":
             return self._statistics(self._measure_all(work, keep))
 
         def work_for(plan: Plan) -> Work:
-            self._cache = self.output.begin(plan, self._widest_output(), cache=True) if keep else None
+            self._cache = self.output.begin(plan, self._widest_output(), np.dtype(work.moments)) if keep else None
             positions = None if self._cache is None else self.output.positions
             kept = replace(work, positions=positions, rows=self._cache, every=self._every(plan))
             return partial(from_images, self.sampler, kept)
 
         self.plan, result = collection.run(collection.plan, work_for, collection.executor, "fitting")
         return self._statistics(result)
+
+    def measure_in_float64(self, rough: Statistics) -> Statistics:
+        """The same patches again, for directions that are too weak for float32 products."""
+        self._measuring = replace(self._measuring, moments="float64")
+        if self._cache is None or self.plan is None:
+            moments = self.moments_of(self.collection.splits["train"])
+        else:
+            work = partial(from_cache, self._cache, Pass(moments="float64"))
+            moments = self.output.executor.total(work, self.plan.tasks, "refining").moments
+        return replace(rough, moments=moments, product_precision=EPS64)
 
     def whiten(self, model: Model) -> None:
         """Write the whitened patches."""
@@ -92,7 +109,7 @@ class Job:
             return
         rows, total = self.output.new_rows(self.plan, width), self.output.executor.total
         if self._cache is not None:
-            rest = Pass(self.steps_to_white(model)[1:], rows=rows)
+            rest = Pass(self.steps_to_white(model)[-1:], rows=rows)
             total(partial(from_cache, self._cache, rest), self.plan.tasks, "whitening")
             return
         work = Pass(self.steps_to_white(model), self.output.positions, rows)
@@ -100,6 +117,8 @@ class Job:
         refuse_changed(result.facts, self.collection.catalog)
 
     def steps_to_white(self, model: Model) -> tuple[Step, ...]:
+        if self._white:
+            return (model._affine_of_bytes(self.dtype, self._white),)
         return self.normalizer, model._affine(self.dtype)
 
     def counts(self, model: Model) -> dict[str, Any]:
@@ -130,14 +149,20 @@ class Job:
 
         A fit on all positions cannot be divided within an image, so with `where` its sample stands in for it.
         """
-        collection, work = self.collection, Pass((self.normalizer,), moments=self.dtype, where=where)
+        collection, work = self.collection, replace(self._measuring, where=where)
         if self.settings["fit_on"] == "all" and where is None:
             tasks, measure = collection.plan_all(images).tasks, self._on_every_position(work)
         else:
-            places = ((task, np.isin(task.images, images)) for task in (self.plan or collection.plan()).tasks)
-            tasks = [task.only(collection.catalog, int(at)) for task, chosen in places for at in np.flatnonzero(chosen)]
+            chosen = [(task, np.isin(task.images, images)) for task in (self.plan or collection.plan()).tasks]
+            tasks = [task for task, some in chosen if some.all()]
+            tasks += [
+                task.only(collection.catalog, int(at))
+                for task, some in chosen
+                if not some.all()
+                for at in np.flatnonzero(some)
+            ]
             measure = partial(from_images, self.sampler, work)
-        return collection.executor.total(measure, tasks, "checking").moments if tasks else Moments.none()
+        return self._moments_in(collection.executor.total(measure, tasks, "checking")) if tasks else Moments.none()
 
     def fresh(self, images: Array, count: int, where: Callable[[Array], Array] | None = None) -> Examples | None:
         """Up to `count` patches of these ascending images by another seed, less those that `where` does not accept."""
@@ -176,7 +201,7 @@ class Job:
             return self._on_every_position(replace(work, every=self._every(plan)))
 
         result = collection.run(collection.plan_all, work_for, collection.executor, "fitting")[1]
-        if not result.moments.count:
+        if not result.level.rows:
             raise PatchwhiteError(collection.nothing_usable())
         return result
 
@@ -184,20 +209,24 @@ class Job:
         sampler = replace(self.sampler, grid=replace(self.sampler.grid, stride=1), counts={})
         return partial(from_every_position, sampler, work, self.normalizer)
 
+    def _moments_in(self, result: TaskResult) -> Moments:
+        if not result.products.sums.size:
+            return result.moments
+        with algebra_threads(self.sampler.width):
+            return result.moments + self.normalizer.of_moments(result.products.moments(self._white or 1))
+
     def _statistics(self, result: TaskResult) -> Statistics:
         self._keep_examples(result)
-        peak = result.level.peak
+        moments, peak = self._moments_in(result), result.level.peak
         out_of_range = self.dtype == "float32" and peak and not FLOAT32_RANGE[0] < peak < FLOAT32_RANGE[1]
-        if out_of_range or not result.moments.finite:
+        if out_of_range or not moments.finite:
             raise PatchwhiteError(
                 f"some intensities are too extreme to square in {self.dtype} (a typical peak is {peak:.3g}): "
                 "set max_value to rescale them, or nodata if they mark missing pixels"
             )
-        precision, scale = (
-            float(np.finfo(self.dtype).eps),
-            self.collection.images.scale(self.ranges, result.level),
-        )
-        return Statistics(result.moments, precision, precision, self.shape, scale)
+        # Folding the steps into exact moments leaves rounding too, though less than float32 values have.
+        precisions = (EPS32, EPS64) if self._white else (float(np.finfo(self.dtype).eps),) * 2
+        return Statistics(moments, *precisions, self.shape, self.collection.images.scale(self.ranges, result.level))
 
     def _widest_output(self) -> int:
         width = self.sampler.width

@@ -26,8 +26,8 @@ from patchwhite.stages.sample import Grid
 
 CHUNK_BYTES = 2**24
 POSITION = np.dtype(np.int64)
-# Keeping a value between the passes costs about a quarter of decoding a pixel again.
-VALUES_PER_PIXEL = 4
+# Keeping a float32 between the passes costs about a quarter of decoding a pixel again.
+BYTES_PER_PIXEL = 16
 
 
 class Output:
@@ -41,8 +41,8 @@ class Output:
     def _bytes(self, plan: Plan, width: int) -> int:
         return plan.count * (width * self.dtype.itemsize + self.columns * POSITION.itemsize)
 
-    def _worth_caching(self, plan: Plan) -> bool:
-        return plan.count * self.width <= VALUES_PER_PIXEL * plan.pixels
+    def _worth_caching(self, plan: Plan, dtype: np.dtype) -> bool:
+        return plan.count * self.width * dtype.itemsize <= BYTES_PER_PIXEL * plan.pixels
 
 
 class InMemory(Output):
@@ -55,15 +55,22 @@ class InMemory(Output):
         remedy = "lower count, or give out= a folder to stream the patches to disk"
         limits.check_memory(self._bytes(plan, width), f"a result of {plan.count:,} patches", remedy)
 
-    def begin(self, plan: Plan, width: int, *, cache: bool = False) -> Cache | None:
+    def begin(self, plan: Plan, width: int, cache: np.dtype | None = None) -> Cache | None:
         """A cache is free of charge if the result is as wide, since it is then whitened in place."""
         self._rows: Array = np.empty((0, 0))
         self.check(plan, width)
         self._positions = np.empty((plan.count, self.columns), POSITION)
         self.positions = in_order_of(plan.order, self._positions)
-        affordable = self._worth_caching(plan) and limits.fits_in_memory(self._bytes(plan, width + self.width))
+        if cache is None or not self._local:
+            return None
+        if width == self.width:
+            self.new_rows(plan, width)
+            return in_order_of(plan.order, self._rows.view(cache)[:, :width])
+        both = self._bytes(plan, width) + plan.count * self.width * cache.itemsize
         return (
-            self.new_rows(plan, self.width) if cache and self._local and (width == self.width or affordable) else None
+            np.empty((plan.count, self.width), cache)
+            if self._worth_caching(plan, cache) and limits.fits_in_memory(both)
+            else None
         )
 
     def new_rows(self, plan: Plan, width: int) -> Cache:
@@ -93,15 +100,15 @@ class OnDisk(Output):
         self.executor.check_output(self.folder.new, "zarr" if self.zarr else "npy")
         limits.check_disk(self._bytes(plan, width), self.folder.path, "lower count, or write to a larger disk")
 
-    def begin(self, plan: Plan, width: int, *, cache: bool = False) -> Cache | None:
+    def begin(self, plan: Plan, width: int, cache: np.dtype | None = None) -> Cache | None:
         shutil.rmtree(self.folder.scratch)
         self.folder.scratch.mkdir()
         self.check(plan, width)
         self.positions = self._new("positions", plan, self.columns, POSITION)
-        needed = self._bytes(plan, width) + plan.count * self.width * self.dtype.itemsize
-        if cache and self._worth_caching(plan) and needed <= limits.free_disk(self.folder.path):
-            return self._scratch(plan, self.width, self.dtype)
-        return None
+        if cache is None or not self._worth_caching(plan, cache):
+            return None
+        both = self._bytes(plan, width) + plan.count * self.width * cache.itemsize
+        return self._scratch(plan, self.width, cache) if both <= limits.free_disk(self.folder.path) else None
 
     def new_rows(self, plan: Plan, width: int) -> Rows:
         return self._new("patches", plan, width, self.dtype)

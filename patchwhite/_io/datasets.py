@@ -16,6 +16,7 @@ import numpy as np
 from patchwhite._arrays import Array, Shape, as_numbers, is_tensor
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._io.axes import array_layout, axes_of
+from patchwhite._io.formats import describe_image
 from patchwhite._io.labels import as_label
 from patchwhite._io.memory import NO_FILE, is_array
 from patchwhite._io.source import ARRAY, File, Layout, ReadOptions, Region, Source, Stored, run_of
@@ -80,6 +81,8 @@ def image_and_label(item: Any, listed: bool = False) -> tuple[Any, Any]:
 def _loaded(image: Any, options: ReadOptions) -> tuple[Layout, Stored]:
     if image is None:
         raise ValueError("it is null")
+    if is_picture(image):
+        return describe_image(image, options)
     masked = hasattr(image, "recordmask")
     array = image if masked else as_numbers(image, "the image")
     layout = _array_layout(array.shape, array.dtype, is_tensor(image), masked, options)

@@ -24,7 +24,7 @@ from patchwhite._io.scale import (
     stated_white,
 )
 from patchwhite._io.source import Layout, ReadOptions, UnreadableError
-from patchwhite.settings import Settings, patch_size
+from patchwhite.settings import Settings, patch_size, steps_of
 
 MOST_PIXELS = 10**9
 MOST_LOOKS = 16
@@ -90,6 +90,13 @@ class Images:
                 "fit a model on images like these, or set axes"
             )
         return images
+
+    def white_of_bytes(self) -> float | None:
+        """If every image's intensities are just its stored bytes over one number, that number."""
+        settings, whites = self.reading.settings, set(self.reading.whites.values())
+        mixed = settings["color"] == "gray" and any(layout.shape[-1] > 2 for layout in self.catalog.layouts)
+        plain = all(layout.dtype == np.uint8 for layout in self.catalog.layouts) and len(whites) == 1
+        return whites.pop() if plain and not mixed and not steps_of(settings, "read") else None
 
     def whole(self) -> "Images":
         """For a job that decodes each image whole."""

@@ -63,6 +63,8 @@ class Moments:
             blocks = max(1, (rows.stop - rows.start) // block_rows(matrix.shape[1]))  # no short last one
             moments = cls.of(np.array_split(matrix[rows], blocks), dtype)
             if not moments.finite:
+                moments = cls.of(np.array_split(matrix[rows], blocks), np.float64)
+            if not moments.finite:
                 refuse_non_finite(matrix[rows], rows.start)
                 raise PatchwhiteError("the matrix has values too large to square: rescale it")
             return moments

@@ -124,11 +124,7 @@ class Affine:
 
     def __call__(self, rows: Array, out: Array | None = None) -> Array:
         """The whitened rows. `out` may be `rows` themselves."""
-        rows = np.subtract(rows, self.mean, dtype=self.mean.dtype)
-        for factor in self.factors[:-1]:
-            rows = rows @ factor
-        white: Array = np.matmul(rows, self.factors[-1], out=out)
-        return white
+        return _through(np.subtract(rows, self.mean, dtype=self.mean.dtype), self.factors, out)
 
     def on_threads(
         self, rows: Array, first: Callable[[Array], Array] = np.asarray, workers: int | None = None
@@ -145,3 +141,26 @@ class Affine:
 
         by_blocks(whiten, len(rows), rows.shape[1], workers)
         return white
+
+
+@dataclass(frozen=True)
+class AffineOfBytes:
+    """The same for stored bytes, with scaling and the linear steps in the first factor, and a bias as its last row."""
+
+    factors: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, first: Array, bias: Array, rest: list[Array], dtype: DTypeLike) -> "AffineOfBytes":
+        return cls(tuple(np.ascontiguousarray(factor, dtype) for factor in (np.vstack([first, bias]), *rest)))
+
+    def __call__(self, rows: Array, out: Array | None = None) -> Array:
+        widened = np.empty((len(rows), len(self.factors[0])), self.factors[0].dtype)
+        widened[:, :-1], widened[:, -1] = rows, 1
+        return _through(widened, self.factors, out)
+
+
+def _through(rows: Array, factors: tuple[Array, ...], out: Array | None) -> Array:
+    for factor in factors[:-1]:
+        rows = rows @ factor
+    white: Array = np.matmul(rows, factors[-1], out=out)
+    return white

@@ -1,0 +1,85 @@
+"""Exact moments of 8-bit rows. Integer products are faster than float32 ones, and lose no direction to rounding."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+
+from patchwhite._arrays import Array, spans
+from patchwhite._moments import Moments
+
+MOST_ROWS = 2**16  # so many products of two bytes fit in 32 bits
+WORD = 4
+
+
+@cache
+def is_fast() -> bool:
+    """NumKong has no wheel for some platforms, and without vector instructions float32 is faster."""
+    if not find_spec("numkong"):
+        return False
+    import numkong
+
+    return any(map(numkong.get_capabilities().get, ("haswell", "neonsdot")))
+
+
+@dataclass(frozen=True)
+class ByteProducts:
+    """The summed products of every two columns of bytes, with a column of ones among them. Add two to merge them."""
+
+    sums: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    """With the columns as `_transposed` orders them. Only the upper triangle counts."""
+
+    @classmethod
+    def of(cls, blocks: Iterable[Array]) -> "ByteProducts":
+        import numkong
+
+        total: Array | None = None
+        for part in (block[some] for block in blocks for some in spans(len(block), MOST_ROWS)):
+            products = np.asarray(numkong.dots_symmetric(_transposed(part)))
+            total = products.astype(np.int64) if total is None else np.add(total, products, out=total)
+        return cls() if total is None else cls(total)
+
+    def __add__(self, other: "ByteProducts") -> "ByteProducts":
+        return (
+            ByteProducts(self.sums + other.sums)
+            if self.sums.size and other.sums.size
+            else self
+            if self.sums.size
+            else other
+        )
+
+    def moments(self, white: float = 1.0) -> Moments:
+        """Of the rows divided by `white`.
+
+        >>> ByteProducts(np.array([[10, 4], [0, 2]])).moments()
+        Moments(count=2, mean=array([2.]), scatter=array([[2.]]))
+        """
+        if not self.sums.size:
+            return Moments.none()
+        width, count = len(self.sums) - 1, int(self.sums[-1, -1])
+        order = np.arange(width) if width % WORD else np.arange(width).reshape(WORD, -1).T.ravel()
+        upper, sums = self.sums[:-1, :-1].astype(float), self.sums[order, -1].astype(float)
+        scatter = np.where(np.tri(width, dtype=bool), upper.T, upper).take(order, 0).take(order, 1)
+        # About the nearest whole mean, every term is still a whole number, so nothing cancels but what should.
+        shift = np.rint(sums / count)
+        rest = sums - count * shift
+        scatter -= np.stack([shift, rest], axis=1) @ np.stack([sums, shift])
+        scatter -= np.outer(rest, rest / count)
+        return Moments(count, sums / count / white, np.divide(scatter, white**2, out=scatter))
+
+
+def _transposed(rows: Array) -> Array:
+    """The columns as rows, and then a row of ones. NumPy moves four bytes as fast as one, and parts them quickly."""
+    count, width = rows.shape
+    columns = np.empty((width + 1, count), np.uint8)
+    columns[-1] = 1
+    if width % WORD:
+        columns[:-1] = rows.T
+        return columns
+    words = np.empty(count * width // WORD + 1, "<u4")
+    words[:-1].reshape(-1, count)[...] = np.ascontiguousarray(rows).view("<u4").T
+    for byte, part in enumerate(columns[:-1].reshape(WORD, -1)):
+        part[...] = np.ndarray(len(part), "<u4", words, byte)  # the cast keeps each word's first byte
+    return columns
