@@ -154,12 +154,12 @@ class Layout:
     """False if the pixels may turn out transparent, marked as missing, or not finite."""
     chunks: Shape | None = None
     """The extent of the pieces that can be read on their own: ones for a memory map, and None if there are none."""
-    frames: int | None = None
-    """If the images are several clips one after the other, how many each has."""
     curve: Curve | None = None
     """The file's own way to linear light; None if it is sRGB's or not stated, or not needed."""
     profile: str | None = None
     """A short name of the color profile or gamma that the file states; None for sRGB and where it states none."""
+    frames: int | None = None
+    """If the images are several clips one after the other, how many each has."""
 
     @property
     def extent(self) -> Shape:

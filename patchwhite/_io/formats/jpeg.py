@@ -46,7 +46,7 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     gray = components == 1 or (options.luma and not options.linear and process not in LOSSLESS)
     orientation = orientation_of(exif, xmp)
     read = JpegReader(process, bits, "CMYK" if components == 4 else "GRAY" if gray else "RGB", orientation)
-    shape = (1, *turned_size(height, width, orientation), min(components, 3))
+    shape = (1, *turned_size(height, width, orientation), 1 if gray and components < 4 else 3)
     encoding = by_icc(b"".join(part[2:] for part in sorted(icc)) if icc else None)
     dtype = np.dtype("u2" if bits > 8 else "u1")
     return [Layout(shape, dtype, read, 2.0**bits - 1, False, True, None, *encoding.fields(options))]
