@@ -4,7 +4,7 @@ import os
 import tomllib
 from codecs import BOM_UTF8, BOM_UTF16_LE
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -61,19 +61,29 @@ def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
     if config is None:
         return {}, Arguments()
     preset = config in preset_names()
-    path = PRESETS / f"{config}.toml" if preset else Path(config).expanduser()
-    if not path.is_file():
+    path = PRESETS / f"{config}.toml" if preset else Path(os.path.expanduser(config))
+    if not os.path.isfile(path):
         raise PatchwhiteError(f"config '{config}' is neither a file nor a preset ({', '.join(preset_names())})")
     try:
         keys = tomllib.loads(path.read_text("utf-8") if preset else decoded(path.read_bytes())[0])
         for name in ("mask", "model", "positions"):
             if isinstance(keys.get(name), str) and keys[name] != "none":
-                keys[name] = str(path.parent / Path(keys[name]).expanduser())
+                keys[name] = str(path.parent / os.path.expanduser(keys[name]))
         # `labels` is a list of a table's columns, or else the setting that labels images.
         own = {name for name in Arguments.__struct_fields__ if name != "labels" or not isinstance(keys.get(name), str)}
-        arguments = msgspec.convert({name: keys[name] for name in own & keys.keys()}, Arguments)
+        arguments = Arguments(**{name: _argument(name, keys[name]) for name in own & keys.keys()})
         return checked({name: value for name, value in keys.items() if name not in own}), arguments
     except OSError as error:
         raise PatchwhiteError(f"cannot read {path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, PatchwhiteError) as error:
+    except (ValueError, RecursionError) as error:  # tomllib raises these too, for endless digits or brackets
         raise PatchwhiteError(f"in {path}: {error}") from None
+
+
+def _argument(name: str, given: object) -> Any:
+    kind = Arguments.__annotations__.get(name) or TableOptions.__annotations__[name]
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        words = [word for option in get_args(kind) for word in get_args(option) if isinstance(word, str)]
+        expected = f"choose one of {', '.join(words)}" if words else str(error).replace("`", "")
+        raise PatchwhiteError(f"{name} cannot be {given!r}: {expected}") from None
