@@ -438,8 +438,8 @@ def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] |
 
 def load_without_functions(path: str | os.PathLike[str]) -> Model:
     """For drawing and merging, which read no image."""
-    file = Path(path).expanduser()
-    return read_model(file / "model.npz" if file.is_dir() else file, _from_fields)
+    file = Path(os.path.expanduser(path))
+    return read_model(file / "model.npz" if os.path.isdir(file) else file, _from_fields)
 
 
 def _from_fields(fields: dict[str, Any]) -> Model:
@@ -465,4 +465,27 @@ def _from_fields(fields: dict[str, Any]) -> Model:
     for name, wanted in expected.items():
         if fields[name].shape != wanted or fields[name].dtype != np.float64 or not np.isfinite(fields[name]).all():
             raise ValueError(f"its {name} does not fit the other arrays, or is not finite")
+    _check_ranges(model)
     return model
+
+
+def _check_ranges(model: Model) -> None:
+    """Of a model from a file: whatever is later divided by, or has its root or log taken."""
+    statistics, scale = model._statistics, model._statistics.scale
+    positive = [model.n_samples, *model.basis.scale, *model.eigenvalues[: model.rank], *(statistics.shape or ())]
+    positive += [each * (1 - each) for each in (statistics.precision, statistics.product_precision)]  # below 1
+    not_negative = [*statistics.moments.scatter.diagonal(), *-np.diff(model.eigenvalues)]
+    if scale:
+        room = float(np.finfo(model.settings["dtype"]).max)
+        positive += [*scale.whites.values(), 1 if scale.floor is None else scale.floor]
+        not_negative += [
+            scale.level.rows,
+            scale.level.power,
+            scale.level.peak,
+            *(room - w for w in scale.whites.values()),
+        ]
+    if not (all(0 < value < math.inf for value in positive) and all(value >= 0 for value in not_negative)):
+        raise ValueError("a count, a scale or a variance is out of range")
+    names = statistics.feature_names
+    if len(names) not in (0, len(model.mean)) or not all(isinstance(name, str) for name in names):
+        raise ValueError("its feature_names do not fit its features")

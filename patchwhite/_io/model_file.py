@@ -1,6 +1,7 @@
 """Model files: .npz to keep, .mat for MATLAB and Octave."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -17,7 +18,7 @@ Built = TypeVar("Built")
 
 def read_model(path: Path, build: Callable[[Fields], Built]) -> Built:
     """`build` gets the file's arrays in the newest format. Whatever it cannot make sense of is a damaged file."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise PatchwhiteError(f"no such model file: {path}")
     if path.suffix == ".mat":
         raise PatchwhiteError(f"{path} is an export for MATLAB: load the model's .npz file")
