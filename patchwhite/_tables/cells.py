@@ -110,7 +110,7 @@ def split_rows(text: str, decimal: str | None = None) -> Rows:
     """The rows that hold anything."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     separator = _separator(text[:SAMPLE_CHARACTERS], decimal)
-    texts = text.split("\n")
+    texts = (text.replace("\t", " ") if separator == " " else text).split("\n")
     lines = np.arange(1, len(texts) + 1)
     if '"' in text and any(each.count('"') % 2 for each in texts):  # a quoted cell may hold line breaks
         reader = _reader([*texts, ""], separator)

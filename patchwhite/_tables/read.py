@@ -1,5 +1,6 @@
 """A table's file: what kind it is, its text, and where its samples are."""
 
+import os
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE
 from pathlib import Path
@@ -17,6 +18,7 @@ AS_CSV = "save the table as CSV"
 NOT_TABLES = {
     rb"\.(rda|rdata|rds) |\S* RD[AXB]\d\n": "an R data file: load it in R, and save the table with write.csv",
     rb"\.(xls[xmb]|ods|numbers) |\S* \xd0\xcf\x11\xe0": f"a spreadsheet: {AS_CSV}",
+    rb"\S* \Z": "empty",
     rb"\S* PAR1[\0-\x08\x15]": "a Parquet file: save the table as CSV, as with pandas.read_parquet(...).to_csv(...)",
     rb"\S* (ARROW1|FEA1)\0": f"an Arrow or Feather file: {AS_CSV}",
     rb"\S* SQLite format": f"an SQLite database: {AS_CSV}",
@@ -33,8 +35,10 @@ NOT_TABLES = {
 
 def read_table(path: Path, options: TableOptions, variable: str | None = None, width: int | None = None) -> Table:
     """`width` is the number of features that a model expects, which tells a short table's orientation."""
-    if not path.is_file():
-        raise PatchwhiteError(f"{path} is a folder: name a table in it" if path.is_dir() else f"no such file: {path}")
+    if not os.path.isfile(path):
+        raise PatchwhiteError(
+            f"{path} is a folder: name a table in it" if os.path.isdir(path) else f"no such file: {path}"
+        )
     if path.suffix.lower() in ARRAY_SUFFIXES:
         for name in ("header", "drop_first", "drop_last", "labels"):
             if getattr(options, name):
