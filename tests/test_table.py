@@ -102,6 +102,7 @@ def test_faults_are_named(text, message):
 
 
 def test_options_settle_ambiguity():
+    assert parsed(",0,1\n0,0,1\n1,1,1\n2,0,0").values.tolist() == [[0, 1], [1, 1], [0, 0]]
     assert parsed("123,45 678,90\n234,56 789,01", decimal="comma").values[0, 1] == 678.9
     assert parsed("1,234;2,345\n3,456;4,567", decimal="comma").values[0, 0] == 1.234
     assert parsed("n,2019,2020\na,1.5,2\nb,3,4", header=True).names == ("2019", "2020")
@@ -167,6 +168,7 @@ def test_what_both_name_and_numbers_give_away_is_left_out_and_told(text, told):
         (as_text([*COUNTS, COUNTS.sum(0)], "%d"), COUNTS, (41, 3)),
         (f"{NAMED}Mittelwert,{MEAN}", NOISE, (41, 3)),
         (f"{NAMED}Average,0.1234,0.3456,0.2345", NOISE, (41, 3)),
+        (f"{NAMED}Mean,{MEAN}SD,{SD}CV,1.1,2.2,-3.3", NOISE, (43, 3)),
         (beside(range(1, 41)), NOISE, (40, 4)),
         ("Tag,a,b,c\n" + beside(WORKING_DAYS), NOISE, (40, 4)),
         ("t,a,b,c\n" + beside(np.arange(40) / 10), NOISE, (40, 4)),
@@ -220,6 +222,11 @@ def test_random_tables_are_not_asked_about(seed):
         order = values[:, 0].argsort()
         for rows in (values, values[order], values[order[::-1]]):
             assert parsed(as_text(rows, spelling, "\t")).values.shape == shape
+
+
+def test_words_of_a_summary_may_be_ordinary_labels():
+    for labels in (["average", "good"] * 19 + ["poor", "average"], ["SD", *(f"s{row}" for row in range(38)), "Max"]):
+        assert np.array_equal(parsed(beside(labels)).values, NOISE)
 
 
 def test_a_model_settles_its_own_columns(command):

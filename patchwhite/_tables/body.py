@@ -53,8 +53,8 @@ class Body:
         return f"If the line is not data, delete it{f', or drop it with --drop-{end} {count}' * (count < 10)}."
 
     def decimal_mark(self, numeric: list[int]) -> str:
-        """The mark that most cells need. All rows are searched only if the sample does not tell."""
-        marks = re.compile(r'\.|"' if self.rows.separator == "," else "[.,]")
+        """The mark that most cells need. If the sample does not tell, the first block with a mark decides."""
+        marks = re.compile(r'\.[0-9]|"' if self.rows.separator == "," else "[.,][0-9]")
         marked = (block for block in self.rows.blocks(self.width) if any(map(marks.search, block.texts)))
         doubtful, unmarked = "", set()
         for columns in chain([self.sample], map(self.columns, marked)):
@@ -71,7 +71,7 @@ class Body:
             # Three decimals throughout are common. 734 beside 1.234 is how thousands are grouped.
             for place, cell in both.items():
                 doubtful = cell if "," in cell or self.rows.separator == ";" or place in unmarked else doubtful
-            if both and not doubtful:
+            if both and columns is not self.sample:
                 break
         if doubtful:
             raise PatchwhiteError(f"in '{doubtful}', the mark could be a decimal one or group thousands: {SAY_DECIMAL}")

@@ -11,11 +11,10 @@ from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._io.config import TableOptions
 from patchwhite._tables.body import Body, numbers_in
-from patchwhite._tables.cells import SAMPLE, Rows, is_missing, is_quantity, shorten, split_rows
+from patchwhite._tables.cells import SAMPLE, Rows, is_missing, is_quantity, sample_of, shorten, split_rows
 from patchwhite._tables.header import header_and_body
 from patchwhite._tables.suspects import (
     IDENTIFIER,
-    MOST_SUMMARIES,
     as_header,
     as_summaries,
     counts_rows,
@@ -142,11 +141,11 @@ def _summaries(body: Body, values: Array, end: str, options: TableOptions, findi
     """How many rows to leave out at the first or the last end."""
     if getattr(options, f"drop_{end}") is not None:
         return 0
-    rows, values = (
-        (body.rows[-MOST_SUMMARIES:], values) if end == "last" else (body.rows[MOST_SUMMARIES::-1], values[::-1])
-    )
-    count, signs = as_summaries(values, [next(filter(None, row.cells), "") for row in rows])
-    shown = _shown(rows[len(rows) - count :][:: 1 if end == "last" else -1])
+    order = 1 if end == "last" else -1
+    rows, values = body.rows[len(body.rows) - len(values) :][::order], values[::order]
+    some = rows[len(rows) - 1 - sample_of(len(rows))[::-1]]
+    count, signs = as_summaries(values, [next(filter(None, row.cells), "") for row in some])
+    shown = _shown(rows[len(rows) - count :][::order])
     if all(signs):
         findings.append(f"Left out for summing up the other rows: {shown}. If that is data, give --drop-{end} 0.")
     elif any(signs):

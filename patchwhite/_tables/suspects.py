@@ -34,16 +34,16 @@ class Signs(NamedTuple):
 
 
 def as_summaries(values: Array, labels: list[str]) -> tuple[int, Signs]:
-    """How many of the last rows may sum up the others. `labels` has the first cell of the last few."""
+    """How many of the last rows may sum up the others. `labels` names some rows, and all of the last few."""
     found = 0, Signs()
     values = np.ascontiguousarray(values[:, _some_columns(values, 2**19 // len(values))].T)
     units = _unit(values.T[sample_of(values.shape[1])])
-    for count in range(1, min(MOST_SUMMARIES, values.shape[1] - 2) + 1):
+    for count in range(1, min(MOST_SUMMARIES, (values.shape[1] - 1) // 2) + 1):
         named = all(SUMMARY.fullmatch(label) or ALSO_A_NAME.fullmatch(label) for label in labels[-count:])
         chance = _chance_of_statistics(values.T[-count:], values[:, :-count], units, named)
         if chance < (1 if named else CHANCE / MOST_SUMMARIES):
             found = count, Signs(named, True)
-        elif SUMMARY.fullmatch(labels[-count]) and (named or count == 1):
+        elif SUMMARY.fullmatch(labels[-count]) and labels.count(labels[-count]) == 1:  # "average" may be a category
             found = count, Signs(True, False)
     return found
 
@@ -59,7 +59,7 @@ def as_header(values: Array, corner: str | None, *, alike: bool, headed: bool = 
         return Signs()
     named = corner is not None and not headed and bool(not corner or IDENTIFIER.fullmatch(corner))
     shortest = 1 if named else 3 if row[0] == 0 else 5
-    if not headed and _reads_as_names(row, shortest) and not _reads_as_names(rest, shortest).any():
+    if not headed and _reads_as_names(row, shortest) and (named or not _reads_as_names(rest, shortest).any()):
         return Signs(named, True)
     if len(row) < 2:
         return Signs()
@@ -82,7 +82,7 @@ def counts_rows(values: Array) -> bool:
     if len(steps) < 4 or not _is_ordered(values):
         return False
     even = np.count_nonzero(abs(steps / _middle(steps) - 1) <= 0.1)
-    return bool(even >= max(9, 0.7 * len(steps)) or (values[0] in (0, 1) and (steps == 1).all()))
+    return bool(even >= max(9, 0.7 * len(steps)) or ((steps == 1).all() and (values[0] in (0, 1) or even > 5)))
 
 
 def _chance_of_statistics(rows: Array, columns: Array, units: Array, named: bool) -> float:
@@ -106,7 +106,7 @@ def _chance_of_statistics(rows: Array, columns: Array, units: Array, named: bool
         chances = np.where(near & (share < 0.05) & (row != 0) & (deviation > 0), np.maximum(share, heavy_tailed), 1)
         best, which = min((_jointly(each), which) for which, each in enumerate(chances))
         if best > 0.01:
-            return 1.0
+            break
         chance *= best * len(statistics)
         statistics[which] = mean + np.inf  # neighbours in a sorted table are near the same one
     return chance
