@@ -26,7 +26,6 @@ NOT_TABLES = {
     rb"\S* \x1f\x8b": "compressed with gzip: unpack it first",
     rb"\S* (PK\x03\x04|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd|.{257}ustar)": "an archive: unpack it first",
     rb"\S* (\x93NUMPY|\x89HDF|MATLAB \d\.\d MAT)": "a misnamed array file: end its name in .npy, .h5 or .mat",
-    rb"\.(mp4|m4v|mov|mkv|webm|avi) ": "a video: give it to patchwhite run",
     rb"\S* %PDF-": f"a PDF document: {AS_CSV}",
     rb"\S* (\xef\xbb\xbf)?\s*(\{\s*\"|\[\s*[\[{])": f"JSON: {AS_CSV}",
     rb"\S* (\xef\xbb\xbf)?\s*(?i:<(\?xml|!doctype|html|table))": f"HTML or XML: {AS_CSV}",
@@ -80,8 +79,9 @@ def _text_of(path: Path, encoding: str | None) -> tuple[str, str]:
         if re.match(pattern, ascii(path.suffix.lower())[1:-1].replace(" ", "").encode() + b" " + head, re.DOTALL):
             raise PatchwhiteError(f"{path} is {what}")
     if re.search(rb"[\0-\x08]", head) and not head.startswith((BOM_UTF16_LE, BOM_UTF16_BE, BOM_UTF32_BE)):
-        if SIGNATURES.match(head):
-            raise PatchwhiteError(f"{path} is a picture or a video: give it to patchwhite run")
+        if match := SIGNATURES.match(head):  # only now: a header may begin with BM or P1
+            what = "a video" if match.lastgroup == "video" else "a picture"
+            raise PatchwhiteError(f"{path} is {what}: give it to patchwhite run")
         if not encoding:
             raise PatchwhiteError(f"{path} is not text: {AS_CSV} or, if it is UTF-16, give --encoding utf-16-le")
     if not encoding:
