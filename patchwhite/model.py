@@ -472,7 +472,13 @@ def _from_fields(fields: dict[str, Any]) -> Model:
 def _check_ranges(model: Model) -> None:
     """Of a model from a file: whatever is later divided by, or has its root or log taken."""
     statistics, scale = model._statistics, model._statistics.scale
-    positive = [model.n_samples, *model.basis.scale, *model.eigenvalues[: model.rank], *(statistics.shape or ())]
+    positive = [
+        model.n_samples,
+        2**63 - model.n_samples,
+        *model.basis.scale,
+        *model.eigenvalues[: model.rank],
+        *(statistics.shape or ()),
+    ]
     positive += [each * (1 - each) for each in (statistics.precision, statistics.product_precision)]  # below 1
     not_negative = [*statistics.moments.scatter.diagonal(), *-np.diff(model.eigenvalues)]
     if scale:
