@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from patchwhite._engine.options import matrix_settings
+from patchwhite._errors import PatchwhiteError
 from patchwhite._io.config import TableOptions, read_config
 from patchwhite._report.summary import told
 from patchwhite._tables.job import whiten_table
@@ -44,6 +45,8 @@ def table(options: Namespace) -> str:
     """
     (keys, configured), given = read_config(options.config), settings_in(options)
     model = load(path) if (path := options.model or configured.model) else None
+    if keys.get("labels") not in (None, "folder"):  # which is for images, and passed over like their other settings
+        raise PatchwhiteError(f'in {options.config}: give the columns as a list, as in labels = ["{keys["labels"]}"]')
     flags = {name: getattr(options, name) for name in TableOptions.__struct_fields__}
     said = {name: getattr(configured, name) if flag is None else flag for name, flag in flags.items()}
     variable = given.pop("variable") or keys.get("variable")
