@@ -229,6 +229,17 @@ def test_words_of_a_summary_may_be_ordinary_labels():
         assert np.array_equal(parsed(beside(labels)).values, NOISE)
 
 
+def test_a_person_called_max_is_never_left_out():
+    with refused("--drop-last 0"):
+        parsed(beside([*(f"s{row}" for row in range(40)), "Max"], [*COUNTS % 5 + 1, [5, 5, 5]]))
+
+
+def test_a_config_gives_columns_as_a_list(command):
+    Path("a.csv").write_text("a,b,c\n" + PLAIN)
+    Path("a.toml").write_text('labels = "a"')
+    assert 'labels = ["a"]' in command("table", "a.csv", "-c", "a.toml", status=2)
+
+
 def test_a_model_settles_its_own_columns(command):
     Path("a.csv").write_text("id,a,b,c\n" + beside(range(40)))
     for flags, width in (([], 3), (["--features", "id"], 4)):

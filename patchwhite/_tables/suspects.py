@@ -42,7 +42,7 @@ def as_summaries(values: Array, labels: list[str]) -> tuple[int, Signs]:
         named = all(SUMMARY.fullmatch(label) or ALSO_A_NAME.fullmatch(label) for label in labels[-count:])
         chance = _chance_of_statistics(values.T[-count:], values[:, :-count], units, named)
         if chance < (1 if named else CHANCE / MOST_SUMMARIES):
-            found = count, Signs(named, True)
+            found = count, Signs(named and (count > 1 or bool(SUMMARY.fullmatch(labels[-1]))), True)
         elif SUMMARY.fullmatch(labels[-count]) and labels.count(labels[-count]) == 1:  # "average" may be a category
             found = count, Signs(True, False)
     return found
@@ -93,6 +93,8 @@ def _chance_of_statistics(rows: Array, columns: Array, units: Array, named: bool
     if named:  # a real sample can be these, above all in a sorted table
         statistics += list(np.percentile(columns, [0, 25, 50, 75, 100], axis=1))
     chance, some = 1.0, columns[:, sample_of(count)]
+    middle = _middle(some.T)
+    spread = _middle(abs(some.T - middle)) + units
     for row in rows:
         # The row is rounded, and so may the others have been since it was worked out.
         own = _unit(row[None]) / 2 + 5e-6 * abs(row)
@@ -100,9 +102,9 @@ def _chance_of_statistics(rows: Array, columns: Array, units: Array, named: bool
         tolerance[0] = own + np.minimum(units * math.sqrt(count) / 2, deviation * count / 50)
         near = abs(row - statistics) <= tolerance
         if named:
-            return float(2 * near.any(axis=0).sum() <= np.isfinite(row).sum())
+            return float(near.sum(axis=1).max() <= 0.7 * np.isfinite(row).sum())
         share = (abs(some - row[:, None]) <= tolerance[..., None]).mean(axis=-1)
-        heavy_tailed = 2 * tolerance * deviation / (deviation + abs(row - mean)) ** 2
+        heavy_tailed = tolerance * spread / (spread + abs(row - middle)) ** 2
         chances = np.where(near & (share < 0.05) & (row != 0) & (deviation > 0), np.maximum(share, heavy_tailed), 1)
         best, which = min((_jointly(each), which) for which, each in enumerate(chances))
         if best > 0.01:
@@ -152,10 +154,10 @@ def _chance_of_unlike(row: Array, rest: Array) -> float:
 
 
 def _jointly(chances: Array) -> float:
-    """A bound on the chance that half or more of some independent events are as unlikely as these."""
+    """A bound on the chance that most of some independent events are as unlikely as these."""
     count = len(chances)
     ranked = enumerate(np.sort(chances).tolist(), 1)
-    return float(min(1, *(math.comb(count, rank) * chance**rank for rank, chance in ranked if 2 * rank >= count)))
+    return float(min(1, *(math.comb(count, rank) * chance**rank for rank, chance in ranked if 2 * rank > count)))
 
 
 def _digits(values: Array) -> tuple[Array, Array]:
