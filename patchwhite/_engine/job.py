@@ -153,15 +153,14 @@ class Job:
         if self.settings["fit_on"] == "all" and where is None:
             tasks, measure = collection.plan_all(images).tasks, self._on_every_position(work)
         else:
-            chosen = [(task, np.isin(task.images, images)) for task in (self.plan or collection.plan()).tasks]
-            tasks = [task for task, some in chosen if some.all()]
-            tasks += [
-                task.only(collection.catalog, int(at))
-                for task, some in chosen
-                if not some.all()
-                for at in np.flatnonzero(some)
-            ]
-            measure = partial(from_images, self.sampler, work)
+            tasks = []
+            for task in (self.plan or collection.plan()).tasks:
+                places = np.flatnonzero(np.isin(task.images, images)).tolist()
+                # Each task hands back a d x d matrix, so many small images are better sifted than taken apart.
+                whole = len(places) > min(8, len(task.images) - 1)
+                tasks += [task] if whole else [task.only(collection.catalog, at) for at in places]
+            sifted = replace(work, where=lambda at: np.isin(at[:, 0], images) & (where(at) if where else True))
+            measure = partial(from_images, self.sampler, sifted)
         return self._moments_in(collection.executor.total(measure, tasks, "checking")) if tasks else Moments.none()
 
     def fresh(self, images: Array, count: int, where: Callable[[Array], Array] | None = None) -> Examples | None:

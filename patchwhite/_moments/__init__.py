@@ -96,6 +96,15 @@ class Moments:
             scatter += other.scatter
             return Moments(count, self.mean + gap * (other.count / count), scatter)
 
+    def __sub__(self, part: "Moments") -> "Moments":
+        """The moments of the rows that are left without a part of them."""
+        if not part.count or part.count >= self.count:
+            return Moments.none() if part.count else self
+        count = self.count - part.count
+        gap = part.mean - self.mean
+        scatter = self.scatter - part.scatter - np.outer(gap, gap * (self.count * part.count / count))
+        return Moments(count, self.mean - gap * (part.count / count), scatter)
+
     @property
     def finite(self) -> bool:
         return bool(np.isfinite(self.scatter.diagonal()).all())
