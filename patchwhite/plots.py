@@ -1,9 +1,11 @@
 """The report's figures, one function each.
 
 Each returns a matplotlib figure, drawn on `ax` if that is given. `patches` are raw, as `sample` gives them;
-a few thousand are plenty. Nothing here needs a display or touches pyplot.
+a few thousand are plenty. Each model on one axis gets a color of its own, and `label` names it in the legend.
+Nothing here needs a display or touches pyplot.
 """
 
+import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
@@ -11,7 +13,7 @@ from patchwhite._arrays import Array
 from patchwhite._report import charts
 from patchwhite._report import grids as pictures
 from patchwhite._report import tables as table_charts
-from patchwhite._report.canvas import Canvas, Target, panels
+from patchwhite._report.canvas import Target
 from patchwhite._report.charts import before_after, covariance, spectrum
 from patchwhite._report.diagnostics import whiteness_of
 from patchwhite.model import Model
@@ -34,60 +36,52 @@ __all__ = [
     "whiteness",
 ]
 
-DPI = 100
-
 
 def picture(grid: Array, ax: Target = None) -> Figure:
     """Any picture that `patchwhite.grid` made. On its own, each of its pixels is a whole number of the figure's."""
-    if ax is None:
-        grid = pictures.zoomed(grid)
-        ax = Canvas((grid.shape[1] / DPI, grid.shape[0] / DPI), dpi=DPI).add_axes((0, 0, 1, 1))
-    figure, (axes,) = panels(ax)
-    axes.imshow(grid, cmap="gray", vmin=0, vmax=255, interpolation="nearest", origin="upper")
-    axes.set_axis_off()
-    return figure
+    return charts.picture(pictures.zoomed(grid) if ax is None else grid, ax)
 
 
 def eigenvectors(model: Model, ax: Target = None) -> Figure:
-    """The basis, with the eigenvectors that are cut framed in orange."""
-    return picture(pictures.eigenvectors(model), ax)
+    """The basis, with the eigenvectors that are cut set in orange lines."""
+    return picture(pictures.eigenvectors(model).picture, ax)
 
 
 def filters(model: Model, ax: Target = None) -> Figure:
     """Rows of the whitening matrix."""
-    return picture(pictures.filters(model), ax)
+    return picture(pictures.filters(model).picture, ax)
 
 
 def patches_raw(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """Some of the patches, each about its own mean."""
-    return picture(pictures.raw(model, _shown(model, patches)), ax)
+    return picture(pictures.raw(model, _shown(model, patches)).picture, ax)
 
 
 def patches_reconstructed(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """The same patches, from the kept components."""
-    return picture(pictures.reconstructed(model, _shown(model, patches)), ax)
+    return picture(pictures.reconstructed(model, _shown(model, patches)).picture, ax)
 
 
 def patches_whitened(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """The same patches, whitened, in pixel positions whatever the method."""
-    return picture(pictures.whitened(model, _shown(model, patches)), ax)
+    return picture(pictures.whitened(model, _shown(model, patches)).picture, ax)
 
 
-def power_spectrum(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+def power_spectrum(model: Model, patches: ArrayLike, ax: Target = None, *, label: str | None = None) -> Figure:
     """Radial power, before and after."""
     rows = _prepared(model, patches)
     white = model.to_layout(model.transform(rows, prepared=True))
-    return charts.power_spectrum(model.normalize(rows, prepared=True), white, pictures.shape_of(model), ax)
+    return charts.power_spectrum(model.normalize(rows, prepared=True), white, pictures.shape_of(model), ax, label)
 
 
-def histogram(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+def histogram(model: Model, patches: ArrayLike, ax: Target = None, *, label: str | None = None) -> Figure:
     """The whitened values beside a Gaussian."""
-    return charts.histogram(model.transform(_prepared(model, patches), prepared=True), ax)
+    return charts.histogram(model.transform(_prepared(model, patches), prepared=True), ax, label)
 
 
-def whiteness(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
+def whiteness(model: Model, patches: ArrayLike, ax: Target = None, *, label: str | None = None) -> Figure:
     """Each component's variance on these patches, beside what sampling noise would give."""
-    return charts.whiteness(whiteness_of(model, _prepared(model, patches)), ax)
+    return charts.whiteness(whiteness_of(model, _prepared(model, patches)), ax, label)
 
 
 def scatter(model: Model, rows: ArrayLike, ax: Target = None) -> Figure:
@@ -101,7 +95,8 @@ def box_plots(model: Model, rows: ArrayLike, ax: Target = None) -> Figure:
 
 
 def _shown(model: Model, patches: ArrayLike) -> Array:
-    return pictures.shown_patches(model, _prepared(model, patches))
+    rows = _prepared(model, patches)
+    return rows[pictures.shown_rows(model, len(rows))].astype(np.float64)
 
 
 def _prepared(model: Model, patches: ArrayLike) -> Array:

@@ -126,3 +126,76 @@ def test_the_whiteness_chart(fit, cat):
     centered = without_mean(other) - fit["patches_raw"].mean(axis=0)
     expected = np.mean((centered @ fit["eigenvectors"][:20].T) ** 2, axis=0) / fit["values"][:20]
     close(plots.whiteness(fit["model"], other).axes[0].lines[0].get_ydata(), expected)
+
+
+def test_the_saved_charts_are_those_of_plots(saved, camera):
+    folder, _ = saved
+    model, raw = pw.load(folder.parent), pw.sample(camera[150:200, 200:260], patch_size=SIDE, stride=1, dtype="float64")
+    for name, patches in {"spectrum": [], "covariance": [], "power_spectrum": [raw], "histogram": [raw]}.items():
+        expected = iio.imread(getattr(plots, name)(model, *patches)._repr_png_())
+        assert np.array_equal(iio.imread(folder / f"{name}.png"), expected)
+
+
+@pytest.mark.parametrize(("skip", "stop"), [(0, 20), (1, 34), (8, 9)])
+def test_no_kept_eigenvector_touches_the_mark_of_the_cut(fit, skip, stop):
+    picture = np.asarray(drawn(plots.eigenvectors(fit["model"].replace(components=stop, skip_components=skip))))
+    step = len(picture) // (6 * (SIDE + 1) + 1)
+    orange = np.ptp(picture[::step, ::step], axis=2) > 0
+    corners = (np.multiply(divmod(tile, 6), SIDE + 1) for tile in range(35))
+    marked = [orange[top : top + SIDE + 2, left : left + SIDE + 2].any() for top, left in corners]
+    assert marked == [not skip <= tile < stop for tile in range(35)]
+
+
+@pytest.fixture
+def table_of(command, rng):
+    """Correlated columns in very different units, and their model."""
+
+    def fitted(names, *options):
+        rows = rng.standard_normal((400, len(names))).cumsum(axis=1) * np.geomspace(0.1, 300, len(names)) + 7
+        np.savetxt("a.csv", rows, delimiter=",", header=",".join(names), comments="")
+        command("table", "a.csv", "-o", "out", "--no-figures", "--method", "zca-cor", *options)
+        return rows, pw.load("out")
+
+    return fitted
+
+
+def test_a_table_shows_correlations_and_readable_boxes(table_of):
+    rows, model = table_of(list("abcde"))
+    before, after = plots.covariance(model).axes[:2]
+    close(before.images[0].get_array(), np.corrcoef(rows.T))
+    close(after.images[0].get_array(), np.eye(5))
+    assert [label.get_text() for label in before.get_xticklabels()] == list("abcde")
+    shown = ((rows - rows.mean(axis=0)) / rows.std(axis=0), np.load("out/whitened.npy"))
+    for axes, columns in zip(plots.box_plots(model, rows).axes, shown, strict=True):
+        boxes = [line.get_xdata() for line in axes.lines if len(line.get_xdata()) == 5 and line.get_marker() != "."]
+        close([[min(box), max(box)] for box in boxes], np.percentile(columns, [25, 75], axis=0).T)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["sensor_{:02}_temperature_c", "the_sensor_in_room_{}_and_its_temperature_in_kelvin", "{:x^61}"]
+)
+def test_long_names_are_told_apart(table_of, pattern):
+    rows, model = table_of([pattern.format(place) for place in range(30)])
+    for figure in (plots.box_plots(model, rows), plots.covariance(model)):
+        assert len({label.get_text() for label in figure.axes[0].get_yticklabels()}) == 30
+
+
+def test_the_scatter_plots(rng):
+    rows = rng.standard_normal((50, 2)) @ [[3, 1], [0, 0.5]] + 4
+    panels = plots.scatter(pw.fit_matrix(rows, components=1), rows).axes
+    given, rotated, reduced, by_pca, by_zca = (np.asarray(axes.collections[0].get_offsets()) for axes in panels)
+    values, vectors = np.linalg.eigh(covariance(rows))
+    centered = rows - rows.mean(axis=0)
+    close(given, rows)
+    close(np.abs(rotated), np.abs(centered @ vectors[:, ::-1]))
+    close(reduced, centered @ np.outer(vectors[:, 1], vectors[:, 1]) + rows.mean(axis=0))
+    close(by_pca, rotated / np.sqrt(values[::-1]))
+    close(by_zca, centered @ vectors / np.sqrt(values) @ vectors.T)
+
+
+def test_the_power_of_clips_in_time(rng):
+    clips = rng.standard_normal((200, 6, 2, 3)).cumsum(axis=1)
+    model = pw.fit_matrix(clips.reshape(200, -1), patch_shape=(6, 2, 3, 1))
+    in_time = plots.power_spectrum(model, clips).axes[0].lines[1]
+    power = np.mean(np.abs(np.fft.fft(clips, axis=1)[:, 1:4]) ** 2, axis=(0, 2, 3))
+    close(in_time.get_xydata(), np.transpose([[1 / 6, 2 / 6, 3 / 6], power / power.max()]), 1e-5)

@@ -1,5 +1,6 @@
-"""Grids, figures and findings."""
+"""Grids and figures."""
 
+import io
 import subprocess
 import sys
 
@@ -7,11 +8,12 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 from helpers import close, refused
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import patchwhite as pw
 from patchwhite import plots
-from patchwhite._report.diagnostics import whiteness_of
 
 
 def test_zero_is_mid_gray():
@@ -97,21 +99,46 @@ def test_models_and_results_display_in_notebooks(camera):
     assert "2 features" in pw.fit_matrix(camera[:, :2])._repr_html_()
 
 
-def test_findings_come_when_they_apply(camera, cat, rng):
-    def said(image, **settings):
-        return " ".join(pw.run(image, **settings).summary["findings"])
+@given(st.tuples(*[st.integers(1, 5)] * 4, st.sampled_from([1, 3])), st.integers(1, 4))
+def test_a_clip_is_a_strip_of_its_frames_on_one_scale(shape, columns):
+    clips = np.random.default_rng(0).standard_normal(shape)
+    picture = np.atleast_3d(pw.grid(clips.reshape(len(clips), -1), shape[1:], columns=columns))
+    _, frames, height, width, _ = shape
+    for clip, frame in np.ndindex(shape[:2]):
+        top = 3 + clip // columns * (height + 3)
+        left = 3 + clip % columns * (frames * (width + 1) + 2) + frame * (width + 1)
+        expected = np.rint(127.5 + 127.5 * clips[clip, frame] / np.abs(clips[clip]).max())
+        assert np.array_equal(picture[top : top + height, left : left + width], expected)
 
-    uneven = rng.random((80, 80, 3)) * [1, 1, 0.01]
-    assert not said(camera)
-    assert "Too few patches" in said(camera, count=900)
-    assert "Little is whitened" in said(camera, epsilon=0.1)
-    assert "band 3" in said(uneven, color="bands", patch_size=3)
-    assert "red-green" in said(cat, color="rgb", patch_size=2, remove_mean="none", variance=0.8)
-    assert "already close to white" in said(rng.random((200, 200)), patch_size=8)
+
+def test_three_sides_are_frames_or_channels(rng):
+    def reading(shape, **options):
+        rows = rng.random((2, np.prod(shape)))
+        return "clip" if np.array_equal(pw.grid(rows, shape, **options), pw.grid(rows, (*shape, 1))) else "flat"
+
+    assert [reading(shape) for shape in [(12, 16, 16), (3, 4, 4), (8, 8, 3), (8, 8, 7), (4, 8, 2)]] == [
+        *["clip"] * 2,
+        *["flat"] * 3,
+    ]
+    for shape in [(8, 8, 8), (4, 8, 12)]:
+        with refused("clips=True or bands=True"):
+            reading(shape)
+        assert (reading(shape, clips=True), reading(shape, bands=True)) == ("clip", "flat")
 
 
-def test_whiteness_tells_a_good_fit_from_an_overfitted_one(rng):
-    train, test = rng.standard_t(8, (2, 40_000, 30))
-    good, overfitted = (whiteness_of(pw.fit_matrix(train[:count]), test[:3000]) for count in (40_000, 60))
-    assert 0.85 < good.error / good.noise < 1.2
-    assert overfitted.error / overfitted.noise > 3
+@pytest.mark.parametrize("name", ["spectrum", "power_spectrum", "histogram", "whiteness"])
+def test_two_models_on_one_axis_get_two_colors(camera, name):
+    model, patches = pw.fit(camera, patch_size=4, count=999), pw.sample(camera, patch_size=4, count=300)
+    axes = Figure().subplots(2 if name == "spectrum" else 1)
+    for label, each in (("first", model), (r"$\\second$", model.replace(components=5))):
+        figure = getattr(plots, name)(each, *[patches] * (name != "spectrum"), ax=axes, label=label)
+    legend = figure.axes[0].get_legend()
+    colors = {
+        text.get_text().removesuffix(", after"): mpl.colors.to_hex(
+            handle.get_color() if hasattr(handle, "get_color") else handle.get_edgecolor()
+        )
+        for text, handle in zip(legend.get_texts(), legend.legend_handles, strict=True)
+        if "noise" not in text.get_text()
+    }
+    assert colors["first"] != colors[r"$\\second$"]
+    figure.savefig(io.BytesIO())

@@ -1,11 +1,14 @@
 """The report, in a real browser."""
 
+import base64
 import os
+import shlex
 import shutil
 
 import imageio.v3 as iio
 import numpy as np
 import pytest
+from helpers import close, contents
 
 import patchwhite as pw
 
@@ -27,17 +30,20 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a report at a phone's width. It must load whole, offline, with no error."""
-    page, faults = browser.new_page(viewport={"width": 375, "height": 700}), []
+    page, faults = browser.new_page(viewport={"width": 390, "height": 700}), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
     page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-    page.on("request", lambda request: request.url.endswith("/report.html") or faults.append(request.url))
+    page.on(
+        "request",
+        lambda request: request.url.endswith(("/report.html", "/elsewhere.html")) or faults.append(request.url),
+    )
 
     def open_report(folder):
         assert (folder / "report.html").stat().st_size < 5e6
         page.goto((folder / "report.html").as_uri())
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
         return page
 
     yield open_report
@@ -45,19 +51,110 @@ def visit(browser):
     assert not faults
 
 
-def test_the_sliders_change_the_picture(visit, images, tmp_path):
-    model = pw.run(images, out=tmp_path, count=20_000).model
-    page = visit(tmp_path)
-    assert page.inner_text("#k") == str(model.n_components)
-    assert "as white as this many patches can show" in page.inner_text(".verdict")
-    pictures = [page.locator("#view").screenshot()]
-    for slider, stop in (("#cut-slider", "1"), ("#epsilon-slider", "3")):
-        page.fill(slider, stop)
-        pictures.append(page.locator("#view").screenshot())
-    assert len(set(pictures)) == 3
-    assert page.inner_text("#flags") == "--variance 0.9 --relative-epsilon 0.1"
-    assert page.inner_text("#k") == str(model.replace(variance=0.9).n_components)
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, camera):
+    """A report whose sliders show all of its nine patches, with their model."""
+    out, chosen = tmp_path_factory.mktemp("report"), {"patch_size": 6, "count": 9, "dtype": "float64"}
+    model = pw.fit(camera, **chosen | {"count": 5000}, components=20, skip_components=8, epsilon=1e-5)
+    pw.run(camera, model=model, out=out, **chosen)
+    return out, model, pw.sample(camera, **chosen).patches
+
+
+def pixels_of(page, selector):
+    return iio.imread(base64.b64decode(page.get_attribute(selector, "src").split(",")[1])).astype(int)
+
+
+def test_every_stop_of_the_sliders_is_what_its_flags_give(visit, small):
+    out, model, raw = small
+    page = visit(out)
+    assert page.inner_text("#flags") == "--components 20 --epsilon 1e-05"
     assert page.evaluate("view.clientWidth % view.naturalWidth") == 0
+    stops = [int(page.get_attribute(f"#{name}-slider", "max")) + 1 for name in ("cut", "epsilon")]
+    assert stops[0] < 7  # the lowest cuts keep no more than is skipped
+    for cut, epsilon in [*((cut, 2) for cut in range(stops[0])), *((1, epsilon) for epsilon in range(stops[1]))]:
+        page.fill("#cut-slider", str(cut))
+        page.fill("#epsilon-slider", str(epsilon))
+        words = page.inner_text("#flags").split()
+        other = model.replace(
+            **{flag[2:].replace("-", "_"): text for flag, text in np.reshape(words, (-1, 2)).tolist()}
+        )
+        assert (page.inner_text("#k"), page.inner_text("#epsilon")) == (str(other.n_components), f"{other.epsilon:.3g}")
+        close(pixels_of(page, "#view"), pw.grid(other.transform(raw)), 1)
+
+
+def test_the_sliders_and_their_result_agree_after_back(visit, small):
+    page = visit(small[0])
+    page.fill("#cut-slider", "2")
+    page.fill("#epsilon-slider", "4")
+    (small[0] / "elsewhere.html").write_text("<!doctype html><link rel=icon href=data:,>")
+    page.goto((small[0] / "elsewhere.html").as_uri())
+    page.go_back()
+    page.wait_for_timeout(50)
+    expected = page.evaluate("views[byId('cut-slider').value][byId('epsilon-slider').value]")
+    assert (page.inner_text("#flags"), page.get_attribute("#view", "src")) == (expected["flags"], expected["src"])
+
+
+def test_everything_works_by_keyboard(visit, small):
+    out, model, _ = small
+    page = visit(out)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+
+    def tab_to(selector):
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+                return
+        pytest.fail(f"Tab does not reach {selector}")
+
+    tab_to(".sheet")
+    for key in ("Enter", "ArrowRight"):
+        page.keyboard.press(key)
+    assert page.inner_text("#note").startswith(f"Eigenvector 2: eigenvalue {model.eigenvalues[1]:.3g}")
+    assert page.inner_text("#note").endswith("cut")
+    zoom = page.evaluate("large.clientWidth / large.naturalWidth")
+    for key in ("ArrowDown", "ArrowRight", "+"):
+        page.keyboard.press(key)
+    assert page.inner_text("#note").startswith("Eigenvector 9:")
+    assert page.inner_text("#note").endswith("kept")
+    assert page.evaluate("large.clientWidth / large.naturalWidth") == int(zoom) + 1
+    page.keyboard.press("Escape")
+    tab_to("#cut-slider")
+    page.keyboard.press("End")
+    assert page.get_by_role("slider", name="Cut").get_attribute("aria-valuetext").startswith("27 components")
+    tab_to("[data-copy=flags]")
+    page.keyboard.press("Enter")
+    page.get_by_text("Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == "--variance 1.0 --epsilon 1e-05"
+
+
+def test_a_click_tells_of_the_tile_under_it_and_the_page_follows_dark_mode(visit, small):
+    page = visit(small[0])
+    grid = page.get_by_alt_text("Eigenvectors").first
+    side = grid.bounding_box()["width"] / 6
+    grid.click(position={"x": 4.5 * side, "y": 2.5 * side})
+    assert page.inner_text("#note").startswith("Eigenvector 17:")
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(26, 26, 26)"
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        ["run", "it's $HOME.npy", "--patch-size", "3x4", "--no-center", "--nodata", "-9999", "--count", 900],
+        ["fit", "it's $HOME.npy", "-c", "coates", "--count", 900],
+        ["table", "it's $HOME.npy", "--samples", "columns", "--method", "pca", "--components", 2],
+    ],
+    ids=lambda job: job[0],
+)
+def test_the_command_on_the_page_repeats_the_run(visit, command, tmp_path, camera, job):
+    np.save("it's $HOME.npy", camera[200:230, 200:290] / 255)
+    command(*job, "-o", "my run")
+    words = shlex.split(visit(tmp_path / "my run").inner_text("#command"))
+    assert words[:4] == ["cd", os.getcwd(), "&&", "patchwhite"]
+    command(*words[4:], "--no-figures")
+    again = contents(tmp_path / "my run-again")
+    del again["summary.json"]
+    assert again.items() <= contents(tmp_path / "my run").items()
 
 
 @pytest.mark.parametrize(
@@ -78,10 +175,12 @@ def test_reports_of_other_shapes(visit, images, tmp_path, settings):
 
 def test_file_names_stay_text(visit, tmp_path, camera):
     (tmp_path / "in").mkdir()
-    iio.imwrite(tmp_path / "in/a.png", camera)
+    iio.imwrite(tmp_path / f"in/'\"{MARKUP}.png", camera[:99])
     (tmp_path / f"in/{MARKUP}.png").write_text("broken")
-    pw.run(tmp_path / "in", out=tmp_path / "out", patch_size=4, on_error="skip")
-    assert MARKUP in visit(tmp_path / "out").inner_text("#skipped")
+    pw.run(sorted((tmp_path / "in").iterdir()), out=tmp_path / "out", patch_size=4, count=999, on_error="skip")
+    page = visit(tmp_path / "out")
+    page.get_by_role("button", name="Enlarge: Raw").first.click()
+    assert all(MARKUP in page.inner_text(part) for part in ("#skipped", "#inputs", "#command", "#note"))
 
 
 @pytest.mark.parametrize("width", [1, 2, 30])
@@ -91,3 +190,42 @@ def test_table_reports(visit, command, tmp_path, rng, width):
     (tmp_path / "a.csv").write_text("\n".join([header, *rows]), encoding="utf-8")
     command("table", "a.csv", "-o", "out")
     assert MARKUP in visit(tmp_path / "out").inner_text("body")
+
+
+@pytest.mark.parametrize("method", ["zca-cor", "pca-cor"])
+def test_each_column_is_told_in_text(visit, command, tmp_path, rng, method):
+    names = [f"{MARKUP}_{place}_with_a_very_long_name" for place in range(4)]
+    rows = rng.standard_normal((200, 4)).cumsum(axis=1) * [1, 30, 0.01, 0] + 5
+    np.savetxt("a.csv", rows, delimiter=",", header=",".join(names), comments="", encoding="utf-8")
+    command("table", "a.csv", "-o", "out", "--method", method, "--components", 2)
+    page, white = visit(tmp_path / "out"), np.load("out/whitened.npy")
+    told = [row.locator("th, td").all_inner_texts() for row in page.locator("#columns tbody tr").all()]
+    assert [cells[0] for cells in told] == names
+    assert "constant" in told[3][3]
+    for cells, column, after in zip(told[:3], rows.T, white.T, strict=False):
+        explained = (
+            1 - np.linalg.lstsq(white, column - column.mean(), 1e-9)[0] @ white.T @ column / len(column) / column.var()
+        )
+        close(np.array(cells[1:3], float) / [column.mean(), column.std()], [1, 1], 1e-3)
+        close(float(cells[3].rstrip("%")), 100 * (1 - explained), 0.1)
+        if method == "zca-cor":
+            close(np.array(cells[4:6], float), [after.std(), np.corrcoef(column, after)[0, 1]], 0.006)
+    if method == "pca-cor":
+        leading = np.abs(np.linalg.eigh(np.corrcoef(rows[:, :3].T))[1][:, -1])
+        assert page.inner_text("#components .term") == f"{leading.max():+.2f} {names[leading.argmax()]}"
+
+
+def test_clips_move_unless_motion_is_unwelcome(visit, tmp_path, camera):
+    clip = np.stack([camera[100:180, 100 + time : 200 + time] for time in range(12)])
+    model = pw.run(clip, out=tmp_path, patch_size=(3, 4, 5), count=2000).model
+    page = visit(tmp_path)
+    moving = page.get_by_alt_text("Eigenvectors in motion").first
+    frames = iio.imread(base64.b64decode(moving.get_attribute("src").split(",")[1]), index=None, mode="RGB")
+    first = model.components[0].reshape(3, 4, 5)
+    close(frames[:, 1:5, 1:6, 0], 127.5 + 127.5 * first / np.abs(first).max(), 0.51)
+    page.get_by_role("button", name="Pause").click()
+    still = moving.get_attribute("src")
+    assert np.array_equal(iio.imread(base64.b64decode(still.split(",")[1]), mode="RGB"), frames[0])
+    page.emulate_media(reduced_motion="reduce")
+    page.reload()
+    assert (moving.get_attribute("src"), page.inner_text("#play")) == (still, "Play")

@@ -1,5 +1,6 @@
 """Figures that need no display and leave pyplot alone."""
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,6 +16,8 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._io.records import png_bytes
 
 BEFORE, AFTER, ACCENT, MUTED = "#555f6b", "#1f6fb2", "#e67814", "#c3cad2"
+MODEL_COLORS = (AFTER, "#b2361f", "#1f8a4c", "#7b3fb2", "#8a6d1f", "#c2408f")
+NAME_LENGTH = 24
 Target = Axes | Sequence[Axes] | np.ndarray | None
 
 
@@ -28,7 +31,7 @@ class Canvas(Figure):
 def png_of(figure: Figure) -> bytes:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    return png_bytes(np.asarray(canvas.buffer_rgba()))
+    return png_bytes(np.asarray(canvas.buffer_rgba())[..., :3])
 
 
 def panels(
@@ -37,7 +40,7 @@ def panels(
     """The caller's axes, or new ones. Margins are fixed, because a layout engine draws everything twice."""
     if ax is None:
         figure = Canvas(size, dpi=120)
-        spacing = {"left": 0.14, "right": 0.97, "bottom": 0.14, "top": 0.9} | margins
+        spacing = {"left": 0.16, "right": 0.97, "bottom": 0.14, "top": 0.9} | margins
         axes = list(figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing).flat)
         for each in axes:
             each.spines[["top", "right"]].set_visible(False)
@@ -48,6 +51,44 @@ def panels(
     root = axes[0].get_figure(root=True)
     assert root is not None
     return root, axes
+
+
+def next_color(axes: Axes) -> tuple[str, bool]:
+    """The color of the next model on these axes, and whether it is the first. Its main artist has the gid "model"."""
+    drawn = sum(artist.get_gid() == "model" for artist in (*axes.lines, *axes.patches))
+    return MODEL_COLORS[drawn % len(MODEL_COLORS)], not drawn
+
+
+def legend(axes: Axes, place: Any, **options: Any) -> None:
+    """Its labels may be a user's text."""
+    for text in axes.legend(loc=place, frameon=False, **options).get_texts():
+        shown, as_written = literal(text.get_text())
+        text.set(text=shown, **as_written)
+
+
+def name_ticks(axis: Axis, names: Sequence[str], first: int = 0, **options: Any) -> None:
+    """Users' names along an axis, from this tick on."""
+    labels = [literal(name) for name in _told_apart(names)]
+    axis.set_ticks(range(first, first + len(labels)), [text for text, _ in labels], **options)
+    for label, (_, as_written) in zip(axis.get_ticklabels(), labels, strict=True):
+        label.set(**as_written)
+
+
+def _told_apart(names: Sequence[str]) -> list[str]:
+    """Long names lose the words that all share, then their middle. If two are still alike, all are numbered."""
+    short = list(names)
+    if len(names) > 1 and max(map(len, names)) > NAME_LENGTH:
+        words = [re.split(r"([\W_]+)", name) for name in names]
+        head = _shared(words)
+        tail = _shared([each[head:][::-1] for each in words])
+        short = ["…" * bool(head) + "".join(each[head : len(each) - tail]) + "…" * bool(tail) for each in words]
+    short = [literal(name, NAME_LENGTH)[0] for name in short]
+    return short if len(set(short)) == len(set(names)) else [f"{at}: {name}" for at, name in enumerate(short, 1)]
+
+
+def _shared(lists: Sequence[Sequence[str]]) -> int:
+    """How many items all begin with."""
+    return next((at for at, items in enumerate(zip(*lists, strict=False)) if len(set(items)) > 1), 0)
 
 
 def house_style() -> AbstractContextManager[Any]:

@@ -2,118 +2,208 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._report import PREVIEW
 from patchwhite._report.canvas import (
     ACCENT,
-    AFTER,
     BEFORE,
     MUTED,
     Canvas,
     Target,
     house_style,
+    legend,
     literal,
+    name_ticks,
+    next_color,
     panels,
     plain_log,
     png_of,
     whole_ticks,
 )
-from patchwhite._report.diagnostics import Whiteness, covariances, excess_kurtosis, radial_power
+from patchwhite._report.diagnostics import (
+    Whiteness,
+    correlation,
+    covariances,
+    excess_kurtosis,
+    radial_power,
+    temporal_power,
+)
 from patchwhite.stages.draw import enlarge
+from patchwhite.stages.whiten import METHODS
 
 if TYPE_CHECKING:
     from patchwhite.model import Model
 
 MOST_FEATURES = 256  # each then has at least a pixel
+MOST_NAMED = 40
 DEVIATIONS = 8
 
 
-def spectrum(model: "Model", ax: Target = None) -> Figure:
+def spectrum(model: "Model", ax: Target = None, *, label: str | None = None) -> Figure:
     """The eigenvalues and their running share of the variance, with the cut and epsilon. Two axes."""
     figure, (top, bottom) = panels(ax, 2, 1, (5.6, 5.2), bottom=0.1, top=0.94, hspace=0.18)
+    color, first = next_color(top)
+    alone = first and label is None
     values, kept = model.eigenvalues[: model.rank], model.basis.kept
     numbers = np.arange(1, model.rank + 1)
     marker = "o" if model.rank <= 40 else None
+    name = f"kept: {model.n_components}" if label is None else label
     for axes, curve in ((top, values), (bottom, 100 * np.cumsum(values) / values.sum())):
-        axes.plot(numbers, curve, color=MUTED, marker=marker, label="dropped" * (len(values[kept]) < model.rank))
-        axes.plot(numbers[kept], curve[kept], color=AFTER, marker=marker, label=f"kept: {model.n_components}")
+        axes.plot(
+            numbers, curve, color=MUTED, marker=marker, label="dropped" * (first and len(values[kept]) < model.rank)
+        )
+        axes.plot(numbers[kept], curve[kept], color=color, marker=marker, label=name, gid="model")
         for edge in {kept.start, kept.stop} - {0, model.rank}:
-            axes.axvline(edge + 0.5, color=ACCENT, linewidth=1, label="the cut" * (edge == kept.stop))
+            cut = "the cut" * (alone and edge == kept.stop)
+            axes.axvline(edge + 0.5, color=ACCENT if alone else color, linewidth=1, label=cut)
         whole_ticks(axes.xaxis)
     if model.epsilon:
-        top.axhline(model.epsilon, color=BEFORE, linestyle="--", linewidth=1, label=f"epsilon {model.epsilon:.3g}")
+        dashed: dict[str, Any] = {"color": BEFORE if alone else color, "linestyle": "--", "linewidth": 1}
+        top.axhline(model.epsilon, label=f"epsilon {model.epsilon:.3g}", **dashed)
     top.set(yscale="log", ylabel="eigenvalue")
-    top.set_title(f"{model.n_components} of {model.rank} components hold {model.variance_retained:.2%}", y=1)
+    held = f"{model.n_components} of {model.rank} components hold {model.variance_retained:.2%}"
+    top.set_title(held if first else "Spectra", y=1)
     plain_log(top.yaxis)
-    top.legend(loc="upper right", edgecolor="none")
+    legend(top, "upper right")
     bottom.set(xlabel="component", ylabel="cumulative variance (%)", ylim=(0, 104))
     return figure
 
 
 def covariance(model: "Model", ax: Target = None) -> Figure:
-    """The covariance of the fitted data, before and after. Two axes."""
+    """The fitted data's covariance before and after, or for a table and the -cor methods its correlations. Two axes."""
+    matrices = covariances(model, MOST_FEATURES)
+    if not model.patch_shape:
+        return correlations(model, matrices, ax)
     figure, axes = panels(ax, 1, 2, (5.6, 3.3), left=0.03, bottom=0.12, top=0.9, wspace=0.08)
-    for each, matrix, title in zip(axes, covariances(model, MOST_FEATURES), ("before", "after"), strict=True):
+    titles = ["before", "after"]
+    if METHODS[model.settings["method"]].standardizes:
+        matrices, titles[0] = (correlation(matrices[0]), matrices[1]), "before (correlation)"
+    for each, matrix, title in zip(axes, matrices, titles, strict=True):
         peak = float(np.abs(matrix).max())
-        each.imshow(matrix, cmap="RdBu_r", vmin=-peak, vmax=peak, interpolation="nearest")
-        each.set(xticks=[], yticks=[], xlabel=f"blue -{peak:.2g}, white 0, red {peak:.2g}")
-        each.set_title(title, y=1)
-        each.spines[:].set(visible=True, color=MUTED)
+        _heat_map(each, matrix, peak, title)
+        each.set(xticks=[], yticks=[], xlabel=f"blue -{peak:.2g}, red {peak:.2g}")
     return figure
 
 
-def power_spectrum(before: Array, after: Array, shape: Shape, ax: Target = None) -> Figure:
+def correlations(model: "Model", matrices: tuple[Array, Array], ax: Target = None) -> Figure:
+    """From a table's covariances. Columns have units of their own, in which one would outshine all others."""
+    named = len(matrices[0]) <= MOST_NAMED
+    margins = {"left": 0.2 if named else 0.06, "bottom": 0.33 if named else 0.1, "top": 0.94, "wspace": 0.12}
+    figure, axes = panels(ax, 1, 2, (10, 5.8 if named else 5.1), right=0.92, **margins)
+    sides = zip(axes, matrices, (column_names(model), output_names(model)), ("before", "after"), strict=True)
+    for each, matrix, names, title in sides:
+        image = _heat_map(each, correlation(matrix, least=1e-20 * (title == "after")), 1, title, first=1)
+        if named:
+            size = 9 if len(matrices[0]) <= 20 else 7
+            name_ticks(each.xaxis, names, 1, rotation=90, fontsize=size)
+            name_ticks(each.yaxis, names, 1, fontsize=size)
+            each.tick_params(length=0, labelleft=title == "before" or not model.keeps_layout)
+        else:
+            each.set_xlabel("column" if title == "before" or model.keeps_layout else "component")
+    figure.colorbar(image, axes[1].inset_axes((1.03, 0, 0.04, 1)), ticks=[-1, 0, 1], label="correlation")
+    return figure
+
+
+def column_names(model: "Model") -> list[str]:
+    return list(model._statistics.feature_names) or [f"x{place + 1}" for place in range(len(model.mean))]
+
+
+def output_names(model: "Model") -> list[str]:
+    kept = model.basis.kept
+    return column_names(model) if model.keeps_layout else [f"PC{place + 1}" for place in range(kept.start, kept.stop)]
+
+
+def _heat_map(axes: Axes, matrix: Array, peak: float, title: str, first: int = 0) -> AxesImage:
+    low, high = first - 0.5, first + len(matrix) - 0.5
+    axes.set_title(title, y=1)
+    axes.spines[:].set(visible=True, color=MUTED)
+    return axes.imshow(
+        matrix, "RdBu_r", vmin=-peak, vmax=peak, interpolation="nearest", origin="upper", extent=(low, high, high, low)
+    )
+
+
+def power_spectrum(before: Array, after: Array, shape: Shape, ax: Target = None, label: str | None = None) -> Figure:
     figure, (axes,) = panels(ax)
-    for rows, color, label in ((before, BEFORE, "before"), (after, AFTER, "after")):
-        frequencies, power = radial_power(rows, shape)
-        if power.any():
-            axes.plot(frequencies, np.maximum(power / power.max(), 1e-8), "o-", color=color, label=label, ms=4)
-    axes.set(yscale="log", xlabel="frequency (cycles per pixel)", ylabel="power, relative to its peak")
+    color, first = next_color(axes)
+    alone, clips = first and label is None, len(shape) > 3
+    for rows, name in ((before, "before"), (after, "after")):
+        style: dict[str, Any] = {"color": color, "gid": "model"}
+        if name == "before":
+            style = {"color": BEFORE} if alone else {"color": color, "alpha": 0.4}
+        name = name if label is None else f"{label}, {name}"
+        for power_of, line, text in [(radial_power, "o-", name), (temporal_power, "s--", f"{name}, in time")][
+            : 1 + clips
+        ]:
+            frequencies, power = power_of(rows, shape)
+            if power.any():
+                axes.plot(frequencies, np.maximum(power / power.max(), 1e-8), line, label=text, ms=4, **style)
+                style.pop("gid", None)
+    unit = "pixel or frame" if clips else "pixel"
+    axes.set(yscale="log", xlabel=f"frequency (cycles per {unit})", ylabel="power, relative to its peak")
     axes.set_xlim(0, 0.75)
     axes.set_title("Radial power spectrum", y=1)
     plain_log(axes.yaxis)
     if axes.lines:
-        axes.legend(loc="lower left", frameon=False)
+        legend(axes, "lower left")
     return figure
 
 
-def histogram(white: Array, ax: Target = None) -> Figure:
+def histogram(white: Array, ax: Target = None, label: str | None = None) -> Figure:
     figure, (axes,) = panels(ax)
+    color, first = next_color(axes)
     values = (white.ravel() - white.mean()) / (white.std() or 1)
     counts, edges = np.histogram(values, 81, (-DEVIATIONS, DEVIATIONS))
     one_value = 1 / (len(values) * (edges[1] - edges[0]))
-    axes.stairs(counts * one_value, edges, fill=True, color=AFTER, alpha=0.75, label="whitened")
-    axes.plot(edges, np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi), color=ACCENT, label="Gaussian")
+    filled = first and label is None
+    axes.stairs(counts * one_value, edges, fill=filled, color=color, alpha=0.75, label=label or "whitened", gid="model")
+    if first:
+        axes.plot(edges, np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi), color=ACCENT, label="Gaussian")
     axes.set(yscale="log", ylim=(min(one_value, 0.01), 5), xlabel="standard deviations", ylabel="density")
-    axes.set_title(f"Whitened values: excess kurtosis {excess_kurtosis(values):.1f}", y=1)
+    axes.set_title("Whitened values" + f": excess kurtosis {excess_kurtosis(values):.1f}" * first, y=1)
     plain_log(axes.yaxis)
-    axes.legend(loc="upper right", frameon=False)
+    legend(axes, "upper right")
     return figure
 
 
-def whiteness(measured: Whiteness, ax: Target = None) -> Figure:
+def whiteness(measured: Whiteness, ax: Target = None, label: str | None = None) -> Figure:
     figure, (axes,) = panels(ax)
+    color, first = next_color(axes)
     numbers, targets, margin = measured.components, measured.targets, 2 * measured.standard_errors
-    half = np.diff(numbers, append=numbers[-1] + 1)[0] / 2
-    edges = np.append(numbers - half, numbers[-1] + half)
-    axes.stairs(targets + margin, edges, baseline=targets - margin, fill=True, color=MUTED, label="sampling noise")
-    axes.stairs(targets, edges, baseline=None, color=ACCENT, label="target")
-    axes.plot(numbers, measured.variances, "o", color=AFTER, ms=5 if len(numbers) < 40 else 2.5, label="measured")
-    top = 1.15 * max((targets + margin).max(), measured.variances.max())
+    size = 5 if len(numbers) < 40 else 2.5
+    axes.plot(numbers, measured.variances, "o", color=color, ms=size, label=label or "measured", gid="model", zorder=3)
+    edges = np.append(numbers - 0.5, numbers[-1] + 0.5)
+    if first:
+        under, over = (np.append(side, side[-1]) for side in (targets - margin, targets + margin))
+        axes.fill_between(edges, under, over, step="post", color=MUTED, linewidth=0, label="sampling noise")
+    axes.plot(edges, np.append(targets, targets[-1]), drawstyle="steps-post", color=ACCENT, label="aim" * first)
+    top = max(1.15 * max((targets + margin).max(), measured.variances.max()), 0 if first else axes.get_ylim()[1])
     axes.set(xlabel="component", ylabel="variance after whitening", ylim=(-0.15 * top, top))
-    axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= top])
-    axes.set_title(f"Error {measured.error:.2g}; noise alone gives {measured.noise:.2g}", y=1)
+    axes.set_yticks([tick for tick in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, top) if tick <= top])
+    low, high = measured.span
+    axes.set_title(f"Nine in ten variances lie in {low:#.3g} to {high:#.3g}" if first else "Whiteness", y=1)
     whole_ticks(axes.xaxis)
-    axes.legend(loc="lower center", ncols=3, frameon=False)
+    legend(axes, "lower center", ncols=3)
     return figure
 
 
 DPI, GAP, TITLE = 100, 12, 30
+
+
+def picture(grid: Array, ax: Target = None) -> Figure:
+    if ax is None:
+        ax = Canvas((grid.shape[1] / DPI, grid.shape[0] / DPI), dpi=DPI).add_axes((0, 0, 1, 1))
+    figure, (axes,) = panels(ax)
+    axes.imshow(grid, cmap="gray", vmin=0, vmax=255, interpolation="nearest", origin="upper")
+    axes.set_axis_off()
+    return figure
 
 
 def write_before_after(path: Path, pairs: Mapping[str, tuple[Array, Array]]) -> None:

@@ -1,6 +1,7 @@
 """HTML, from the templates. Whatever goes into them is escaped."""
 
 import base64
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
+from markupsafe import Markup
 
 from patchwhite._arrays import Array
-from patchwhite._io.records import png_bytes, settings_in_force
+from patchwhite._io.records import png_bytes
 from patchwhite._report import PAGE, figure_file
 from patchwhite._report import grids as pictures
+from patchwhite._report.grids import Sheet
 from patchwhite._report.summary import cut_in_words, headline, summarize
 from patchwhite._version import __version__
 
@@ -22,41 +26,40 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG for the page. A grid has its size, so that the page can enlarge it by whole numbers."""
+    """A PNG for the page. A grid tells where its tiles are, so that the page can enlarge it and speak of each."""
 
-    png: bytes
-    width: int | None = None
-    height: int | None = None
+    src: str
+    sheet: dict[str, Any] | None = None
+    moving: str | None = None
+    """The same as an animation."""
 
     @classmethod
-    def of(cls, grid: Array) -> "Picture":
-        return cls(png_bytes(grid), grid.shape[1], grid.shape[0])
+    def of(cls, sheet: Sheet) -> "Picture":
+        height, width = sheet.picture.shape[:2]
+        facts = sheet.arrangement._asdict() | {"notes": list(sheet.notes), "width": width, "height": height}
+        return cls(_address(png_bytes(sheet.picture)), facts)
 
-    @property
-    def src(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+    @classmethod
+    def of_clips(cls, sheet: Sheet) -> "Picture":
+        frames = sheet.frames()
+        still = cls.of(frames[0])
+        return cls(still.src, still.sheet, _address(pictures.animation([each.picture for each in frames], "PNG")))
 
 
-def write_report(
-    folder: Path,
-    template: str,
-    figures: Mapping[str, bytes | Array],
-    model: "Model",
-    summary: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    **facts: Any,
-) -> None:
-    """Write the page and each figure's file. Charts come as PNGs, grids as arrays."""
-    (folder / "figures").mkdir()
-    shown = {}
-    for name, figure in figures.items():
-        if isinstance(figure, bytes):
-            shown[name], saved = Picture(figure), figure
-        else:
-            shown[name], saved = Picture.of(figure), png_bytes(pictures.zoomed(figure))
-        (folder / figure_file(name)).write_bytes(saved)
-    page = _render(template, model, summary, figures=shown, settings=settings_in_force(settings), **facts)
-    (folder / PAGE).write_text(page, encoding="utf-8", errors="backslashreplace")
+def _address(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def save_figure(folder: Path, name: str, figure: bytes | Sheet) -> Picture:
+    """Write a chart's PNG, or a grid, to its file."""
+    path = folder / figure_file(name)
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(figure if isinstance(figure, bytes) else png_bytes(pictures.zoomed(figure.picture)))
+    return Picture(_address(figure)) if isinstance(figure, bytes) else Picture.of(figure)
+
+
+def write_page(folder: Path, template: str, model: "Model", summary: Mapping[str, Any], **facts: Any) -> None:
+    (folder / PAGE).write_text(_render(template, model, summary, **facts), encoding="utf-8", errors="backslashreplace")
 
 
 def card(model: "Model", summary: Mapping[str, Any] | None = None, white: Array | None = None) -> str:
@@ -65,16 +68,26 @@ def card(model: "Model", summary: Mapping[str, Any] | None = None, white: Array 
     if model.patch_shape and white is None:
         picture = Picture.of(pictures.eigenvectors(model))
     elif model.patch_shape and white is not None:
-        picture = Picture.of(pictures.draw(model, model.to_layout(pictures.shown_patches(model, white))))
+        rows = np.asarray(white[pictures.shown_rows(model, white.shape[0])])
+        picture = Picture.of(pictures.draw(model, model.to_layout(rows)))
     return _render("card.html", model, summary or summarize(model), picture=picture, whitened=white is not None)
 
 
 def _render(template: str, model: "Model", summary: Mapping[str, Any], **facts: Any) -> str:
     words = {"headline": headline(summary), "cut": cut_in_words(summary), "version": __version__}
-    return _templates().get_template(template).render(model=model, summary=summary, **words, **facts)
+    return templates().get_template(template).render(model=model, summary=summary, **words, **facts)
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("patchwhite._report")
-    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["with_settings"] = _with_settings
+    return environment
+
+
+def _with_settings(text: str) -> Markup:
+    """Each setting in a remedy as code, in one piece."""
+    parts = re.split(r"(\w+=\S+(?= \(--)|(?<=\()--[^()]+(?=\)))", text)
+    code = Markup('<code class="setting">{}</code>')
+    return Markup().join(code.format(part) if at % 2 else part for at, part in enumerate(parts))

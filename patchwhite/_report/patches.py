@@ -1,20 +1,20 @@
 """The figures and the page of a job on patches."""
 
-from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._report import charts
+from patchwhite._report import charts, holdout, verdict
 from patchwhite._report import grids as pictures
 from patchwhite._report.canvas import house_style, png_of
-from patchwhite._report.diagnostics import excess_kurtosis, whiteness_of
-from patchwhite._report.page import Picture, write_report
+from patchwhite._report.diagnostics import gains_under
+from patchwhite._report.page import Picture, save_figure, templates, write_page
+from patchwhite._report.repeat import flags, repeating
 from patchwhite._threads import algebra_threads
 from patchwhite.stages.pca import components_for
-from patchwhite.stages.whiten import zca
 
 if TYPE_CHECKING:
     from patchwhite._engine.job import Job
@@ -25,89 +25,105 @@ RELATIVE_EPSILONS = (0.0, 0.001, 0.01, 0.1, 1.0)
 VALUES = 26_000  # in each of up to 42 views
 
 
+def load_templates() -> None:
+    for name in ("patches.html", "base.html", "parts.html", "report.css", "report.js"):
+        templates().get_template(name)
+
+
+def write_patch_report(job: "Job", model: "Model", summary: dict[str, Any]) -> None:
+    """Adds `whiteness` to the summary."""
+    assert job.folder
+    assert job.examples
+    folder, patches, shape = job.folder.new, job.examples.patches, pictures.shape_of(model)
+    with algebra_threads(len(model.mean)), house_style(), ThreadPoolExecutor(1) as aside:
+        # matplotlib holds the GIL, which decoding, multiplying and compressing do not need.
+        checking, gridding = aside.submit(holdout.check, job, model), aside.submit(_grids, job, model)
+        normalized, white = model.normalize(patches, prepared=True), model.transform(patches, prepared=True)
+        pngs = {
+            "spectrum": png_of(charts.spectrum(model)),
+            "covariance": png_of(charts.covariance(model)),
+            "power_spectrum": png_of(charts.power_spectrum(normalized, model.to_layout(white), shape)),
+            "histogram": png_of(charts.histogram(white)),
+        }
+        views, check = explorer(model, patches), checking.result()
+        pngs["whiteness"] = png_of(charts.whiteness(check.whiteness))
+        figures = gridding.result() | {name: save_figure(folder, name, png) for name, png in pngs.items()}
+    summary["whiteness"] = verdict.judge(check, job, model, summary["findings"])
+    numbers, applied = pictures.shown_eigenvectors(model) + 1, job.collection.images.fitted is not None
+    command = "run" if (folder / "positions.npy").exists() else "fit"
+    write_page(
+        folder,
+        "patches.html",
+        model,
+        summary,
+        figures=figures,
+        **repeating(command, job.inputs, job.folder, job.settings, applied),
+        verdict=verdict.in_words(check, job, model, summary),
+        applied=applied,
+        eigenvector_runs=np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1),
+        most_features=charts.MOST_FEATURES,
+        explorer=views,
+    )
+
+
+def _grids(job: "Job", model: "Model") -> dict[str, Picture]:
+    assert job.folder
+    assert job.examples
+    shown = pictures.shown_rows(model, len(job.examples.patches))
+    patches = job.examples.patches[shown].astype(np.float64)
+    notes = [_origin(job, position) for position in job.examples.positions[shown].tolist()]
+    sheets = {
+        "eigenvectors": pictures.eigenvectors(model),
+        "filters": pictures.filters(model),
+        "patches_raw": pictures.raw(model, patches, notes),
+        "patches_reconstructed": pictures.reconstructed(model, patches, notes),
+        "patches_whitened": pictures.whitened(model, patches, notes),
+    }
+    grids = {name: save_figure(job.folder.new, name, sheet) for name, sheet in sheets.items()}
+    moving = ("eigenvectors", "patches_raw", "patches_whitened") if len(job.shape) > 3 else ()
+    return grids | {f"moving_{name}": Picture.of_clips(sheets[name]) for name in moving}
+
+
+def _origin(job: "Job", position: list[int]) -> str:
+    image, *place = position
+    where = ", ".join(map("{} {}".format, ("frame", "top", "left")[-len(place) :], place))
+    return f"{job.collection.catalog.name_of(image)}: {where}"
+
+
 def explorer(model: "Model", examples: Array) -> dict[str, Any]:
     """A view for each cut and epsilon. The model's own are among them, and are where the sliders start."""
-    patches = pictures.shown_patches(model, examples, VALUES, most=36)
-    patches = patches[: max(1, 2 * VALUES // len(model.mean))]
-    settings, values, basis = model.settings, model.eigenvalues, model.basis.eigenvectors
-    mean = float(values.mean())
+    shown = pictures.shown_rows(model, len(examples), VALUES, most=36)[: max(1, 2 * VALUES // len(model.mean))]
+    patches, settings, values = examples[shown].astype(np.float64), model.settings, model.eigenvalues
+    skip, whole = model.basis.kept.start, model.basis.cut(1.0, None)
+    rotated = replace(model, basis=whole).rotate(patches, prepared=True)
 
-    own_cut = (
-        f"--variance {settings['variance']:g}" if settings["variance"] else f"--components {model.basis.kept.stop}"
-    )
-    cuts = {f"--variance {share:g}": components_for(values, share) for share in VARIANCES} | {
-        own_cut: model.basis.kept.stop
-    }
+    own_cut = ("variance", settings["variance"]) if settings["variance"] else ("components", settings["components"])
+    stops: dict[tuple[str, Any], int] = {("variance", share): components_for(values, share) for share in VARIANCES}
+    stops = {cut: stop for cut, stop in stops.items() if stop > skip} | {own_cut: model.basis.kept.stop}
     own_epsilon = (
-        f"--epsilon {model.epsilon:g}" if settings["epsilon"] else _relative_flag(settings["relative_epsilon"])
+        ("epsilon", model.epsilon) if settings["epsilon"] else ("relative_epsilon", settings["relative_epsilon"])
     )
-    epsilons = {_relative_flag(share): share * mean for share in RELATIVE_EPSILONS} | {own_epsilon: model.epsilon}
-    cut_flags, epsilon_flags = sorted(cuts, key=cuts.__getitem__), sorted(epsilons, key=epsilons.__getitem__)
-    method = "--method zca " * (settings["method"] == "cholesky")
+    added = {("relative_epsilon", share): share * values.mean() for share in RELATIVE_EPSILONS}
+    added[own_epsilon] = model.epsilon
+    cuts, epsilons = sorted(stops, key=stops.__getitem__), sorted(added, key=added.__getitem__)
+    method = {"method": "zca"} if settings["method"] == "cholesky" else {}
 
-    standardized = replace(model.basis, mean=model.mean / model.basis.scale, scale=np.ones(len(values)))
-
-    def view(cut: str, epsilon: str) -> dict[str, Any]:
-        kept = slice(model.basis.kept.start, cuts[cut])
-        white = zca(
-            model.normalize(patches, prepared=True) / model.basis.scale,
-            replace(standardized, kept=kept, uncut=False),
-            epsilons[epsilon],
-        )
+    def view(cut: tuple[str, Any], epsilon: tuple[str, float]) -> dict[str, Any]:
+        basis = whole.cut(None, stops[cut], skip)
+        gains = gains_under(model, basis, {"epsilon": added[epsilon], "relative_epsilon": 0})
+        # A zero displaces nothing, so the run's own epsilon has to be named to be turned off.
+        chosen = method | dict([cut, epsilon if epsilon[1] else (own_epsilon[0], 0)])
         return {
-            "src": Picture.of(pictures.draw(model, white)).src,
-            "k": len(basis[kept]),
-            "share": f"{values[kept].sum() / values.sum():.2%}",
-            "epsilon": f"{epsilons[epsilon]:.3g}",
-            "flags": f"{method}{cut} {epsilon}",
+            "src": Picture.of(pictures.draw(model, rotated[:, basis.kept] * gains @ basis.components)).src,
+            "k": basis.n_components,
+            "share": f"{values[basis.kept].sum() / values.sum():.2%}",
+            "epsilon": f"{added[epsilon]:.3g}",
+            "flags": " ".join(flags(chosen)),
         }
 
     return {
         "raw": Picture.of(pictures.raw(model, patches)),
-        "views": [[view(cut, epsilon) for epsilon in epsilon_flags] for cut in cut_flags],
-        "cut": cut_flags.index(own_cut),
-        "epsilon": epsilon_flags.index(own_epsilon),
+        "views": [[view(cut, epsilon) for epsilon in epsilons] for cut in cuts],
+        "cut": cuts.index(own_cut),
+        "epsilon": epsilons.index(own_epsilon),
     }
-
-
-def _relative_flag(share: float) -> str:
-    return f"--relative-epsilon {share:g}"
-
-
-def write_patch_report(job: "Job", model: "Model", summary: Mapping[str, Any]) -> None:
-    assert job.folder
-    assert job.examples
-    patches = job.examples.patches
-    with algebra_threads(len(model.mean)), house_style():
-        normalized, white = model.normalize(patches, prepared=True), model.transform(patches, prepared=True)
-        whiteness, shown = whiteness_of(model, patches), pictures.shown_patches(model, patches)
-        figures: dict[str, bytes | Array] = {
-            "spectrum": png_of(charts.spectrum(model)),
-            "eigenvectors": pictures.eigenvectors(model),
-            "filters": pictures.filters(model),
-            "patches_raw": pictures.raw(model, shown),
-            "patches_reconstructed": pictures.reconstructed(model, shown),
-            "patches_whitened": pictures.whitened(model, shown),
-            "covariance": png_of(charts.covariance(model)),
-            "power_spectrum": png_of(
-                charts.power_spectrum(normalized, model.to_layout(white), pictures.shape_of(model))
-            ),
-            "histogram": png_of(charts.histogram(white)),
-            "whiteness": png_of(charts.whiteness(whiteness)),
-        }
-        numbers = pictures.shown_eigenvectors(model) + 1
-        write_report(
-            job.folder.new,
-            "patches.html",
-            figures,
-            model,
-            summary,
-            job.settings,
-            checked=len(patches),
-            origin="applied" if job.collection.images.fitted else "fitted",
-            whiteness=whiteness,
-            kurtosis=excess_kurtosis(white),
-            eigenvector_runs=np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1),
-            most_features=charts.MOST_FEATURES,
-            explorer=explorer(model, patches),
-        )

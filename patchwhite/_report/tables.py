@@ -10,15 +10,19 @@ from matplotlib.figure import Figure
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
+from patchwhite._io.folder import OutputFolder
+from patchwhite._moments import Moments
 from patchwhite._report import charts
-from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, panels, png_of
-from patchwhite._report.page import write_report
+from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, name_ticks, panels, png_of
+from patchwhite._report.diagnostics import coefficient_method, covariances
+from patchwhite._report.page import save_figure, write_page
+from patchwhite._report.repeat import repeating
 from patchwhite._tables.read import Table
 
 if TYPE_CHECKING:
     from patchwhite.model import Model
 
-MOST_BOXES = 24
+MOST_BOXES, MOST_LISTED, MOST_ROWS = 40, 500, 5000
 
 
 def scatter(model: "Model", rows: Array, ax: Target = None) -> Figure:
@@ -30,16 +34,14 @@ def scatter(model: "Model", rows: Array, ax: Target = None) -> Figure:
         axes.pop().remove()
     else:
         figure, axes = panels(ax, 1, 5)
-    basis, scale = model.basis.eigenvectors, model.basis.scale
-    values = model.eigenvalues[: model.rank]
-    rotated = (rows - model.mean) / scale @ basis.T
-    white = rotated / np.sqrt(values + model.epsilon)
+    whole = model.replace(variance=1.0, skip_components=0, method=coefficient_method(model))
+    rotated, white, scale = whole.rotate(rows, prepared=True), whole.transform(rows, prepared=True), model.basis.scale
     steps = {
         "data and principal axes": rows,
         "rotated": rotated,
-        "reduced to one dimension": rotated[:, :1] @ basis[:1] * scale + model.mean,
+        "reduced to one dimension": whole.replace(components=1).reconstruct(rows, prepared=True),
         "PCA-whitened": white,
-        "ZCA-whitened": white @ basis,
+        "ZCA-whitened": whole.to_layout(white),
     }
     for each, (title, points) in zip(axes, steps.items(), strict=True):
         points = np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
@@ -50,7 +52,7 @@ def scatter(model: "Model", rows: Array, ax: Target = None) -> Figure:
         each.set_title(title, fontsize=11)
         if "whitened" in title or title == "rotated" or (scale == 1).all():
             each.set_aspect("equal", "datalim")
-    for tip in 2 * np.sqrt(values)[:, None] * basis * scale:
+    for tip in 2 * np.sqrt(model.eigenvalues[: model.rank, None]) * whole.components * scale:
         axes[0].plot(*np.stack([model.mean, model.mean + tip], axis=1), color=ACCENT, linewidth=2)
     for name, axis in zip(model._statistics.feature_names, (axes[0].xaxis, axes[0].yaxis), strict=False):
         text, as_written = literal(name, 30)
@@ -59,19 +61,17 @@ def scatter(model: "Model", rows: Array, ax: Target = None) -> Figure:
 
 
 def box_plots(model: "Model", rows: Array, ax: Target = None) -> Figure:
-    """Each feature's spread, before and after. Two axes."""
+    """Each feature's spread, before and after. Before, each is in its own standard deviations. Two axes."""
     count = min(len(model.mean), MOST_BOXES)
-    height = 1.2 + 0.3 * count
-    figure, axes = panels(ax, 1, 2, (6.4, height), left=0.2, bottom=0.45 / height, top=1 - 0.4 / height, wspace=0.25)
-    white = model.transform(rows, prepared=True)[:, :MOST_BOXES]
-    names = model._statistics.feature_names or [f"x{place + 1}" for place in range(count)]
-    outputs = (
-        [""] * count
-        if model.keeps_layout
-        else [f"PC{place + 1}" for place in range(model.basis.kept.start, model.basis.kept.stop)]
-    )
-    _boxes(axes[0], rows[:, :count], names, "before", BEFORE)
-    _boxes(axes[1], white, outputs, "after", AFTER)
+    height = 1.4 + 0.26 * count
+    margins = {"left": 0.19, "bottom": 0.6 / height, "top": 1 - 0.4 / height, "wspace": 0.16}
+    figure, axes = panels(ax, 1, 2, (10, height), **margins)
+    before, spreads = rows[:, :count] - rows[:, :count].mean(axis=0), rows[:, :count].std(axis=0)
+    _boxes(axes[0], before / np.where(spreads > 0, spreads, 1), charts.column_names(model), "before", BEFORE)
+    _boxes(axes[1], model.transform(rows, prepared=True)[:, :count], charts.output_names(model), "after", AFTER)
+    axes[0].set_xlabel("standard deviations from the column's mean")
+    axes[1].set_xlabel("whitened value")
+    axes[1].tick_params(labelleft=not model.keeps_layout)
     return figure
 
 
@@ -88,29 +88,76 @@ def _boxes(axes: Axes, columns: Array, names: Sequence[str], title: str, color: 
         medianprops={"color": ACCENT},
         flierprops=outliers,
     )
-    labels = [literal(name, 16) for name in names[: columns.shape[1]]]
-    axes.set_yticklabels([text for text, _ in labels], fontsize=9)
-    for label, (_, as_written) in zip(axes.get_yticklabels(), labels, strict=True):
-        label.set(**as_written)
+    name_ticks(axes.yaxis, names[: columns.shape[1]], 1, fontsize=9)
     axes.invert_yaxis()
-    axes.locator_params(axis="x", nbins=4)
-    axes.set_title(title)
+    axes.set_title(title, y=1)
 
 
-MOST_ROWS = 5000
+def columns_of(model: "Model", moments: Moments) -> list[dict[str, Any]]:
+    """For the page: what each column is like, and what the whitening did to it."""
+    names, covariance = charts.column_names(model), moments.covariance(True, model.settings["ddof"])
+    spreads, weights = np.sqrt(covariance.diagonal().clip(0)), model.whitening
+    with_outputs = weights @ covariance
+    after = np.sqrt(np.vecdot(with_outputs, weights).clip(0))
+    lost = np.eye(len(names)) - model.dewhitening @ weights
+    lost_variances = np.vecdot(lost[:MOST_LISTED] @ covariance, lost[:MOST_LISTED])
+    columns = []
+    for at, spread in enumerate(spreads[:MOST_LISTED]):
+        column = {"name": names[at], "mean": moments.mean[at], "spread": spread}
+        if spread > 1e-12 * abs(moments.mean[at]):
+            column["kept"] = max(0, 1 - lost_variances[at] / spread**2)
+            likeness = with_outputs[:, at] / np.where(after > 0, after, 1) / spread
+            if model.keeps_layout:
+                column |= {"after": after[at], "likeness": likeness[at], "main": _main(weights[at] * spreads, names)}
+            else:
+                column["main"] = _main(likeness, charts.output_names(model))
+        columns.append(column)
+    return columns
+
+
+def components_of(model: "Model") -> list[dict[str, Any]]:
+    shares = model.eigenvalues[model.basis.kept] / model.eigenvalues.sum()
+    each = zip(charts.output_names(model)[:MOST_LISTED], shares, model.components, strict=False)
+    return [{"name": name, "share": share, "main": _main(row, charts.column_names(model))} for name, share, row in each]
+
+
+def _main(weights: Array, names: Sequence[str]) -> list[tuple[float, str]]:
+    """The few largest weights, with their names."""
+    sizes = np.abs(weights)
+    return [(weights[at], names[at]) for at in np.argsort(-sizes, kind="stable")[:3] if sizes[at] > 0.1 * sizes.max()]
 
 
 def write_table_report(
-    folder: Path, model: "Model", table: Table, summary: Mapping[str, Any], settings: Mapping[str, Any]
+    folder: OutputFolder,
+    path: Path,
+    model: "Model",
+    table: Table,
+    summary: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    applied: bool,
 ) -> None:
+    """`settings` include how the table was read."""
     rows = np.asarray(table.values[:: -(-len(table.values) // MOST_ROWS)], np.float64)
+    # A model that was applied is judged on this table, if that has rows enough for a covariance.
+    own = applied and len(table.values) > max(1, model.settings["ddof"])
+    moments = Moments.of_matrix(table.values, np.float64) if own else model._statistics.moments
     with house_style():
         figures = {"spectrum": charts.spectrum(model)}
         if len(model.mean) == 2:
             figures["scatter"] = scatter(model, rows)
         else:
             figures["box_plots"] = box_plots(model, rows)
-            figures["covariance"] = charts.covariance(model)
-        pngs = {name: png_of(figure) for name, figure in figures.items()}
-    limits = {"most_features": charts.MOST_FEATURES, "most_boxes": MOST_BOXES}
-    write_report(folder, "table.html", pngs, model, summary, settings, **limits)
+        figures["covariance"] = charts.correlations(model, covariances(model, charts.MOST_FEATURES, moments))
+        pictures = {name: save_figure(folder.new, name, png_of(figure)) for name, figure in figures.items()}
+    write_page(
+        folder.new,
+        "table.html",
+        model,
+        summary,
+        figures=pictures,
+        **repeating("table", [path], folder, settings, applied),
+        columns=columns_of(model, moments),
+        components=[] if model.keeps_layout else components_of(model),
+        most_features=charts.MOST_FEATURES,
+        most_boxes=MOST_BOXES,
+    )

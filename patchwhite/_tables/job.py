@@ -51,14 +51,15 @@ def whiten_table(
         write_csv(table, _output_names(table, model), white, folder.new / "whitened.csv")
         model.save(folder.new / "model.npz")
         settings = {name: value for name, value in job.items() if name in MATRIX_NAMES}
-        write_config(settings | asdict(options) | {"variable": variable}, folder.new / "config.toml", applied=applied)
+        settings |= asdict(options) | {"variable": variable}
+        write_config(settings, folder.new / "config.toml", applied=applied)
         counts = {"n_rows": len(white), "text_columns": [name for name, _ in table.labels]}
         summary: dict[str, Any] = counts | summarize(model) | {"skipped": []}
         summary["findings"] = [*table.findings, *summary["findings"]]
         if figures:
             from patchwhite._report.tables import write_table_report
 
-            write_table_report(folder.new, model, table, summary, settings)
+            write_table_report(folder, path, model, table, summary, settings, applied)
         del white  # Windows cannot move a file that is mapped
         return folder.finish(summary)
 
