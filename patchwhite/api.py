@@ -19,7 +19,7 @@ from patchwhite._io.config import Config, read_config
 from patchwhite._io.inputs import Inputs
 from patchwhite._io.records import write_config, write_sources
 from patchwhite._io.rows import import_zarr
-from patchwhite._report import PATCH_REPORT
+from patchwhite._report import PATCH_REPORT, warm_up
 from patchwhite._report.summary import summarize_job
 from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening, load_without_functions
 from patchwhite.results import Result, Sample
@@ -59,6 +59,8 @@ def run(
     chosen, model = image_settings(config, settings, model)
     files = (*_row_files(chosen, out), *RECORDS, *PATCH_REPORT * figures)
     with open_job(inputs, chosen, model, out, overwrite, files, figures) as job:
+        if job.drawing:
+            warm_up()
         if model is None:
             statistics = job.measure(keep=True)  # 1. sample, and 2. normalize, block by block
             statistics, basis = precise_pca(statistics, chosen, job.measure_in_float64)  # 3. PCA
@@ -91,6 +93,8 @@ def _fit(
 ) -> tuple[Model, dict[str, Any]]:
     chosen, _ = image_settings(config, _without_format(settings), applies=False)
     with open_job(inputs, chosen, None, out, overwrite, (*RECORDS, *PATCH_REPORT * figures), figures) as job:
+        if job.drawing:
+            warm_up()
         if job.folder:
             limits.check_disk(limits.model_bytes(job.sampler.width), job.folder.path, "write to a larger disk")
         model = fit_model(job.measure(), chosen, job.measure_in_float64)
