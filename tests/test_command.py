@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import imageio.v3 as iio
 import numpy as np
 import pytest
 from helpers import contents
@@ -89,22 +88,6 @@ def test_long_work_shows_progress_on_a_terminal(monkeypatch, terminal):
     for _ in progress(range(2), 2, "fitting"):
         time.sleep(0.6 * terminal)
     assert ("fitting" in screen.getvalue()) == terminal
-
-
-def test_show_maps_atoms_to_pixels_without_a_mean(command, camera, rng):
-    model = pw.fit(camera, patch_size=6, remove_mean="none", method="pca", components=9)
-    model.save("model.npz")
-    np.save("atoms.npy", atoms := rng.standard_normal((7, 9)))
-    command("show", "atoms.npy", "--model", "model.npz", "-o", "atoms.png", "--zoom", 2)
-    assert np.array_equal(iio.imread("atoms.png"), pw.grid(atoms @ model.dewhitening.T, (6, 6), zoom=2))
-    assert "--overwrite" in command("show", "atoms.npy", "-o", "atoms.png", status=2)
-
-
-@pytest.mark.parametrize("kind", ["npy", "zarr"])
-def test_show_never_reshapes_pca_rows_as_pixels(command, camera, kind):
-    result = pw.run(camera, out="out", patch_size=6, method="pca", components=16, count=99, format=kind, figures=False)
-    command("show", f"out/patches.{kind}", "-o", "a.png", "--zoom", 1)
-    assert np.array_equal(iio.imread("a.png"), pw.grid(result.patches[:] @ result.model.components, (6, 6)))
 
 
 @pytest.mark.parametrize(

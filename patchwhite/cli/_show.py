@@ -5,22 +5,30 @@ from pathlib import Path
 
 from patchwhite._errors import PatchwhiteError, by
 from patchwhite._io.folder import replacing
-from patchwhite._io.records import png_bytes
-from patchwhite._report.show import draw_tiles, read_tiles
 from patchwhite.cli._flags import add_model
 from patchwhite.model import load
 from patchwhite.settings import ABOUT, patch_size, resolve
+from patchwhite.stages.draw import shades_of
+
+SUFFIXES = (".png", ".pdf", ".svg", ".gif")
 
 
 def show_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("array", type=Path, metavar="ARRAY", help="a .npy, .npz, .mat, HDF5 or Zarr array, one patch in each row")
-    add("-o", "--out", type=Path, required=True, metavar="PICTURE", help="the PNG file to write")
-    add_model(parser, "the rows are whitened atoms: map them back to pixels")
+    add("array", type=Path, metavar="ARRAY", help="a .npy, .npz, .mat, HDF5 or Zarr array of patches or atoms")
+    add("-o", "--out", type=Path, required=True, metavar="PICTURE", help=".png, .pdf or .svg; .gif for movie atoms")
+    add_model(parser, "the atoms are whitened: map them back to pixels")
+    add("--filters", action="store_true", help="with --model: they are filters, such as ICA's unmixing rows")
     add("--overwrite", action="store_true", help="replace PICTURE if it exists")
-    add("--patch-size", metavar="SIZE", help="as in 8x16 (default: square, gray or RGB)")
+    add = parser.add_argument_group("reading the array").add_argument
     add("--variable", metavar="NAME", help=ABOUT["variable"].help)
+    add("--atoms", choices=["rows", "columns", "last"], help="the axis that counts them (default: from the shape)")
+    add("--patch-size", metavar="SIZE", help="as in 8x16, or 12x16x16 for clips (default: square, gray or RGB)")
+    add("--order", choices=["C", "F"], help="how each atom was flattened: F is MATLAB's patch(:) (default: C)")
+    add("--planar", action="store_true", help="channels come first, as in PyTorch and CIFAR")
+    add = parser.add_argument_group("drawing").add_argument
     add("--count", type=positive, metavar="N", help="draw this many, evenly spaced (default: up to 1,024)")
+    add("--sort", action="store_true", help="draw those of the largest norm, in falling order")
     add("--scale", choices=["tile", "shared"], default="tile", help="of the gray levels (default: tile)")
     add("--columns", type=positive, metavar="N", help="tiles in a row")
     add("--zoom", type=positive, metavar="N", help="the side of each pixel")
@@ -34,14 +42,18 @@ def positive(text: str) -> int:
 
 def show(options: Namespace) -> str:
     """Draw patches or a learned dictionary as a grid."""
-    if options.out.suffix.lower() != ".png":
-        raise PatchwhiteError(f"cannot draw to {options.out}: the name must end in .png")
+    from patchwhite._report.grids import Sheet
+    from patchwhite._report.show import Request, encoded, read_tiles
+
+    if (suffix := options.out.suffix.lower()) not in SUFFIXES:
+        raise PatchwhiteError(f"cannot draw to {options.out}: the name must end in one of {', '.join(SUFFIXES)}")
     if options.out.exists() and not options.overwrite:
         raise PatchwhiteError(f"{options.out} exists: pass --overwrite to replace it")
     patch = options.patch_size and patch_size(resolve({"patch_size": options.patch_size}))
+    request = Request(patch, options.atoms, options.order, options.planar, options.filters, options.sort, options.count)
     model = load(options.model) if options.model else None
-    tiles, total, bands = read_tiles(options.array, options.variable, model, patch, options.count)
-    picture = draw_tiles(tiles, options.scale, options.columns, options.zoom, bands)
+    tiles, total, bands = read_tiles(options.array, options.variable, model, request)
+    picture = encoded(Sheet(shades_of(tiles, options.scale), bands, columns=options.columns), suffix, options.zoom)
     with replacing(options.out) as file:
-        file.write(png_bytes(picture))
+        file.write(picture)
     return f"Drew {len(tiles):,} of {total:,} tiles of {by(tiles.shape[1:])} to {options.out}"
