@@ -308,6 +308,18 @@ def test_time_and_depth_are_no_clip(tmp_path, writer):
     assert len(pixels(tmp_path)) == 10
     with refused("both T and Z"):
         describe_file(on_disk(tmp_path / "a.tif"), CLIPS)
+    assert len(pw.sample(tmp_path, patch_size=(4, 9, 9), stride=1, axes="NTHW")) == 2 * 2
+
+
+def test_like_pages_keep_their_own_palettes_and_masks(tmp_path, rng):
+    indices, colormaps = rng.integers(0, 256, (9, 11), np.uint8), rng.integers(0, 65536, (2, 3, 256), np.uint16)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file, tifffile.TiffWriter(tmp_path / "b.tif") as masked:
+        for colormap in colormaps[[0, 0, 1, 1, 0]]:
+            file.write(indices, colormap=colormap, metadata=None)
+            masked.write(indices, metadata=None)
+        masked.write(np.tri(9, 11, dtype=bool), subfiletype=4, photometric="mask", metadata=None)
+    close(pixels(tmp_path / "a.tif", color="rgb"), colormaps[[0, 0, 1, 1, 0]].swapaxes(1, 2)[:, indices] / 65535)
+    assert np.isfinite(pixels(tmp_path / "b.tif")).sum(axis=(1, 2, 3)).tolist() == [99, 99, 99, 99, 45]
 
 
 @pytest.mark.parametrize("truncate", [False, True])

@@ -10,7 +10,7 @@ import math
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -29,7 +29,7 @@ from patchwhite._io.formats.array_files import Raw, Whole
 from patchwhite._io.formats.colors import marked_by_palette
 from patchwhite._io.formats.kept import remembered
 from patchwhite._io.formats.metadata import ORIENTATION, UNSTATED, Encoding, by_icc, identity
-from patchwhite._io.formats.tiff_pieces import check_whole, piece_of, read_region
+from patchwhite._io.formats.tiff_pieces import check_whole, like_pages, piece_of, read_region
 from patchwhite._io.formats.tiff_samples import Samples, is_nodata, nodata_of
 from patchwhite._io.source import File, Layout, ReadOptions, Region, Stored, kept_open, on_disk, run_of
 
@@ -38,6 +38,7 @@ DESCRIBED = ("shaped", "ome", "imagej", "lsm", "fluoview", "stk", "sis", "scanim
 SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips")
 LETTERS = {"Y": "H", "X": "W", "S": "C", "C": "C"}  # depth, time and the rest all count images
 MOST_BANDS = 32
+SMALL_PAGE = 2**20  # bytes
 ICC_PROFILE = 34675
 
 
@@ -57,11 +58,11 @@ def _set_layouts(leader: File, options: ReadOptions) -> tuple[Layout, ...]:
 
 
 def _layouts(file: File, tiff: Any, options: ReadOptions, leader: str | None) -> list[Layout]:
-    """One for each stack, and for each run of single pictures that are alike."""
+    """One for each stack that the file describes, and for each run of other pictures that are alike."""
     read, layouts, first = TiffReader(options, leader), [], 0
     with ExitStack() as closing:
         every = [(each, each.layout(read)) for each in _series(file, tiff, options, closing)]
-    for _, run in groupby(every, lambda pair: pair[0] if pair[0].count > 1 else _essentials(pair[1])):
+    for _, run in groupby(every, lambda pair: pair[0] if pair[0].count > 1 and pair[0].kind else _essentials(pair[1])):
         alike = list(run)
         layout, count = alike[0][1], sum(series.count for series, _ in alike)
         if isinstance(layout.read, TiffReader) and (first or len(alike) > 1):
@@ -76,7 +77,7 @@ def _layouts(file: File, tiff: Any, options: ReadOptions, leader: str | None) ->
 def _essentials(layout: Layout) -> object:
     if not isinstance(layout.read, TiffReader):
         return object()
-    return layout.shape, layout.dtype, layout.white, layout.multiband, layout.curve, layout.profile
+    return layout.shape[1:], layout.dtype, layout.white, layout.multiband, layout.curve, layout.profile
 
 
 # Which files make one set
@@ -138,14 +139,12 @@ def _attribute(name: str, xml: str) -> list[str]:
 
 def _series(file: File, tiff: Any, options: ReadOptions, closing: ExitStack) -> list["Series"]:
     """`closing` gets the other files that the series need."""
-    described = _described(tiff)
-    found = [Series(file, options, each.keyframe, each) for each in described]
-    found = found or [Series(file, options, page) for page in _pages(tiff)]
+    found = _found(file, tiff, options)
     pictures: list[Series] = []
     for each in found:
         if each.key.parent.filehandle.closed:
             each.key.parent.filehandle.open()  # which the set's first file closes
-        if not (each.key.is_mask or each.key.photometric == PHOTOMETRIC.MASK):
+        if not _is_mask(each.key):
             pictures.append(each)
         elif masked := [picture for picture in pictures if picture.extent == each.extent]:
             masked[-1].masks.append(each.key)
@@ -161,11 +160,32 @@ def _series(file: File, tiff: Any, options: ReadOptions, closing: ExitStack) -> 
     return pictures
 
 
+def _found(file: File, tiff: Any, options: ReadOptions) -> list["Series"]:
+    """Every page, in the series that the file describes, or else in runs of like ones."""
+    # Written one by one, each page has a description of its own, and tifffile takes quadratic time over those.
+    by_one = tiff.is_shaped and _describes_itself(tiff.pages.first)
+    if not by_one and (described := _described(tiff)):
+        return [Series(file, options, each.keyframe, each) for each in described]
+    runs = list(like_pages(tiff))
+    if by_one and not all(_describes_itself(run[0]) for run in runs) and (described := _described(tiff)):
+        return [Series(file, options, each.keyframe, each) for each in described]
+    if any(_is_mask(run[0]) for run in runs):  # each page may have its own
+        runs = [[page.aspage()] for run in runs for page in run]
+    return [Series(file, options, run[0], _stack_of(run)) for run in _with_subifds(tiff, runs)]
+
+
+def _is_mask(page: Any) -> bool:
+    return bool(page.is_mask or page.photometric == PHOTOMETRIC.MASK)
+
+
+def _stack_of(run: list[Any]) -> Any:
+    key = run[0]
+    return tifffile.TiffPageSeries(run, (len(run), *key.shape), key.dtype, f"I{key.axes}") if len(run) > 1 else None
+
+
 def _described(tiff: Any) -> list[Any]:
     """tifffile's series, where the file describes some. Elsewhere it guesses, and takes small pages for previews."""
     if not any(getattr(tiff, f"is_{kind}", False) for kind in DESCRIBED + SLIDES):
-        return []
-    if tiff.is_shaped and all(map(_describes_itself, tiff.pages)):
         return []
     series, first = tiff.series, tiff.pages.first
     if series[0].kind in DESCRIBED + SLIDES:
@@ -186,16 +206,15 @@ def _describes_itself(page: Any) -> bool:
     return text.startswith("{") and tuple(json.loads(text)["shape"]) == page.shape
 
 
-def _pages(tiff: Any) -> Iterator[Any]:
-    for page in tiff.pages:
-        page = page.aspage()
-        yield page
-        for number, offset in enumerate(page.subifds or ()):
+def _with_subifds(tiff: Any, runs: Iterable[list[Any]]) -> Iterator[list[Any]]:
+    for run in runs:
+        yield run
+        for number, offset in enumerate(run[0].subifds or ()):
             if 8 <= offset < tiff.filehandle.size:
                 tiff.filehandle.seek(offset)
-                child = tifffile.TiffPage(tiff, (page.index, number))
-                if child.imagewidth >= page.imagewidth:  # a smaller one is a preview, marked or not
-                    yield child
+                child = tifffile.TiffPage(tiff, (run[0].index, number))
+                if child.imagewidth >= run[0].imagewidth:  # a smaller one is a preview, marked or not
+                    yield [child]
 
 
 @dataclass(eq=False)
@@ -214,6 +233,7 @@ class Series:
         whole = self.described or self.key
         self.shape: Shape = whole.shape
         self.tagged: str = whole.axes
+        self.kind: str = self.described.kind if self.described else ""
         self.extent: tuple[int, int] = self.key.shaped[2:4]
 
     def check_whole(self) -> None:
@@ -230,7 +250,7 @@ class Series:
         """Where all the pixels lie, if they do so uncompressed and in one piece."""
         if not self.key.is_final or self.key.dtype is None or (self.described and self.described.is_multifile):
             return None
-        if self.key.parent is not (self.described or self.key).parent:
+        if self.key.parent is not (self.described or self.key).parent:  # in another file of the set
             return None
         return self.described.dataoffset if self.described else self.key.dataoffsets[0]  # type: ignore[no-any-return]
 
@@ -246,8 +266,7 @@ class Series:
         # `axes` may be meant for other files. It never turns the samples of a pixel into rows or columns.
         fits = given and len(given) == len(shape) > 2 and not (self.tagged.endswith("S") and given[-1] in "WT")
         if bare or fits:
-            axes = axes_of(self.file.name, shape, options)
-            return axes if "N" in axes else axes.replace("T", "N")
+            return axes_of(self.file.name, shape, options)
         axes = "".join(LETTERS.get(axis, "N") for axis in self.tagged)
         counting = [axis for axis, letter, n in zip(self.tagged, axes, shape, strict=True) if letter == "N" and n > 1]
         if options.clips and len(counting) > 1:
@@ -281,7 +300,7 @@ class Series:
     @cached_property
     def samples(self) -> Samples:
         tiff, channels = (self.described or self.key).parent, 1 if self.planes is None else self.planes.shape[1]
-        depths = _attribute("SignificantBits", tiff.ome_metadata) if self.described and tiff.is_ome else []
+        depths = _attribute("SignificantBits", tiff.ome_metadata) if self.kind == "ome" else []
         depth = depths[tiff.series.index(self.described) if len(depths) == len(tiff.series) else 0] if depths else ""
         measured, bands = tiff.is_imagej or tiff.is_ome or tiff.is_lsm, self.options.color == "bands"
         return Samples.of(self.key, channels, measured, bands, int(depth) if depth.isdigit() else None)
@@ -313,9 +332,10 @@ class Series:
         all_valid = samples.alpha is None and self.nodata is None and not self.masks and dtype.kind != "f"
         chunks = None if self.orientation != 1 else (1, 1) if self.offset and not self.masks else piece_of(key)
         shape = (self.count, *turned_size(*self.extent, self.orientation), samples.channels)
-        return Layout(
-            shape, dtype, read, white, colors > 1 and not (colors == 3 and rgb), all_valid, chunks, curve, name
-        )
+        multiband = colors > 1 and not (colors == 3 and rgb)
+        counting = sum(letter == "N" and n > 1 for letter, n in zip(self.axes, self.shape, strict=True))
+        frames = self.shape[self.axes.rindex("N")] if self.options.clips and counting > 1 else None
+        return Layout(shape, dtype, read, white, multiband, all_valid, chunks, curve, name, frames)
 
     def read(self, indices: Array, region: Region | None) -> Stored:
         region = region or (slice(0, self.extent[0]), slice(0, self.extent[1]))
@@ -349,7 +369,8 @@ class Series:
         """(images, height, width, samples)"""
         assert self.planes is not None
         numbers, (separate, depth, *within) = self.planes[indices].ravel(), self.key.shaped
-        if self.offset and (depth == 1 or separate == 1):
+        # A map spares the reading of pixels that no patch needs, and costs more than reading a small page.
+        if self.offset and (depth == 1 or separate == 1) and (self.described or self.key.nbytes > SMALL_PAGE):
             raw = Raw(self.offset, (self.planes.size, separate, *within), self.stored_type)
             at = run_of(numbers) if (numbers[1:] > numbers[:-1]).all() else numbers
             planes = np.moveaxis(raw(self.file, (at, slice(None), *region, slice(None))), 1, -1)
@@ -404,11 +425,7 @@ def _joined(parts: list[Stored]) -> Stored:
     def marked() -> Array:
         return np.concatenate([part.marked() if part.marked else part.pixels[..., :3].any(axis=3) for part in parts])
 
-    valid = None
-    if any(part.valid is not None for part in parts):
-        valid = np.concatenate([np.ones(p.pixels.shape[:3], bool) if p.valid is None else p.valid for p in parts])
-    pixels = np.concatenate([part.pixels for part in parts])
-    return Stored(pixels, parts[0].alpha, valid, marked if any(part.marked for part in parts) else None)
+    return Stored.joined(parts)._replace(marked=marked if any(part.marked for part in parts) else None)
 
 
 @remembered

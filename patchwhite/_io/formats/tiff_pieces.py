@@ -1,17 +1,62 @@
-"""The samples in a region of one TIFF page, from just the tiles or strips under it."""
+"""TIFF pages: which are alike, and the samples in a region of one, from just the tiles or strips under it."""
 
 import struct
+from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate, product
 from typing import Any
 
 import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION
+from tifffile import COMPRESSION, TIFF, TiffFrame, TiffPage
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._io.source import Region
 
 MOST_JOINED = 2**26  # bytes of pixels that libtiff decodes in one call
+
+
+# The tags that decide how a page is decoded and what its samples mean.
+DECISIVE = {254, 255, 256, 257, 258, 259, 262, 266, 274, 277, 278, 284, 292, 317, 320, 322, 323, 330, 338, 339}
+DECISIVE |= {529, 530, 532, 32997, 32998, 34675, 42113}
+DESCRIPTION = 270
+
+
+def like_pages(tiff: Any) -> Iterator[list[Any]]:
+    """Runs of pages with the same decisive tags. Only the first of each is parsed in full, which is slow."""
+    run, before, offset = [tiff.pages.first], None, tiff.pages.first.offset
+    codes = DECISIVE | {DESCRIPTION} if tiff.is_shaped else DECISIVE
+    for index in range(len(tiff.pages) if tiff.pages.is_multipage else 0):
+        tags, following = _raw_tags(tiff, offset, codes)
+        tiff.filehandle.seek(offset)
+        if tags == before:
+            run.append(TiffFrame(tiff, index, keyframe=run[0]))
+        elif index:
+            page = TiffPage(tiff, index)
+            yield run
+            run = [page]
+        before, offset = tags, following
+    yield run
+
+
+def _raw_tags(tiff: Any, offset: int, codes: set[int]) -> tuple[list[tuple[int, bytes]], int]:
+    """The values of these tags in a page's directory, and where the next directory is."""
+    form, handle, tags = tiff.tiff, tiff.filehandle, []
+    handle.seek(offset)
+    entries = handle.read(struct.unpack(form.tagnoformat, handle.read(form.tagnosize))[0] * form.tagsize)
+    (following,) = struct.unpack(form.offsetformat, handle.read(form.offsetsize))
+    for code, kind, count, value in struct.iter_unpack(form.tagheaderformat, entries):
+        if code in codes:
+            if (size := count * _size_of(kind)) > form.offsetsize:
+                handle.seek(struct.unpack(form.offsetformat, value)[0])
+                value = handle.read(min(size, handle.size))
+            tags.append((code, value[:size]))
+    return tags, following
+
+
+@cache
+def _size_of(kind: int) -> int:
+    return struct.calcsize(f"<{TIFF.DATA_FORMATS.get(kind, '0B')}")
 
 
 def piece_of(page: Any) -> Shape:
@@ -50,6 +95,8 @@ def read_region(page: Any, level: int, region: Region, fill: float = 0) -> Array
 
 def _read_region(page: Any, level: int, region: Region, fill: float) -> Array:
     key = page.keyframe
+    if key.is_final and page.parent.filehandle.size >= page.dataoffsets[0] + key.nbytes:
+        return _uncompressed(page, level, region)
     (planes, depth, height, width, samples), (rows, columns) = key.shaped, piece_of(key)
     down, across, deep = -(-height // rows), -(-width // columns), -(-depth // key.tiledepth)
     ys, xs = region
@@ -82,11 +129,23 @@ def _read_region(page: Any, level: int, region: Region, fill: float) -> Array:
     return out
 
 
+def _uncompressed(page: Any, level: int, region: Region) -> Array:
+    """Just the region's rows, however the page is cut into strips."""
+    key, handle, (rows, columns) = page.keyframe, page.parent.filehandle, region
+    (planes, depth, height, width, samples), dtype = key.shaped, np.dtype(page.parent.byteorder + key.dtype.char)
+    row, parts = width * samples * dtype.itemsize, []
+    for plane in range(planes):
+        handle.seek(page.dataoffsets[0] + ((plane * depth + level) * height + rows.start) * row)
+        band = np.frombuffer(handle.read((rows.stop - rows.start) * row), dtype).reshape(-1, width, samples)
+        parts.append(band[:, columns].astype(key.dtype, copy=False))
+    return parts[0] if planes == 1 else np.concatenate(parts, axis=-1)
+
+
 def _bytes(page: Any, number: int) -> bytes:
     offset, count, handle = page.dataoffsets[number], page.databytecounts[number], page.parent.filehandle
     if not (offset and count):
         return b""
-    if offset + count > handle.size and not page.keyframe.is_final:
+    if offset + count > handle.size:
         raise ValueError("it is truncated")
     handle.seek(offset)
     return bytes(handle.read(count))
