@@ -240,6 +240,10 @@ def test_a_config_gives_columns_as_a_list(command):
     assert 'labels = ["a"]' in command("table", "a.csv", "-c", "a.toml", status=2)
 
 
+def test_a_quote_may_follow_a_space():
+    assert parsed('a, n\n1.5, "x"\n4, "y"\n2, "z"').labels == [("n", ["x", "y", "z"])]
+
+
 def test_a_model_settles_its_own_columns(command):
     Path("a.csv").write_text("id,a,b,c\n" + beside(range(40)))
     for flags, width in (([], 3), (["--features", "id"], 4)):
