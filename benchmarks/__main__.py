@@ -1,8 +1,9 @@
-"""Run the benchmarks. A full run rewrites the tables and the chart of docs/performance.md."""
+"""Run the benchmarks. A full run rewrites the tables and the chart of docs/performance.md, and the README's table."""
 
 import argparse
 import re
 import tempfile
+import warnings
 from pathlib import Path
 
 from benchmarks.inputs import Inputs
@@ -16,6 +17,7 @@ def main():
     parser.add_argument("--group", default="", metavar="PATTERN", help="only print the groups that match")
     parser.add_argument("--job", default="", metavar="PATTERN", help="only print the jobs that match")
     options = parser.parse_args()
+    warnings.simplefilter("ignore")  # the peers' own
     print(machine())
     groups = {title: [] for title in GROUPS if re.search(options.group, title)}
     with tempfile.TemporaryDirectory() as scratch:

@@ -71,6 +71,12 @@ class Inputs:
         return folder
 
     @cached_property
+    def table(self):
+        path, names = self.scratch / "table.csv", ",".join("abcdefghijklmnopqrst")
+        np.savetxt(path, correlated(200_000, 20, np.float64), "%.6f", ",", header=names, comments="")
+        return path
+
+    @cached_property
     def photograph(self):
         """A JPEG of 24 megapixels."""
         image = cv2.imread(str(min((self.data / "photos/large").iterdir())))

@@ -82,6 +82,19 @@ def script(x, contrast=None):
     return x @ zca(normalize(x, contrast))[1]
 
 
+def windowed(x, window):
+    x = normalize(x)
+    x *= window.ravel().astype(x.dtype)
+    return x @ zca(x)[1]
+
+
+def regularized_zca(x):
+    x -= np.ones(len(x), x.dtype) @ x / len(x)
+    values, vectors = np.linalg.eigh((x.T @ x).astype(np.float64) / len(x))
+    shrunk = (vectors * (values + 0.1 * values.mean()) ** -0.25).astype(x.dtype)
+    return x @ (shrunk @ shrunk.T)
+
+
 def applied(x, mean, matrix):
     x = normalize(x)
     x -= mean

@@ -13,16 +13,22 @@ from patchwhite._report.canvas import ACCENT, AFTER, BEFORE
 from patchwhite._threads import usable_cores
 
 DOCS = Path(__file__).parents[1] / "docs"
-RACES = ("job", "patchwhite", "speed-up over each peer", "time / limit")
+RACES = ("job", "patchwhite", "speed-up over each peer", "time over the limit or a baseline")
+HEADLINES = {
+    "1M 16x16 gray": "a million 16x16 patches of 8-bit images",
+    "1M 8x8 RGB": "a million 8x8 RGB patches",
+    "200k 16x16 from 1,000 small JPEGs": "200,000 patches from 1,000 JPEGs",
+    "all-patch fit, all of Kodak": "the exact covariance of 9 million patches",
+    "run on Kodak, with figures and report": "the command, with its figures and report",
+}
 FOOTPRINTS = ("command", "time", "peak memory")
-NOT_PEERS = ("import numpy", "--no-figures", "two threads")
 
 
 def machine():
     about = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
     blas = next(each for each in threadpool_info() if each["user_api"] == "blas" and "numpy" in each["filepath"])
-    packages = ("numpy", "scikit-learn", "kornia", "torch", "opencv-python-headless", "distributed")
+    packages = ("numpy", "scikit-learn", "numkong", "kornia", "torch", "opencv-python-headless", "distributed")
     return (
         f"Measured on {usable_cores()} cores of {name[1] if name else platform.processor()} with "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {blas['internal_api']} {blas['version']} "
@@ -37,7 +43,10 @@ def row(result):
         return _line((result["job"], _time(ours), f"{result['megabytes']:,.0f} MB"))
     ranked = sorted(result["peers"].items(), key=lambda pair: pair[1])
     ratios = ", ".join(f"{name} {seconds / ours:.2f}x" for name, seconds in ranked)
-    return _line((result["job"], _time(ours), ratios, f"{ours / result['limit']:.2f}" if result["limit"] else ""))
+    floors = ({"limit": result["limit"]} if result["limit"] else {}) | result["baselines"]
+    return _line(
+        (result["job"], _time(ours), ratios, ", ".join(f"{name} {ours / each:.2f}" for name, each in floors.items()))
+    )
 
 
 def publish(groups):
@@ -47,14 +56,28 @@ def publish(groups):
         for header, kind in ((FOOTPRINTS, "megabytes"), (RACES, "peers")):
             if rows := [row(result) for result in results if kind in result]:
                 parts.append("\n".join([_line(header), _line(["---"] * len(header)), *rows]))
-    page = DOCS / "performance.md"
+    results = {result["job"]: result for results in groups.values() for result in results}
+    _replace(DOCS / "performance.md", "\n\n".join(["", *parts, ""]))
+    _replace(DOCS.parent / "README.md", f"\n{_headline(results)}\n")
+    _chart(results.values()).savefig(DOCS / "pictures/speed.png")
+
+
+def _replace(page, text):
     before, _, after = re.split(r"<!-- /?results -->", page.read_text())
-    page.write_text("\n\n".join([f"{before}<!-- results -->", *parts, f"<!-- /results -->{after}"]))
-    _chart([result for results in groups.values() for result in results]).savefig(DOCS / "pictures/speed.png")
+    page.write_text(f"{before}<!-- results -->{text}<!-- /results -->{after}")
+
+
+def _headline(results):
+    def line(job, title):
+        ours, (peer, seconds) = results[job]["ours"], min(results[job]["peers"].items(), key=lambda pair: pair[1])
+        return _line((title, _time(ours), f"{seconds / ours:.1f}x ({peer})"))
+
+    header = (f"job, on {usable_cores()} cores", "time", "speed-up over the fastest peer")
+    return "\n".join([_line(header), _line(["---"] * 3), *map(line, HEADLINES, HEADLINES.values())])
 
 
 def _chart(results):
-    races = [each for each in results if "peers" in each and not set(each["peers"]) & set(NOT_PEERS)]
+    races = [each for each in results if each.get("peers")]
     ratios = [min(each["peers"].values()) / each["ours"] for each in races]
     figure = Figure((8.5, 1 + 0.24 * len(races)), dpi=100, layout="constrained")
     axes = figure.subplots()

@@ -5,9 +5,12 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
+ROUNDS = 2
+LONG_SECONDS = 8  # of runs in a row, after which a contender has shown its best
 SETTLE_SECONDS = 0.12  # idle BLAS threads spin for a while, and would slow whoever comes next
 
 
@@ -15,42 +18,50 @@ SETTLE_SECONDS = 0.12  # idle BLAS threads spin for a while, and would slow whoe
 class Race:
     job: str
     ours: Callable
-    peers: dict[str, Callable]
+    peers: dict[str, Callable] = field(default_factory=dict)
     limit: Callable | None = None
-    rounds: int = 5
+    baselines: dict[str, Callable] = field(default_factory=dict)
+    """To compare with, though they do not do the same job."""
+    runs: int = 3
+    """In a row, in each round."""
+    peers_share: float = 1
+    """How much of the job the peers do."""
     before: Callable = field(default=lambda: None)
-    """Untimed, before each contender."""
+    """Untimed, before each run."""
 
     def run(self):
-        contenders = {"patchwhite": self.ours} | self.peers | ({"limit": self.limit} if self.limit else {})
-        self._warm_up(contenders)
-        rounds = [{name: self._time(each) for name, each in contenders.items()} for _ in range(self.rounds)]
-        seconds = {name: min(each[name] for each in rounds) for name in contenders}
+        contenders = (
+            {"patchwhite": self.ours} | self.peers | self.baselines | ({"limit": self.limit} if self.limit else {})
+        )
+        seconds, powers = dict.fromkeys(contenders, np.inf), {}
+        for _, (name, contender) in product(range(ROUNDS), contenders.items()):
+            time.sleep(SETTLE_SECONDS)
+            spent = 0
+            for _ in range(self.runs):
+                taken, powers[name] = self._time(contender)
+                seconds[name], spent = min(seconds[name], taken), spent + taken
+                if spent > LONG_SECONDS:
+                    break
+        sizes = [power for name, power in powers.items() if power and name not in self.baselines]
+        if sizes and max(sizes) > 1.15 * min(sizes):
+            raise RuntimeError(f"{self.job}: the results differ, with sums of squares {powers}")
         return {
             "job": self.job,
-            "ours": seconds.pop("patchwhite"),
-            "limit": seconds.pop("limit", None),
-            "peers": seconds,
+            "ours": seconds["patchwhite"],
+            "limit": seconds.get("limit"),
+            "peers": {name: seconds[name] / self.peers_share for name in self.peers},
+            "baselines": {name: seconds[name] for name in self.baselines},
         }
 
-    def _warm_up(self, contenders):
-        """Also check that the contenders which return rows did the same job."""
-        powers = {}
-        for name, contender in contenders.items():
-            self.before()
-            if isinstance(rows := contender(), np.ndarray):
-                powers[name] = float(np.mean(np.square(rows[:: 1 + len(rows) // 50_000], dtype=float))) * rows.size
-        if powers and max(powers.values()) > 1.15 * min(powers.values()):
-            raise RuntimeError(f"{self.job}: the results differ, with sums of squares {powers}")
-
     def _time(self, contender):
+        """Also the size of any rows that it returns, to check that all did the same job. Freeing them is untimed."""
         self.before()
-        time.sleep(SETTLE_SECONDS)
         start = time.perf_counter()
-        result = contender()
+        rows = contender()
         seconds = time.perf_counter() - start
-        del result  # freeing it is no part of the job
-        return seconds
+        if not isinstance(rows, np.ndarray):
+            return seconds, None
+        return seconds, float(np.mean(np.square(rows[:: 1 + len(rows) // 20_000], dtype=float))) * rows.size
 
 
 def command(*arguments):

@@ -1,12 +1,15 @@
 """Each job is a generator of races, so that its inputs are freed before the next is made."""
 
-from benchmarks.jobs import commands, files, matrices, options, patches, scale, whole_images
+from benchmarks.jobs import commands, datasets, files, large, matrices, models, options, patches, scale, whole_images
 
 GROUPS = {
     "Patches from memory": patches.races,
     "Patches from files": files.races,
     "Options": options.races,
     "Matrices and transform": matrices.races,
+    "Models and layers": models.races,
+    "Datasets": datasets.races,
+    "Clips and large sources": large.races,
     "Whole images": whole_images.races,
     "Commands": commands.races,
     "Memory": commands.footprints,

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
 import patchwhite as pw
-from benchmarks.inputs import correlated
 from benchmarks.race import Footprint, Race, command
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -15,23 +12,25 @@ def races(inputs):
     def ours(*arguments):
         return command("-m", "patchwhite", *arguments, "-o", inputs.out)
 
-    def race(job, contender, others):
-        return Race(job, contender, others, before=inputs.clear)
+    def race(job, contender, others=(), **more):
+        return Race(job, contender, dict(others), before=inputs.clear, **more)
 
     photos = inputs.kodak_folder
     yield Race(
-        "--help", command("-m", "patchwhite", "--help"), {"import numpy": command("-c", "import numpy")}, rounds=15
+        "--help",
+        command("-m", "patchwhite", "--help"),
+        baselines={"import numpy": command("-c", "import numpy")},
+        runs=7,
     )
     script = command(SCRIPTS / "four_figures.py", photos, inputs.out)
     yield race("run on Kodak, with figures and report", ours("run", photos), {"scikit-learn and matplotlib": script})
     for count in (100_000, 1_000_000):
         run = ("run", photos, "--count", count)
-        yield race(f"run, {count:,} patches, with figures", ours(*run), {"--no-figures": ours(*run, "--no-figures")})
+        yield race(
+            f"run, {count:,} patches, with figures", ours(*run), baselines={"--no-figures": ours(*run, "--no-figures")}
+        )
 
-    table = inputs.scratch / "table.csv"
-    np.savetxt(
-        table, correlated(200_000, 20, np.float64), "%.6f", ",", header=",".join("abcdefghijklmnopqrst"), comments=""
-    )
+    table = inputs.table
     script = command(SCRIPTS / "table.py", table, inputs.out)
     yield race("table, 200k x 20 CSV", ours("table", table, "--no-figures"), {"scikit-learn": script})
 
@@ -44,6 +43,7 @@ def footprints(inputs):
     yield Footprint(
         "show, the 2,000,000 patches", ["show", inputs.out / "patches.npy", "-o", inputs.scratch / "shown.png"]
     )
+    yield Footprint("table, 200k x 20 CSV", ["table", inputs.table, "--no-figures", *out])
     for color in ("gray", "rgb"):
         model = inputs.scratch / f"{color}.npz"
         pw.fit(inputs.rgb, color=color).save(model)

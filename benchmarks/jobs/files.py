@@ -15,6 +15,7 @@ def races(inputs):
     yield race("200k 16x16 from 96 RGB PNGs", inputs.copies("photos/kodak", 96), 200_000)
     yield race("200k 16x16 from 96 16-bit LZW TIFFs", inputs.tiffs, 200_000)
     yield race("200k 16x16 from 100 .iml files", inputs.copies("vanhateren", 100), 200_000, peers.van_hateren)
+    yield race("50 patches from each of 200 .iml files", inputs.copies("vanhateren", 200), 10_000, peers.van_hateren)
 
     few = files_in(inputs.kodak_folder)[:10]
     yield Race(
@@ -49,5 +50,7 @@ def race(job, folder, count, read=peers.opencv):
         "script": lambda: peers.script(peers.cut(files, 16, count, read=read)),
         "threaded script": lambda: peers.threaded_script(files, 16, count, read),
     }
-    fastest = limit(pw.fit(folder, count=count), count, files=files)
+    fastest = limit(
+        pw.fit(folder, count=count), count, files=files, fit=np.uint8 if files[0].endswith(".jpg") else np.float32
+    )
     return Race(job, lambda: pw.run(folder, count=count).patches, others, fastest)

@@ -1,8 +1,6 @@
 """Plain matrices, the estimators, and a model applied to cut patches."""
 
 import numpy as np
-import torch
-from kornia.enhance import ZCAWhitening
 from sklearn.decomposition import PCA, IncrementalPCA
 
 import patchwhite as pw
@@ -10,7 +8,6 @@ from benchmarks.inputs import correlated
 from benchmarks.limits import limit
 from benchmarks.race import Race
 from patchwhite.sklearn import Whitener
-from patchwhite.torch import Whiten
 
 
 def races(inputs):
@@ -18,8 +15,8 @@ def races(inputs):
     yield from transforms(inputs)
 
 
-def pca(x):
-    return PCA(whiten=True, svd_solver="covariance_eigh").fit_transform(x)
+def pca(x, variance=None):
+    return PCA(variance, whiten=True, svd_solver="covariance_eigh").fit_transform(x)
 
 
 def in_batches(estimator, x, size):
@@ -34,15 +31,16 @@ def fits():
     job = "fit_matrix and transform, 1M x 100 float64"
     yield Race(job, lambda: pw.fit_matrix(x).transform(x), {"scikit-learn": lambda: pca(x)}, fastest)
     x = correlated(10**6, 256, np.float32)
-    fastest = limit(pw.fit_matrix(x), len(x), fit=np.float64)
-    job = "Whitener, 1M x 256 float32"
-    yield Race(job, lambda: Whitener().fit_transform(x), {"scikit-learn": lambda: pca(x)}, fastest)
+    job, fastest = "Whitener, 1M x 256 float32, 99% cut", limit(pw.fit_matrix(x, method="pca", variance=0.99), len(x))
+    yield Race(
+        job, lambda: Whitener("pca", variance=0.99).fit_transform(x), {"scikit-learn": lambda: pca(x, 0.99)}, fastest
+    )
     x = x[:200_000]
     others = {"IncrementalPCA": lambda: in_batches(IncrementalPCA(whiten=True), x, 5000)}
-    yield Race("partial_fit, 40 batches of 5,000 x 256", lambda: in_batches(Whitener(), x, 5000), others, rounds=3)
+    yield Race("partial_fit, 40 batches of 5,000 x 256", lambda: in_batches(Whitener(), x, 5000), others, runs=1)
     x = correlated(1000, 10, np.float64)
     job = "fit_matrix and transform, 1,000 x 10 (small)"
-    yield Race(job, lambda: pw.fit_matrix(x).transform(x), {"scikit-learn": lambda: pca(x)}, rounds=11)
+    yield Race(job, lambda: pw.fit_matrix(x).transform(x), {"scikit-learn": lambda: pca(x)}, runs=15)
 
 
 def transforms(inputs):
@@ -70,8 +68,3 @@ def transforms(inputs):
     white = model.transform(x)
     job = "inverse_transform, 1M 16x16"
     yield Race(job, lambda: model.inverse_transform(white), {"script": lambda: script_back(white)}, fastest)
-
-    batches = torch.from_numpy(x[:200_000]).reshape(-1, 1, 16, 16).split(500)
-    ours, theirs = Whiten(model), ZCAWhitening().fit(torch.cat(batches))
-    others = {"kornia": lambda: [theirs(each - each.mean((1, 2, 3), keepdim=True)) for each in batches]}
-    yield Race("torch Whiten, 400 batches of 500", lambda: [ours(each) for each in batches], others)

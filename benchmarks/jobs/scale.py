@@ -13,13 +13,13 @@ def races(inputs):
         job = f"run --no-figures, 10 patches from each of {files:,} JPEGs"
         yield Footprint(job, ["run", folder, "--count", 10 * files, "--no-figures", "-o", inputs.out])
 
-    files = inputs.copies("photos/bsds", 50_000)
+    files = inputs.copies("photos/bsds", 20_000)
 
     def run(**where):
-        return pw.run(files, count=1_500_000, out=inputs.out, figures=False, **where)
+        return pw.run(files, count=600_000, out=inputs.out, figures=False, **where)
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options, scheduler_port=0) as cluster, Client(cluster) as client:
-        job = "two Dask workers, 1.5M patches from 50,000 JPEGs"
+        job = "two Dask workers, 600k patches from 20,000 JPEGs"
         others = {"two threads": lambda: run(workers=2)}
-        yield Race(job, lambda: run(scheduler=client), others, rounds=3, before=inputs.clear)
+        yield Race(job, lambda: run(scheduler=client), baselines=others, runs=1, before=inputs.clear)

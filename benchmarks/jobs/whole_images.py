@@ -13,8 +13,9 @@ from benchmarks.race import Race
 
 
 def races(inputs):
-    others = {"scikit-learn": lambda: fit_every_patch(inputs.gray)}  # it needs 12 GB
-    yield Race("all-patch fit, 9M 16x16 patches", lambda: pw.fit(inputs.gray, fit_on="all"), others, rounds=3)
+    for name, images in (("6 photographs", inputs.gray[:6]), ("all of Kodak", inputs.gray)):
+        others = {"scikit-learn": lambda images=images: fit_every_patch(images)}  # it needs 12 GB
+        yield Race(f"all-patch fit, {name}", lambda images=images: pw.fit(images, fit_on="all"), others)
 
     image = inputs.gray[0]
     every = pw.sample(image, patch_size=8, stride=1)
