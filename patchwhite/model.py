@@ -20,7 +20,7 @@ from patchwhite._images.filters import correlate
 from patchwhite._io.folder import replacing
 from patchwhite._io.images import Fitted, Images
 from patchwhite._io.model_file import read_model, write_mat, write_npz
-from patchwhite._io.scale import IntensityScale
+from patchwhite._io.scale import FEW, IntensityScale
 from patchwhite._io.source import kept_open
 from patchwhite._moments import Moments
 from patchwhite._threads import by_blocks
@@ -40,7 +40,7 @@ from patchwhite.settings import (
 )
 from patchwhite.stages.normalize import Normalizer
 from patchwhite.stages.pca import Basis
-from patchwhite.stages.whiten import METHODS, Affine, AffineOfBytes, factors_of, whitening_matrices
+from patchwhite.stages.whiten import METHODS, Affine, factors_of, whitening_matrices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,6 +133,9 @@ class Model:
     ) -> Array:
         """Whiten patches, or a matrix's rows. `max_value` gives the scale of pixels that are not like the model's."""
         rows, single = self._rows(patches)
+        if type(patches) is np.ndarray and prepared is None and not max_value and self._need_no_care(rows):
+            white = self._affine(rows.dtype)(self._normalizer(rows))
+            return white[0] if single else white
         prepare, dtype = self._preparing(patches, rows, prepared, max_value)
         white = self._affine(dtype).on_threads(rows, lambda block: self._normalizer(prepare(block)), workers)
         return white[0] if single else white
@@ -267,7 +270,10 @@ class Model:
     def _rows(self, patches: ArrayLike | None) -> tuple[Array, bool]:
         """The input as (n, d), and whether it was a single patch."""
         array = as_numbers(patches, "the input")  # type: ignore[arg-type]
-        size, shape = len(self.mean), self.patch_shape
+        size = len(self.mean)
+        if array.shape[1:] == (size,):
+            return array, False
+        shape = self.patch_shape
         layouts = [(size,), shape, self._statistics.shape]
         if array.ndim > 1 and array.shape[1:] in layouts:
             return array.reshape(len(array), size), False
@@ -275,6 +281,18 @@ class Model:
             return array.reshape(1, size), True
         tiles = f" or (n, {', '.join(map(str, shape))}), with channels last" if shape else ""
         raise PatchwhiteError(f"expected one sample in each row, as (n, {size}){tiles}, not {array.shape}")
+
+    def _need_no_care(self, rows: Array) -> bool:
+        """Whether these are a few prepared floats that no check could refuse. The checks would take longer than they."""
+        return len(rows) < FEW and rows.dtype == self._plain[0] and np.vdot(rows, rows) < self._plain[1] * rows.size
+
+    @cached_property
+    def _plain(self) -> tuple[np.dtype, float]:
+        """The type of such floats, and the mean square that they stay below."""
+        scale = self._statistics.scale
+        return np.dtype(self.settings["dtype"] if scale else float), scale.plain_power(
+            self.settings
+        ) if scale else math.inf
 
     def _preparing(
         self, given: object, rows: Array, prepared: bool | None, max_value: float | None = None
@@ -305,20 +323,22 @@ class Model:
 
     def _affine(self, dtype: DTypeLike) -> Affine:
         """From normalized rows to whitened ones."""
-        if (key := np.dtype(dtype)) not in self._affines:
+        if dtype not in self._affines:
             factors = factors_of(self.whitening, self.basis, self.settings["method"], self.epsilon)
             # Rounding leaves a trace of each patch's mean, which a small epsilon would amplify.
             factors[0] = self._normalizer.cleared(factors[0].T).T
-            self._affines[key] = Affine.of(self.mean, factors, key)
-        return self._affines[key]
+            self._affines[dtype] = Affine.of(self.mean, factors, dtype)
+        return self._affines[dtype]
 
-    def _affine_of_bytes(self, dtype: DTypeLike, white: float) -> AffineOfBytes:
+    def _affine_of_bytes(self, dtype: DTypeLike, white: float) -> Affine:
         """From stored bytes to whitened rows, for a model whose steps are all linear."""
         first, *rest = factors_of(self.whitening, self.basis, self.settings["method"], self.epsilon)
-        return AffineOfBytes.of(self._normalizer.fold(first.T).T / white, -self.mean @ first, rest, dtype)
+        return Affine.of(
+            white * self._normalizer.raw_mean(self.mean), [self._normalizer.fold(first.T).T / white, *rest], dtype
+        )
 
     @cached_property
-    def _affines(self) -> dict[np.dtype, Affine]:
+    def _affines(self) -> dict[DTypeLike, Affine]:
         return {}
 
     def _fitted(self) -> Fitted:

@@ -14,6 +14,7 @@ from patchwhite._engine.threads import Threads
 from patchwhite._io.folder import ZARR, OutputFolder
 from patchwhite._io.rows import (
     Cache,
+    InPlaceOf,
     NpyRows,
     RowParts,
     Rows,
@@ -63,9 +64,11 @@ class InMemory(Output):
         self.positions = in_order_of(plan.order, self._positions)
         if cache is None or not self._local:
             return None
-        if width == self.width:
+        if width == self.width and cache == self.dtype:
+            return self.new_rows(plan, width)
+        if width == self.width and plan.order is None:
             self.new_rows(plan, width)
-            return in_order_of(plan.order, self._rows.view(cache)[:, :width])
+            return InPlaceOf(self._rows, cache)
         both = self._bytes(plan, width) + plan.count * self.width * cache.itemsize
         return (
             np.empty((plan.count, self.width), cache)

@@ -133,6 +133,25 @@ class _Scattered:
         self.array[self.order[rows]] = values
 
 
+@dataclass(frozen=True)
+class InPlaceOf:
+    """Blocks of a narrower type, each kept in one piece at the start of the rows that it will become."""
+
+    array: Array
+    dtype: np.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    def __getitem__(self, rows: slice) -> Array:
+        wide = self.array[rows]
+        return np.ndarray(wide.shape, self.dtype, wide)
+
+    def __setitem__(self, rows: slice, values: Array) -> None:
+        self[rows][...] = values
+
+
 def in_order_of(order: Array | None, array: Array) -> Cache:
     return array if order is None else _Scattered(array, order)
 

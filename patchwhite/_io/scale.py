@@ -12,7 +12,9 @@ from patchwhite._io.intensity import Scaling, half_step, srgb_to_linear, white_o
 from patchwhite.settings import steps_of
 
 WILD = 10  # 12 bits in 16 are 16 times too dark; a dim photograph still has bright spots
+FEW = 100  # patches: fewer may all be dark by chance
 FLOAT = "float"
+DISGUISING = ("preprocess", "log", "standardize")  # after these steps, floats may be pixels or patches
 # What is seen of each image's intensities, before any other step. `whole` tells whole numbers among floats, and
 # widened 8-bit values among 16-bit ones. `floor` is what a zero became under the log.
 RANGE = np.dtype([("image", "i8"), ("low", "f8"), ("high", "f8"), ("whole", "?"), ("floor", "f8")])
@@ -145,6 +147,10 @@ class IntensityScale:
             self._check_level(Level.of(scaling(few[..., None]) if scaling else few, len(rows)), deep)
         return scaling
 
+    def plain_power(self, settings: Mapping[str, Any]) -> float:
+        """The mean square below which a few floats are taken as they are."""
+        return 0 if any(settings[name] for name in DISGUISING) else min(1e30, max(1, WILD * self.level.peak) ** 2)
+
     def _refuse_bare_pixels(self, settings: Mapping[str, Any]) -> None:
         for name, step in steps_of(settings, "read").items():
             if (step.needs == "image" and not step.linear) or (name == "linear" and self.own_curves):
@@ -155,7 +161,7 @@ class IntensityScale:
                 )
 
     def _are_prepared(self, settings: Mapping[str, Any], few: Array | None, prepared: bool | None) -> bool:
-        doubtful = [name for name in ("preprocess", "log", "standardize") if settings[name]]
+        doubtful = [name for name in DISGUISING if settings[name]]
         if prepared is not None or not doubtful:
             return prepared is not False
         # Pixels like the model's are never negative, so values that are have been through the steps.
@@ -227,7 +233,7 @@ class IntensityScale:
         divide between 0-1 data and counts, and for being dark only when there are many."""
         fitted = self.level
         brighter = met.dwarfs(fitted) and met.typical > max(1, WILD * fitted.peak)
-        darker = fitted.dwarfs(met) and met.rows >= 100 and (deep or (met.peak <= 1 and fitted.typical > WILD))
+        darker = fitted.dwarfs(met) and met.rows >= FEW and (deep or (met.peak <= 1 and fitted.typical > WILD))
         if brighter or darker:
             raise PatchwhiteError(
                 f"these patches are on another intensity scale than the model's: as read, they reach {met.peak:.3g}, "

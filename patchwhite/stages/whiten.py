@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from patchwhite._threads import algebra_threads, by_blocks
 from patchwhite.settings import resolve
 from patchwhite.stages.pca import EPS64, Basis
 
+LONG_ROW = 8192  # values: more than NumPy would copy to a buffer
 THIN = 0.45  # below this share of components, two thin products beat one square one
 Matrices = tuple[Array, Array]
 """The (outputs, d) whitening and the (d, outputs) dewhitening, for standardized features."""
@@ -123,8 +125,27 @@ class Affine:
         return cls(mean.astype(dtype), tuple(np.ascontiguousarray(factor, dtype) for factor in factors))
 
     def __call__(self, rows: Array, out: Array | None = None) -> Array:
-        """The whitened rows. `out` may be `rows` themselves."""
-        return _through(np.subtract(rows, self.mean, dtype=self.mean.dtype), self.factors, out)
+        """The whitened rows, of floats or bytes. `out` may be `rows` themselves."""
+        rows = self._centered(rows)
+        for factor in self.factors[:-1]:
+            rows = rows @ factor
+        white: Array = np.matmul(rows, self.factors[-1], out=out)
+        return white
+
+    def _centered(self, rows: Array) -> Array:
+        """NumPy starts a loop for each row, which for short ones costs more than the arithmetic. So it gets long ones."""
+        if rows.size < 4 * LONG_ROW:
+            return np.asarray(np.subtract(rows, self.mean, dtype=self.mean.dtype))
+        means, values = self._means, np.ravel(rows).astype(self.mean.dtype, copy=False)
+        centered = np.empty_like(values) if np.may_share_memory(values, rows) else values
+        whole = len(values) - len(values) % len(means)
+        np.subtract(values[:whole].reshape(-1, len(means)), means, out=centered[:whole].reshape(-1, len(means)))
+        np.subtract(values[whole:], means[: len(values) - whole], out=centered[whole:])
+        return centered.reshape(rows.shape)
+
+    @cached_property
+    def _means(self) -> Array:
+        return np.tile(self.mean, -(-LONG_ROW // len(self.mean)))
 
     def on_threads(
         self, rows: Array, first: Callable[[Array], Array] = np.asarray, workers: int | None = None
@@ -141,26 +162,3 @@ class Affine:
 
         by_blocks(whiten, len(rows), rows.shape[1], workers)
         return white
-
-
-@dataclass(frozen=True)
-class AffineOfBytes:
-    """The same for stored bytes, with scaling and the linear steps in the first factor, and a bias as its last row."""
-
-    factors: tuple[Array, ...]
-
-    @classmethod
-    def of(cls, first: Array, bias: Array, rest: list[Array], dtype: DTypeLike) -> "AffineOfBytes":
-        return cls(tuple(np.ascontiguousarray(factor, dtype) for factor in (np.vstack([first, bias]), *rest)))
-
-    def __call__(self, rows: Array, out: Array | None = None) -> Array:
-        widened = np.empty((len(rows), len(self.factors[0])), self.factors[0].dtype)
-        widened[:, :-1], widened[:, -1] = rows, 1
-        return _through(widened, self.factors, out)
-
-
-def _through(rows: Array, factors: tuple[Array, ...], out: Array | None) -> Array:
-    for factor in factors[:-1]:
-        rows = rows @ factor
-    white: Array = np.matmul(rows, factors[-1], out=out)
-    return white
