@@ -283,8 +283,10 @@ class Model:
         raise PatchwhiteError(f"expected one sample in each row, as (n, {size}){tiles}, not {array.shape}")
 
     def _need_no_care(self, rows: Array) -> bool:
-        """Whether these are a few prepared floats that no check could refuse. The checks would take longer than they."""
-        return len(rows) < FEW and rows.dtype == self._plain[0] and np.vdot(rows, rows) < self._plain[1] * rows.size
+        """Whether these are a few prepared floats that no check could refuse. Checking would take the longest."""
+        return (
+            len(rows) < FEW and rows.dtype == self._plain[0] and float(np.vdot(rows, rows)) < self._plain[1] * rows.size
+        )
 
     @cached_property
     def _plain(self) -> tuple[np.dtype, float]:

@@ -133,7 +133,7 @@ class Affine:
         return white
 
     def _centered(self, rows: Array) -> Array:
-        """NumPy starts a loop for each row, which for short ones costs more than the arithmetic. So it gets long ones."""
+        """NumPy starts a loop for each row, which costs more than a short row's arithmetic. So it gets long rows."""
         if rows.size < 4 * LONG_ROW:
             return np.asarray(np.subtract(rows, self.mean, dtype=self.mean.dtype))
         means, values = self._means, np.ravel(rows).astype(self.mean.dtype, copy=False)
