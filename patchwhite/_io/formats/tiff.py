@@ -38,7 +38,6 @@ DESCRIBED = ("shaped", "ome", "imagej", "lsm", "fluoview", "stk", "sis", "scanim
 SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips")
 LETTERS = {"Y": "H", "X": "W", "S": "C", "C": "C"}  # depth, time and the rest all count images
 MOST_BANDS = 32
-SMALL_PAGE = 2**20  # bytes
 ICC_PROFILE = 34675
 
 
@@ -369,8 +368,7 @@ class Series:
         """(images, height, width, samples)"""
         assert self.planes is not None
         numbers, (separate, depth, *within) = self.planes[indices].ravel(), self.key.shaped
-        # A map spares the reading of pixels that no patch needs, and costs more than reading a small page.
-        if self.offset and (depth == 1 or separate == 1) and (self.described or self.key.nbytes > SMALL_PAGE):
+        if self.offset and (depth == 1 or separate == 1):
             raw = Raw(self.offset, (self.planes.size, separate, *within), self.stored_type)
             at = run_of(numbers) if (numbers[1:] > numbers[:-1]).all() else numbers
             planes = np.moveaxis(raw(self.file, (at, slice(None), *region, slice(None))), 1, -1)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, partial
 from itertools import chain, dropwhile
 from typing import IO, Any, NamedTuple
@@ -201,7 +202,7 @@ class VideoReader:
             if not re.fullmatch(rf"(gray|yuvj?4\d\dp){depth}", name):
                 frame = reformatter.reformat(frame, format=("yuv444p" if colored else "gray") + depth)
             luma = self._plane(frame, 0)
-            return (_full_range(self.bits).take(luma, mode="clip") if colored and not full else luma)[..., None]
+            return (_full_range(luma, self.bits) if colored and not full else luma)[..., None]
         packed = "rgba" if self.alpha else "rgb24"
         frame = reformatter.reformat(
             frame, format=f"gbr{'a' * self.alpha}p{depth}" if depth else packed, interpolation=_precise()
@@ -223,8 +224,12 @@ def _precise() -> int:
     return int(Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT)
 
 
-@cache
-def _full_range(bits: int) -> Array:
-    """For each limited-range luma, whose black is 16 and white 235 in 8 bits."""
-    levels = (np.arange(2**bits) / 2 ** (bits - 8) - 16) / 219
-    return np.asarray(np.rint(levels.clip(0, 1) * (2**bits - 1)), "u2" if bits > 8 else "u1")
+def _full_range(luma: Array, bits: int) -> Array:
+    """From limited range, whose black is 16 and white 235 in 8 bits. Integer arithmetic beats a lookup table."""
+    black, white = 16 << bits - 8, 235 << bits - 8
+    up, down = Fraction(2**bits - 1, white - black).as_integer_ratio()
+    levels = np.subtract(luma.clip(black, white), black, dtype=np.min_scalar_type((white - black) * up + down))
+    levels *= up
+    levels += down // 2
+    levels //= down
+    return np.asarray(levels, luma.dtype)
