@@ -137,7 +137,7 @@ def test_a_pngs_orientation_wherever_it_is(cat):
         close(read(data), np.rot90(cat, -1), 0)
 
 
-@pytest.mark.parametrize("kind", ["png", "gif", "bmp", "webp", "jpeg", "tiff", "jpeg2000"])
+@pytest.mark.parametrize("kind", ["png", "gif", "bmp", "webp", "jpeg", "tiff", "jpeg2000", "avif"])
 def test_pillows_pixel_limit_does_not_apply(photo, monkeypatch, kind):
     data = saved(photo, kind, disposal=2)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)

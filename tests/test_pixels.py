@@ -103,11 +103,11 @@ def test_exif_orientation(tmp_path, cat, orientation, suffix):
     close(pixels(tmp_path, color="rgb")[0], expected / 255)
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp", "avif", "jp2"])
 def test_transparent_pixels_in_files(tmp_path, cat, suffix):
     image = np.dstack([cat[:10, :10], np.full((10, 10), 255, np.uint8)])
     image[5, 5, 3] = 0
-    Image.fromarray(image).save(tmp_path / f"a.{suffix}", lossless=True)
+    Image.fromarray(image).save(tmp_path / f"a.{suffix}", lossless=True, quality=100)
     assert len(pw.sample(tmp_path, patch_size=3)) == 55
 
 

@@ -171,45 +171,50 @@ def webp(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
         width, height = (int.from_bytes(chunks.get(b"VP8 ", b"")[at : at + 2], "little") & 0x3FFF for at in (6, 8))
     alpha = bool((canvas and canvas[0] & 0x10) or lossless >> 28 & 1 or b"ALPH" in chunks)
     orientation, encoding = orientation_of(chunks.get(b"EXIF"), chunks.get(b"XMP ")), by_icc(chunks.get(b"ICCP"))
-    shape, read = (1, *turned_size(height, width, orientation), 3 + alpha), WebpReader(alpha, orientation)
+    shape, read = (1, *turned_size(height, width, orientation), 3 + alpha), StillReader("webp", alpha, orientation)
     layout = Layout(shape, np.dtype("u1"), read, 255.0, False, not alpha, None, *encoding.fields(options))
     return [animated(layout, "webp", frames if options.clips else 1, orientation) if frames else layout]
 
 
 @dataclass(frozen=True, slots=True)
-class WebpReader:
+class StillReader:
+    """For a WebP or AVIF of one frame, where Pillow would apply its size limit."""
+
+    kind: str
     alpha: bool
     orientation: int
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        pixels = imagecodecs.webp_decode(file.read(), hasalpha=self.alpha)
-        return Stored(upright(pixels[None], self.orientation), self.alpha)
+        data = file.read()
+        pixels = (
+            imagecodecs.avif_decode(data) if self.kind == "avif" else imagecodecs.webp_decode(data, hasalpha=self.alpha)
+        )
+        return Stored(upright(np.atleast_3d(pixels)[None], self.orientation), self.alpha)
 
 
 def avif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     data = stream.read()
     image = open_picture("avif", data)
     orientation = _orientation(image)
-    layout = _layout(image, PictureReader("avif", orientation), orientation, options)
+    layout = _layout(image, StillReader("avif", image.mode in ALPHA_MODES, orientation), orientation, options)
     # Neither decoder reports the depth, which is two flags in the av1C box, or the color codes.
     flags, codes = data[data.index(b"av1C") + 6], data.find(b"colrnclx", 0, data.find(b"mdat"))
     if codes > 0 and "icc_profile" not in image.info:
         curve, profile = by_codes(*struct.unpack_from(">HH", data, codes + 8)).fields(options)
         layout = replace(layout, curve=curve, profile=profile)
-    if deep := flags & 0x40:
+    if flags & 0x40:
         layout = replace(layout, dtype=np.dtype("u2"), white=4095.0 if flags & 0x20 else 1023.0)
-    count = image.n_frames if options.clips else 1
-    return [animated(layout, "avif", count, orientation) if deep or count > 1 else layout]
+    count = image.n_frames
+    return [animated(layout, "avif", count if options.clips else 1, orientation) if count > 1 else layout]
 
 
 @dataclass(frozen=True, slots=True)
 class PictureReader:
     kind: str
-    orientation: int = 1
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
         data = _undisposed(file.read()) if self.kind == "gif" else file.read()
-        return stored_of(open_picture(self.kind, data), self.orientation)
+        return stored_of(open_picture(self.kind, data), 1)
 
 
 def animated(first: Layout, kind: str, count: int, orientation: int) -> Layout:
