@@ -41,7 +41,7 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     read = _reader(frame, options, seeks=(timeline := _timeline(file)) is not None)
     count = len(timeline.times) if timeline else sum(1 for _ in _from_start(file))
     shape = (count, *turned_size(frame.height, frame.width, read.orientation), (1 if read.gray else 3) + read.alpha)
-    encoding = by_codes(getattr(frame, "color_primaries", 2), getattr(frame, "color_trc", 2))
+    encoding = by_codes(frame.color_primaries, frame.color_trc)
     dtype = np.dtype("u2" if read.bits > 8 else "u1")
     return [Layout(shape, dtype, read, 2.0**read.bits - 1, False, not read.alpha, None, *encoding.fields(options))]
 
