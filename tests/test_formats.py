@@ -105,6 +105,13 @@ def test_a_jpeg_without_its_middle_is_refused(cat, monkeypatch, kind, strict):
             read(data[: len(data) // 3] + data[2 * len(data) // 3 :], options)
 
 
+def test_a_progressive_jpeg_that_lost_a_scan_is_refused(cat):
+    data = JPEGS["progressive"](cat)
+    last_table = data.rindex(b"\xff\xc4")
+    with refused("damaged"):
+        read(data[:last_table] + data[data.rindex(b"\xff\xda") + 100 :])
+
+
 @pytest.mark.parametrize("kind", ["baseline", "progressive"])
 def test_padding_in_a_jpeg_is_harmless(photo, kind):
     for image in (photo, np.full_like(photo, 128)):
