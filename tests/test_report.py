@@ -142,12 +142,14 @@ def test_a_click_tells_of_the_tile_under_it_and_the_page_follows_dark_mode(visit
     [
         ["run", "it's $HOME.npy", "--patch-size", "3x4", "--no-center", "--nodata", "-9999", "--count", 900],
         ["fit", "it's $HOME.npy", "-c", "coates", "--count", 900],
+        ["run", "it's $HOME.npy", "--model", "model.npz", "--stride", 3],
         ["table", "it's $HOME.npy", "--samples", "columns", "--method", "pca", "--components", 2],
     ],
-    ids=lambda job: job[0],
+    ids=lambda job: job[0] + job[2],
 )
 def test_the_command_on_the_page_repeats_the_run(visit, command, tmp_path, camera, job):
     np.save("it's $HOME.npy", camera[200:230, 200:290] / 255)
+    pw.fit("it's $HOME.npy", patch_size=3, components=4, window="hann", log=True).save("model.npz")
     command(*job, "-o", "my run")
     words = shlex.split(visit(tmp_path / "my run").inner_text("#command"))
     assert words[:4] == ["cd", os.getcwd(), "&&", "patchwhite"]

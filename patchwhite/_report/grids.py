@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from patchwhite.model import Model
 
 # Whitened values hardly compress, so these budgets are what bounds the size of the report.
-BASIS_VALUES = 300_000
+BASIS_VALUES = 200_000
 PATCH_VALUES = 80_000
 FILE_WIDTH = 800
 LABEL_HEIGHT, LETTER_WIDTH = 11, 6  # of Pillow's built-in bitmap font

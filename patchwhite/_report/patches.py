@@ -38,6 +38,7 @@ def write_patch_report(job: "Job", model: "Model", summary: dict[str, Any]) -> N
     with algebra_threads(len(model.mean)), house_style(), ThreadPoolExecutor(1) as aside:
         # matplotlib holds the GIL, which decoding, multiplying and compressing do not need.
         checking, gridding = aside.submit(holdout.check, job, model), aside.submit(_grids, job, model)
+        exploring = aside.submit(explorer, model, patches)
         normalized, white = model.normalize(patches, prepared=True), model.transform(patches, prepared=True)
         pngs = {
             "spectrum": png_of(charts.spectrum(model)),
@@ -45,7 +46,7 @@ def write_patch_report(job: "Job", model: "Model", summary: dict[str, Any]) -> N
             "power_spectrum": png_of(charts.power_spectrum(normalized, model.to_layout(white), shape)),
             "histogram": png_of(charts.histogram(white)),
         }
-        views, check = explorer(model, patches), checking.result()
+        check = checking.result()
         pngs["whiteness"] = png_of(charts.whiteness(check.whiteness))
         figures = gridding.result() | {name: save_figure(folder, name, png) for name, png in pngs.items()}
     summary["whiteness"] = verdict.judge(check, job, model, summary["findings"])
@@ -62,7 +63,7 @@ def write_patch_report(job: "Job", model: "Model", summary: dict[str, Any]) -> N
         applied=applied,
         eigenvector_runs=np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1),
         most_features=charts.MOST_FEATURES,
-        explorer=views,
+        explorer=exploring.result(),
     )
 
 
