@@ -153,17 +153,20 @@ def test_public_photographs_have_no_finding(data, name, color):
     assert not said(data / name, color=color, count=20_000)
 
 
-@pytest.mark.parametrize("color", ["bands", "rgb"])
-def test_an_opponent_axis_that_the_cut_removes(color):
+@pytest.mark.parametrize(("color", "remove_mean"), [("bands", "channel"), ("rgb", "patch")])
+def test_an_opponent_axis_that_the_cut_removes(color, remove_mean):
     bright, red_green, blue_yellow = scenes(0, 3, 128)
     cones = np.dstack([bright + 0.03 * red_green, bright - 0.03 * red_green, bright + 0.5 * blue_yellow])
-    settings = {"color": color, "patch_size": 4, "remove_mean": "channel"}
+    cones[..., 0] += np.linspace(0, 0.3, 128)  # patches differ in mean color, which no cut loses
+    settings = {"color": color, "patch_size": 8, "remove_mean": remove_mean}
     text = said(cones, **settings)
     assert "red-green" in text
     model = pw.fit(cones, **settings, **remedy_in(text, "components"))
     rows = model.normalize(pw.sample(cones, **settings))
-    before, after = (each.reshape(-1, 3) @ [1, -1, 0] for each in (rows, rows @ model.components.T @ model.components))
-    assert 0.89 < after.var() / before.var() < 0.95
+    before, after = (
+        each.reshape(-1, 64, 3) @ [1, -1, 0] for each in (rows, rows @ model.components.T @ model.components)
+    )
+    assert 0.89 < after.var(axis=1).mean() / before.var(axis=1).mean() < 0.99
 
 
 @pytest.mark.parametrize(

@@ -112,8 +112,14 @@ def temporal_power(rows: Array, shape: Shape) -> tuple[Array, Array]:
 def radial_power(rows: Array, shape: Shape) -> tuple[Array, Array]:
     """Frequencies above zero in cycles per pixel, and the patches' mean power in the ring at each."""
     height, width, channels = shape[-3:]
-    spectra = np.fft.fft2(rows.reshape(-1, height, width, channels).astype(np.float32), axes=(1, 2))
-    power = np.mean(spectra.real**2 + spectra.imag**2, axis=(0, 3)).ravel() / (height * width)
+    planes = (
+        np.moveaxis(rows.reshape(-1, height * width, channels), 2, 0).astype(np.float64).reshape(-1, height * width)
+    )
+    # One transform of the summed autocorrelation is several times faster than one of each patch.
+    down, across = (np.subtract.outer(np.arange(side), np.arange(side)) % side for side in (height, width))
+    lags = (down * width)[:, None, :, None] + across[:, None, :]
+    autocorrelation = np.bincount(lags.ravel(), (planes.T @ planes).ravel()).reshape(height, width)
+    power = np.fft.fft2(autocorrelation).real.ravel().clip(0) / planes.size
     radii = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.fftfreq(width)).ravel()
     side = max(height, width)
     rings = np.rint(radii * (side if side > 4 else 100)).astype(int)
@@ -132,8 +138,9 @@ def variances_along(model: "Model", mixes: Array) -> Array:
     """(rank, mixes): the variance that each component gives each mix of channels, a row of `mixes`."""
     vectors = model.basis.eigenvectors * model.basis.scale
     mixed = (vectors.reshape(-1, mixes.shape[1]) @ mixes.T).reshape(model.rank, -1, len(mixes))
-    if model._normalizer.remove_mean == "patch" and mixed.shape[1] > 1:
-        # The patch's mean, once subtracted, is in every channel, and would hide the loss of a faint one.
-        mixed -= mixed.mean(axis=1, keepdims=True) * (mixes.sum(axis=1) != 0)
+    if mixed.shape[1] > 1:
+        # A patch's mean is so strong that it is always kept, and would hide the loss of all detail.
+        # But a small patch's mean color is about all the detail that color has in a photograph.
+        mixed -= mixed.mean(axis=1, keepdims=True) * ((mixes.sum(axis=1) != 0) | (mixed.shape[1] >= 64))
     variances: Array = np.einsum("cpm,cpm->cm", mixed, mixed) * model.eigenvalues[: model.rank, None]
     return variances

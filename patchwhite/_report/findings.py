@@ -111,7 +111,7 @@ def _lost_channel(model: "Model") -> str | None:
     names = [f"{name}: {share:.0%} kept" for name, share in zip(np.array([*mixes])[present], shares, strict=True)]
     uneven = totals[: model._normalizer.channels].max() > 100 * totals[: model._normalizer.channels].min()
     needed = int(np.argmax(held[:, lost].min(axis=1) >= 0.9)) + 1
-    remedy = f"{setting('components', needed)} in place of this cut keeps 90%"
+    remedy = f"{setting('components', needed)} in place of this cut keeps at least 90%"
     if model.settings["color"] == "bands" and model._statistics.scale and uneven:
         remedy += f"; if the bands' units differ, use {setting('standardize', True)}"
     return f"The cut loses most of the variance of {some_of(np.array(names)[lost].tolist(), 5)}. {remedy}."
@@ -222,7 +222,7 @@ def _dominant_image(job: "Job", model: "Model") -> str | None:
     )
     return (
         f"{ONE_IMAGE} supplies {share:.0%} of the variance, from {100 * part.count / whole.count:.2g}% of the patches: "
-        f"{job.collection.catalog.name_of(image)}. Check its scale, and leave it out{remedy}."
+        f"{job.collection.catalog.name_of(image)}. Check the images' scales; leave this one out{remedy}."
     )
 
 
