@@ -203,9 +203,10 @@ def _told_fill(job: "Job", image: int, end: str, prepared: float, share: float) 
     exact = _hides_scale(job) or np.isclose(seen, prepared, rtol=1e-4)
     value = float(f"{seen * white:.{9 if layout.dtype.itemsize < 8 else 15}g}" if exact else f"{prepared * white:.6g}")
     stored = int(value) if value.is_integer() and abs(value) < 2**53 else value
+    name = collection.catalog.name_of(image)
     return (
-        f"{FILL}: about {100 * share:.2g}% of the pixels of {collection.catalog.name_of(image)} are {stored}, far from "
-        f"all its others, and their edges swamp the fit. If they are not data, set {setting('nodata', stored)}."
+        f"{FILL}: {100 * share:.2g}% of the sampled pixels of {name} are {stored}, far from all its others, "
+        f"and their edges swamp the fit. If they are not data, set {setting('nodata', stored)}."
     )
 
 
