@@ -43,12 +43,6 @@ def write_sources(names: Iterable[str], path: Path) -> None:
         json.dump(list(names), file, indent=0)
 
 
-def png_bytes(picture: Array) -> bytes:
-    import imageio.v3 as iio
-
-    return iio.imwrite("<bytes>", picture, extension=".png", plugin="pillow", compress_level=3)
-
-
 def write_tiff(path: Path, image: Array, *, rgb: bool) -> None:
     """A (height, width, channels) image as float32, tagged so that it reads back as the same kind."""
     import tifffile

@@ -13,7 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.records import png_bytes
+from patchwhite._report.grids import png_bytes
 
 BEFORE, AFTER, ACCENT, MUTED = "#555f6b", "#1f6fb2", "#e67814", "#c3cad2"
 MODEL_COLORS = (AFTER, "#b2361f", "#1f8a4c", "#7b3fb2", "#8a6d1f", "#c2408f")

@@ -62,6 +62,13 @@ def _with_band_labels(picture: Array, where: Arrangement) -> Array:
     return np.asarray(image)
 
 
+def png_bytes(picture: Array) -> bytes:
+    from PIL import Image
+
+    Image.fromarray(picture).save(file := io.BytesIO(), "PNG", compress_level=3)
+    return file.getvalue()
+
+
 def animation(pictures: Sequence[Array], kind: str) -> bytes:
     """An endless "GIF" or "PNG". It rests on the last frame, so that the jump back is not taken for motion."""
     from PIL import Image

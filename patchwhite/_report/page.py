@@ -13,10 +13,9 @@ import numpy as np
 from markupsafe import Markup
 
 from patchwhite._arrays import Array
-from patchwhite._io.records import png_bytes
 from patchwhite._report import PAGE, figure_file
 from patchwhite._report import grids as pictures
-from patchwhite._report.grids import Sheet
+from patchwhite._report.grids import Sheet, png_bytes
 from patchwhite._report.summary import cut_in_words, headline, summarize
 from patchwhite._version import __version__
 
