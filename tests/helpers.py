@@ -1,5 +1,6 @@
 """Plain NumPy oracles, which share no code with the package."""
 
+import av
 import numpy as np
 import pytest
 
@@ -50,3 +51,11 @@ def pixels(inputs, **settings):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def write_video(path, frames, codec, form):
+    """Of gray frames."""
+    with av.open(path, "w") as video:
+        stream = video.add_stream(codec, 25, width=frames[0].shape[1], height=len(frames[0]), pix_fmt=form)
+        for frame in [*(av.VideoFrame.from_ndarray(np.ascontiguousarray(each), "gray") for each in frames), None]:
+            video.mux(stream.encode(frame))

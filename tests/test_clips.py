@@ -7,8 +7,9 @@ from collections import UserList
 import h5py
 import numpy as np
 import pytest
+import tifffile
 import zarr
-from helpers import METHODS, close, covariance, refused, without_mean
+from helpers import METHODS, close, covariance, refused, without_mean, write_video
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
@@ -223,3 +224,24 @@ def test_only_what_is_decoded_whole_has_a_gigapixel_limit():
     for call in (lambda: pw.one_over_f(image), lambda: pw.sample(image, preprocess=doubled)):
         with refused("40000x30000 pixels, above the limit of a gigapixel"):
             call()
+
+
+@pytest.mark.parametrize("pieces", [False, True])
+@pytest.mark.parametrize("kind", ["tiff", "tiled", "imagej", "video"])
+def test_files_give_the_clip_that_was_saved(clip, tmp_path, monkeypatch, kind, pieces):
+    gray, path = np.ascontiguousarray(clip[..., 0]), tmp_path / ("a.mkv" if kind == "video" else "a.tif")
+    if kind == "video":
+        write_video(path, gray, "ffv1", "gray")
+    else:
+        how = {
+            "tiled": {"tile": (16, 16), "compression": "zlib"},
+            "imagej": {"imagej": True, "metadata": {"axes": "ZYX"}},
+        }
+        tifffile.imwrite(path, gray, **how.get(kind, {}))
+    expected = [pw.run(gray, patch_size=PATCH, count=count) for count in (3, 900)]
+    if pieces:
+        in_small_pieces(monkeypatch)
+    for each in expected:
+        result = pw.run(tmp_path, patch_size=PATCH, count=len(each))
+        assert np.array_equal(result.positions, each.positions)
+        close(result.patches, each.patches, 1e-4)

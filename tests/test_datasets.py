@@ -415,3 +415,16 @@ def test_bad_positions(camera):
     ):
         with refused(message):
             pw.sample(inputs, **settings)
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK", "LA", "YCbCr"])
+def test_a_pil_image_is_read_as_its_file(stack, tmp_path, mode):
+    picture = Image.fromarray(stack[0]).convert(mode)
+    picture.save(tmp_path / "a.tif")
+    with Image.open(tmp_path / "a.tif") as opened:
+        for inputs in (picture, [opened], iter([picture])):
+            close(
+                pw.sample(inputs, **SMALL | {"count": 99}),
+                pw.sample(tmp_path / "a.tif", **SMALL | {"count": 99}),
+                1.01 / 255,
+            )
