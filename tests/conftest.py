@@ -72,5 +72,5 @@ def command(capsys, tmp_path, monkeypatch):
 def pytest_configure():
     if os.environ.get("CI"):
         # There, a missing extra is a failure and not a skip.
-        for package in ("sklearn", "torch", "distributed", "zarr", "playwright"):
+        for package in ("sklearn", "torch", "torchvision", "numkong", "distributed", "zarr", "playwright"):
             assert importlib.util.find_spec(package), f"{package} is not installed"

@@ -4,6 +4,7 @@ import importlib.util
 import re
 import shlex
 import shutil
+import tarfile
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import scipy.io
 import tifffile
+from helpers import write_video
 
 from patchwhite.settings import ABOUT, choices
 
@@ -25,11 +27,27 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 def files(tmp_path_factory, images, camera, cat):
     folder, rng = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
     shutil.copytree(images, folder / "images")
-    for name in ("vanhateren", "scenes", "masks"):
+    for name in ("vanhateren", "scenes", "masks", "left", "right", "shards", "pets", "pets/cat", "pets/man"):
         (folder / name).mkdir()
-    (16 * np.tile(camera, (2, 3)).astype(int) + 99).astype(">u2").tofile(folder / "vanhateren/imk00001.iml")
+    for number, scene in enumerate([camera, camera.T]):
+        (16 * np.tile(scene, (2, 3)).astype(int) + 99).astype(">u2").tofile(folder / f"vanhateren/imk0000{number}.iml")
+    iio.imwrite(folder / "left/a.png", camera[:, :-2])
+    iio.imwrite(folder / "right/a.png", camera[:, 2:])
+    for label, (name, picture) in enumerate({"cat": cat, "man": camera}.items()):
+        with tarfile.open(folder / f"shards/{label}.tar", "w") as shard:
+            (folder / "label").write_text(str(label))
+            for top in range(0, 250, 50):
+                iio.imwrite(path := folder / f"pets/{name}/{top}.jpg", picture[top : top + 50, 100:300])
+                shard.add(path, f"{name}{top}.jpg")
+                shard.add(folder / "label", f"{name}{top}.cls")
+    write_video(
+        folder / "walk.mp4",
+        [camera[100 + at : 340 + at, 2 * at : 320 + 2 * at] for at in range(30)],
+        "mpeg4",
+        "yuv420p",
+    )
     tiles = np.array([cat[top : top + 32, left : left + 32] for top, left in rng.integers(0, 260, (300, 2))])
-    for name, array in {"train": tiles[:250], "test": tiles[250:], "test-labels": np.arange(50) % 10}.items():
+    for name, array in {"train": tiles[:250], "test": tiles[250:]}.items():
         np.save(folder / f"{name}.npy", array)
     bands = 16 * np.dstack([cat, camera[:300, :451], camera[-300:, -451:]]).astype(np.uint16)
     tifffile.imwrite(folder / "scenes/a.tif", bands, photometric="minisblack", planarconfig="contig")
