@@ -40,12 +40,9 @@ def files(tmp_path_factory, images, camera, cat):
                 iio.imwrite(path := folder / f"pets/{name}/{top}.jpg", picture[top : top + 50, 100:300])
                 shard.add(path, f"{name}{top}.jpg")
                 shard.add(folder / "label", f"{name}{top}.cls")
-    write_video(
-        folder / "walk.mp4",
-        [camera[100 + at : 340 + at, 2 * at : 320 + 2 * at] for at in range(30)],
-        "mpeg4",
-        "yuv420p",
-    )
+    pans = [(iio.imread(file, mode="L"), *rng.integers(-2, 3, 2)) for file in sorted(images.glob("*.png")) * 4]
+    frames = [scene[30 + down * at :, 30 + across * at :][:240, :320] for scene, down, across in pans for at in range(12)]
+    write_video(folder / "walk.mp4", frames, "libx264", "yuv420p")
     tiles = np.array([cat[top : top + 32, left : left + 32] for top, left in rng.integers(0, 260, (300, 2))])
     for name, array in {"train": tiles[:250], "test": tiles[250:]}.items():
         np.save(folder / f"{name}.npy", array)
