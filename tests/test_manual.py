@@ -41,7 +41,9 @@ def files(tmp_path_factory, images, camera, cat):
                 shard.add(path, f"{name}{top}.jpg")
                 shard.add(folder / "label", f"{name}{top}.cls")
     pans = [(iio.imread(file, mode="L"), *rng.integers(-2, 3, 2)) for file in sorted(images.glob("*.png")) * 4]
-    frames = [scene[30 + down * at :, 30 + across * at :][:240, :320] for scene, down, across in pans for at in range(12)]
+    frames = [
+        scene[30 + down * at :, 30 + across * at :][:240, :320] for scene, down, across in pans for at in range(12)
+    ]
     write_video(folder / "walk.mp4", frames, "libx264", "yuv420p")
     tiles = np.array([cat[top : top + 32, left : left + 32] for top, left in rng.integers(0, 260, (300, 2))])
     for name, array in {"train": tiles[:250], "test": tiles[250:]}.items():
