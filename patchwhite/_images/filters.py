@@ -18,42 +18,47 @@ ONE_OVER_F_VARIANCE = 0.1
 
 
 def correlate(weight: Array, bias: Array, stack: Stack, workers: int | None) -> Array:
-    """Each pixel of a stack's one image becomes the output for the patch around it.
+    """Each pixel of a stack's one image becomes the output for the patch around it, by FFT of one tile at a time.
 
     Edges are reflected. A pixel whose patch holds an invalid one becomes NaN.
     """
     from scipy import fft
 
-    image, valid = stack.intensities()[0], None if stack.valid is None else stack.valid[0]
-    patch = weight.shape[1], weight.shape[2]
+    image, valid, patch = stack.pixels[0], None if stack.valid is None else stack.valid[0], weight.shape[1:3]
     down, across = (
         np.pad(np.arange(length), (side // 2, (side - 1) // 2), mode="reflect")
         for length, side in zip(image.shape[:2], patch, strict=True)
     )
-    size = [
-        fft.next_fast_len(min(len(padded), max(TILE, 4 * side)), True)
-        for padded, side in zip((down, across), patch, strict=True)
-    ]
-    responses = fft.rfft2(np.moveaxis(weight, -1, 1).astype(image.dtype), size).conj()
-    out = np.empty(image.shape, image.dtype)
+    size = [_tile_side(length, side) for length, side in zip(image.shape[:2], patch, strict=True)]
+    out, sums = np.empty((*image.shape[:2], len(weight)), stack.scaling.dtype), weight.sum(axis=(1, 2))
+    responses = fft.rfft2(np.moveaxis(weight, -1, 1).astype(out.dtype), size).conj()
 
     def filter_tile(tile: tuple[slice, slice]) -> None:
         rows = down[tile[0].start : tile[0].stop + patch[0] - 1]
         columns = across[tile[1].start : tile[1].stop + patch[1] - 1]
-        known = None if valid is None else _take(valid, rows, columns)
-        planes = np.moveaxis(_take(image, rows, columns), -1, 0).copy()
-        offsets = _center(planes, known)
-        spectra = fft.rfft2(planes, size)
-        target = out[tile]
-        for channel, constant in enumerate(bias + weight.sum(axis=(1, 2)) @ offsets):
-            filtered = fft.irfft2(reduce(np.add, responses[channel] * spectra), size, overwrite_x=True)
-            np.add(filtered[: target.shape[0], : target.shape[1]], float(constant), out=target[..., channel])
+        known, target = None if valid is None else _take(valid, rows, columns), out[tile]
+        planes = np.zeros((weight.shape[3], *size), out.dtype)
+        inside = planes[:, : len(rows), : len(columns)]
+        inside[...] = np.moveaxis(stack.scaling(_take(image, rows, columns)), -1, 0)
+        offsets = (bias + sums @ _center(inside, known)).astype(out.dtype)
+        spectra = fft.rfft2(planes)
+        for channel, response in enumerate(responses):
+            plane = fft.irfft2(reduce(np.add, response * spectra), size, overwrite_x=True)
+            np.add(plane[: target.shape[0], : target.shape[1]], offsets[channel], out=target[..., channel])
         if known is not None:
             target[~over_windows(known, patch, np.logical_and)] = np.nan
 
     bands, strips = (spans(image.shape[axis], size[axis] - patch[axis] + 1) for axis in (0, 1))
     on_threads(filter_tile, [(band, strip) for band in bands for strip in strips], workers)
     return out
+
+
+def _tile_side(length: int, side: int) -> int:
+    """A length that transforms quickly, and leaves little of the last tile empty."""
+    from scipy import fft
+
+    count = -(-length // (max(TILE, 4 * side) - side + 1))
+    return int(fft.next_fast_len(-(-length // count) + side - 1, True))
 
 
 @dataclass(frozen=True)
@@ -119,10 +124,10 @@ def _take(image: Array, rows: Array, columns: Array) -> Array:
 
 
 def _center(planes: Array, valid: Array | None) -> Array:
-    """In place: remove each plane's mean, which would cost the FFT digits, and zero invalid pixels."""
+    """In place: remove each plane's rough mean, which would cost digits, and zero invalid pixels."""
     means = np.zeros(len(planes), planes.dtype)
     for index, plane in enumerate(planes):
-        known = plane if valid is None else plane[valid]
+        known = plane[::7] if valid is None else plane[valid]
         means[index] = known.mean(dtype=np.float64) if known.size else 0
         plane -= means[index]
         if valid is not None:
