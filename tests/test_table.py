@@ -400,3 +400,15 @@ def test_the_places_table(command, data, tmp_path):
     close(covariance(white), np.eye(9), 1e-12)
     close(model.inverse_transform(white), np.loadtxt(data / "tables/places.txt"))
     assert json.loads((tmp_path / "out/summary.json").read_text())["n_rows"] == 329
+
+
+@pytest.mark.parametrize(("name", "statistic"), [("East Total", np.sum), ("Subtotal", np.sum), ("Average", np.mean)])
+def test_subtotals_are_not_whitened(rng, name, statistic):
+    values = rng.normal(50, 9, (40, 3))
+    rows = [[f"shop {index}", *(f"{each:.2f}" for each in row)] for index, row in enumerate(values)]
+    rows[12] = [name, *(f"{each:.2f}" for each in statistic(values[:12], axis=0))]
+    text = "shop,a,b,c\n" + "\n".join(map(",".join, rows))
+    with refused("line 14 .* sums up the rows above it"):
+        parsed(text)
+    assert len(parsed(text, drop_last=0).values) == 40
+    assert len(parsed(text.replace(name, "shop").replace("shop 20", name)).values) == 40

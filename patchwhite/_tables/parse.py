@@ -18,6 +18,7 @@ from patchwhite._tables.suspects import (
     as_header,
     as_summaries,
     counts_rows,
+    first_subtotal,
     tells_rows_apart,
 )
 
@@ -87,6 +88,7 @@ def _table(rows: Rows, options: TableOptions, width: int | None) -> Table:
     if len(numeric) != width:
         _check_columns(values, numeric, unsaid, names, options)
     labels = [(names[place], cells[kept]) for place, cells in texts.items() if names[place] or any(cells)]
+    _check_subtotals(body.rows[kept], values, [cells for _, cells in labels], options)
     named = tuple(names[place] for place in numeric)
     return Table(values, named if any(named) else (), labels, findings)
 
@@ -162,6 +164,15 @@ def _is_header(body: Body, values: Array, numeric: list[int], headed: bool, in_r
         say = _say_drop("first", 1) if headed else "say which, with --header or --no-header"
         raise PatchwhiteError(f"{_shown(body.rows[:1])} could be a header or data: {say}")
     return signs.named
+
+
+def _check_subtotals(rows: Rows, values: Array, labels: list[list[str]], options: TableOptions) -> None:
+    for cells in labels:
+        if options.drop_last != 0 and (row := first_subtotal(values, cells)) is not None:
+            raise PatchwhiteError(
+                f"{_shown(rows[row : row + 1])} sums up the rows above it: "
+                "remove the subtotals or, if they are data, give --drop-last 0"
+            )
 
 
 def _check_columns(

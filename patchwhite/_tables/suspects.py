@@ -22,6 +22,7 @@ SUMMARY = re.compile(
     r"(grand |column )?(totals?|sum|mean|average|avg|median|variance|st\.? ?dev|std( dev)?|standard deviation)\W*", re.I
 )
 ALSO_A_NAME = re.compile(r"(s\.?d|sem?|var|min(imum)?|max(imum)?|n|count|all|\d\d%)\W*", re.I)  # South Dakota, Max
+SUBTOTAL = re.compile(r"\b((sub)?totals?|sum|mean|average)\b", re.I)  # a spreadsheet writes "East Total"
 IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|(?<!to.)date|datetime|timestamp)|(id|date)[ _].*|index|idx|row|sample|name|#|n[or]\.)"
     r"|.*[a-z](Id|ID|Date)|Unnamed: 0(\.\d)?|\.\.\.1"
@@ -46,6 +47,20 @@ def as_summaries(values: Array, labels: list[str]) -> tuple[int, Signs]:
         elif SUMMARY.fullmatch(labels[-count]) and labels.count(labels[-count]) == 1:  # "average" may be a category
             found = count, Signs(True, False)
     return found
+
+
+def first_subtotal(values: Array, labels: list[str]) -> int | None:
+    """The first row that is named like a subtotal, and is the sum or the mean of the rows since the last such name."""
+    if not SUBTOTAL.search("\n".join(set(labels))):
+        return None
+    named = [row for row, label in enumerate(labels) if SUBTOTAL.search(label)][:MOST_SUMMARIES]
+    units = _unit(values[sample_of(len(values))][:, some := _some_columns(values)])
+    for start, row in zip([0, *np.add(named, 1)], named, strict=False):
+        group, own = values[start:row, some], values[row, some]
+        for statistic, rounding in ((np.sum, math.sqrt(len(group))), (np.mean, 1)):
+            if len(group) > 1 and (abs(statistic(group, axis=0) - own) <= units * rounding + 5e-6 * abs(own)).all():
+                return row
+    return None
 
 
 def as_header(values: Array, corner: str | None, *, alike: bool, headed: bool = False) -> Signs:
