@@ -128,6 +128,15 @@ def test_bands_taken_as_images_keep_their_nodata(tmp_path, photo):
     assert len(pw.sample(tmp_path, stride=1, axes="NHW")) == 49 * (45 + 4 * 65)
 
 
+def test_nodata_noted_beside_the_file(tmp_path, photo):
+    image = photo.clip(1)
+    image[:, :20] = 0
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    band = '<PAMRasterBand band="1"><NoDataValue>0.00000000000000E+00</NoDataValue></PAMRasterBand>'
+    (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    assert len(pw.sample(tmp_path, stride=1)) == 49 * 45
+
+
 def test_a_sidecar_is_no_image(tmp_path, photo):
     by_gdal(tmp_path / "a.tif", photo[None], mask=np.tile(np.arange(80) >= 20, (64, 1)), internal=False)
     assert len(pw.sample(sorted(tmp_path.iterdir()), stride=1)) == 49 * 45

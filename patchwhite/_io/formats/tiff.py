@@ -306,7 +306,7 @@ class Series:
 
     @cached_property
     def nodata(self) -> float | None:
-        return nodata_of(self.key)
+        return nodata_of(self.key, self.file.path)
 
     @cached_property
     def orientation(self) -> int:

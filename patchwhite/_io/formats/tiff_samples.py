@@ -1,6 +1,9 @@
 """What a TIFF page's samples mean: which are colors, bands or opacity, and which values are no data."""
 
+import os
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -143,10 +146,14 @@ def _from_ycbcr(stored: Array, ranges: Array) -> Array:
     return np.asarray(image.convert("RGB")).reshape(stored.shape)
 
 
-def nodata_of(page: Any) -> float | None:
-    """GDAL's tag, unless no pixel can have its value. tifffile's own reading of it falls back to 0."""
+def nodata_of(page: Any, path: str | None) -> float | None:
+    """GDAL's value, unless no pixel can have it. tifffile's own reading of the tag falls back to 0."""
+    stated = page.tags.valueof(GDAL_NODATA, "")
+    if path and os.path.exists(beside := f"{path}.aux.xml"):  # where GIS programs note it, to leave the file as it is
+        noted = re.search(rb"<NoDataValue[^>]*>([^<]+)", Path(beside).read_bytes())
+        stated = noted[1].decode("ascii", "replace") if noted else stated
     try:
-        text = str(page.tags.valueof(GDAL_NODATA, "")).replace(",", ".").strip()
+        text = str(stated).replace(",", ".").strip()
         value = int(text) if text.lstrip("-").isdigit() else float(text)
     except ValueError:
         return None
