@@ -7,6 +7,7 @@ import io
 import json
 import tarfile
 import threading
+import time
 import tracemalloc
 import zipfile
 
@@ -428,3 +429,18 @@ def test_a_pil_image_is_read_as_its_file(stack, tmp_path, mode):
                 pw.sample(tmp_path / "a.tif", **SMALL | {"count": 99}),
                 1.01 / 255,
             )
+
+
+def test_a_dataset_that_seeks_in_one_file_is_read_by_one_thread_at_a_time(rng):
+    images = [rng.integers(256, size=(300, 300 + index), dtype=np.uint8) for index in range(12)]
+
+    class Seeking:
+        def __len__(self):
+            return len(images)
+
+        def __getitem__(self, index):
+            self.position = index
+            time.sleep(0.002)
+            return images[self.position]
+
+    np.testing.assert_array_equal(pw.sample(Seeking(), count=100_000, workers=4), pw.sample(images, count=100_000))

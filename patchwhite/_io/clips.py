@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from patchwhite._arrays import Array
+from patchwhite._io.datasets import Items
 from patchwhite._io.source import File, Layout, Region, Source, Stored
 
 
@@ -13,7 +14,9 @@ def as_clips(source: Source) -> Source:
     flat = source.layout
     frames = flat.frames or flat.shape[0]
     shape = (flat.shape[0] // frames, frames, *flat.shape[1:])
-    layout = replace(flat, shape=shape, read=_ClipReader(flat, frames), chunks=(1, *(flat.chunks or flat.extent)))
+    # A dataset may give another clip each time it is asked, so slabs of it would not fit together.
+    chunks = None if isinstance(flat.read, Items) else (1, *(flat.chunks or flat.extent))
+    layout = replace(flat, shape=shape, read=_ClipReader(flat, frames), chunks=chunks)
     return replace(source, layout=layout, first=0 if shape[0] > 1 else None)
 
 

@@ -4,9 +4,10 @@ import io
 import numbers
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
 from typing import IO, Any
@@ -102,6 +103,11 @@ class Items:
 
     dataset: Any
     options: ReadOptions
+    # Datasets are written for a loader's processes, not for threads: many seek in one open file.
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Items, (self.dataset, self.options)
 
     def add(self, index: int, image: Any) -> File | Source:
         """The file of an encoded image, or else its source."""
@@ -111,7 +117,7 @@ class Items:
         return Source(NO_FILE._replace(key=(index, layout.shape[0])), replace(layout, read=self, chunks=None))
 
     def open(self, file: File) -> IO[bytes]:
-        return io.BytesIO(image_and_label(self.dataset[file.key[0]])[0])
+        return io.BytesIO(self._image(file.key[0]))
 
     def path(self, file: File) -> None:
         return None
@@ -131,7 +137,11 @@ class Items:
             ) from error
 
     def _stored(self, index: int) -> Stored:
-        return _loaded(image_and_label(self.dataset[index])[0], self.options)[1]
+        return _loaded(self._image(index), self.options)[1]
+
+    def _image(self, index: int) -> Any:
+        with self._lock:
+            return image_and_label(self.dataset[index])[0]
 
 
 class Spool:
