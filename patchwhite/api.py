@@ -178,6 +178,7 @@ def _sampled(job: Job) -> dict[str, Any]:
         "labels": labels,
         "classes": job.collection.catalog.classes,
         "_patch": job.shape,
+        "_downscale": job.settings["downscale"],
         "_splits": job.split_rows,
         "skipped": job.collection.skipped(),
         "_names": job.collection.catalog.names(),

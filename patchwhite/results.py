@@ -32,6 +32,7 @@ class Sample:
     _names: Names
     _splits: dict[str, slice]
     _patch: Shape
+    _downscale: int
     _steps: list[str]
     """The reading steps that changed its values."""
 
@@ -84,6 +85,9 @@ class Result(Sample):
     model: "Model"
     summary: dict[str, Any]
     """What summary.json holds."""
+
+    def _is_prepared_for(self, steps: list[str], patch: Shape | None) -> bool:
+        raise PatchwhiteError("this is a result of run, whose patches are whitened already: give those of sample")
 
     def _repr_html_(self) -> str:
         from patchwhite._report.page import card

@@ -257,3 +257,35 @@ def test_the_triangle_filter_is_pillows(camera, factor):
     image = (camera[:101, :77] / 255).astype(np.float32)
     small = Image.fromarray(image).resize((int(77 / factor), int(101 / factor)), Image.Resampling.BILINEAR)
     close(pixels(image, downscale=factor)[0, ..., 0], np.asarray(small))
+
+
+def test_positions_refuse_images_that_would_be_paired_wrongly(tmp_path, rng):
+    for folder, names in {"left": "abc", "more": "abcd", "shifted": "bcd", "right": "abc"}.items():
+        (tmp_path / folder).mkdir()
+        for name in names:
+            np.save(tmp_path / folder / f"{name}.npy", rng.random((40, 40)))
+    left = pw.run(tmp_path / "left/*.npy", count=300, patch_size=4, out=tmp_path / "out", figures=False)
+    for given in (left, tmp_path / "out", tmp_path / "out/positions.npy"):
+        with refused("drawn from 3 images, and there are 4"):
+            pw.sample(tmp_path / "more/*.npy", positions=given, patch_size=4)
+        with refused("b.npy would get the positions of .*a.npy"):
+            pw.sample(tmp_path / "shifted/*.npy", positions=given, patch_size=4)
+        with refused("drawn with downscale = 1"):
+            pw.sample(tmp_path / "right/*.npy", positions=given, patch_size=4, downscale=2)
+        assert len(pw.sample(tmp_path / "right/*.npy", positions=given, patch_size=4)) == 300
+    assert len(pw.sample(tmp_path / "shifted/*.npy", positions=left.positions, patch_size=4)) == 300
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_positions_bring_their_splits(tmp_path, rng, on_disk):
+    images, out = rng.random((10, 30, 30)), tmp_path if on_disk else None
+    first = pw.run(images, split=(0.8, 0.2), shuffle=True, count=1000, patch_size=4, out=out, figures=False)
+    again = pw.run(images, positions=out or first, patch_size=4)
+    assert again.model.n_samples == len(again.splits["train"]) == 800
+    close(again.splits["test"].patches, first.splits["test"].patches, 1e-4)
+
+
+def test_whitened_patches_are_not_whitened_again(camera):
+    result = pw.run(camera, patch_size=4, count=500)
+    with refused("whitened already"):
+        result.model.transform(result)

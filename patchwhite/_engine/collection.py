@@ -22,7 +22,7 @@ from patchwhite._errors import PatchwhiteError, by, some_of
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.images import Images
 from patchwhite._io.masks import usable_by
-from patchwhite._io.positions import checked_positions
+from patchwhite._io.positions import Positions
 from patchwhite._io.prepare import WholeImage
 from patchwhite._io.scale import RANGE
 from patchwhite._io.source import Source, UnreadableError
@@ -53,8 +53,7 @@ class Collection:
         )
         each = image + limits.TASK_MATRICES * 8 * self.sampler.width**2
         executor.workers = limits.affordable_workers(executor.workers, each)
-        if settings["positions"] is not None and settings["on_error"] == "skip":
-            raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
+        self.given = None if settings["positions"] is None else self._checked(Positions.of(settings["positions"]))
         self._scan_large_images()
         if self.catalog.masks and settings["downscale"] == 1:
             self._count_by_masks()
@@ -69,6 +68,8 @@ class Collection:
     def splits(self) -> dict[str, Array]:
         """The ascending images of each split. Without `split`, all are in train."""
         shares, labels, count = self.settings["split"], self.catalog.labels, self.catalog.n_images
+        if self.given and self.given.splits:
+            return {name: np.unique(self.given.rows[rows, 0]) for name, rows in self.given.splits.items()}
         if not shares:
             return {"train": np.arange(count)}
         parts = split_images(np.zeros(count, int) if labels is None else labels, shares, self.settings["seed"])
@@ -76,11 +77,8 @@ class Collection:
 
     def plan(self) -> Plan:
         settings, width = self.settings, self.sampler.width
-        if settings["positions"] is not None:
-            extents = self.catalog.per_image(self._extents())
-            return plan_positions(
-                self.catalog, checked_positions(settings["positions"], extents, self.sampler.grid.patch), width
-            )
+        if self.given:
+            return plan_positions(self.catalog, self.given.rows.astype(np.int64), self.given.splits, width)
         quotas = self.quotas(settings["seed"])
         plan = plan_splits(self.catalog, self.splits, quotas, width)
         return (
@@ -148,6 +146,13 @@ class Collection:
             f"{by(self.sampler.grid.patch)} patch is below min_contrast or has a masked, nodata, NaN or "
             "transparent pixel. Use a smaller patch_size, or loosen mask, nodata or min_contrast"
         )
+
+    def _checked(self, positions: Positions) -> Positions:
+        if self.settings["on_error"] == "skip":
+            raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
+        positions.check_pairs(list(self.catalog.names()), self.settings["downscale"])
+        positions.check_inside(self.catalog.per_image(self._extents()), self.sampler.grid.patch)
+        return positions
 
     def _extents(self) -> Array:
         return self.images.reading.extents(np.array([layout.extent for layout in self.catalog.layouts]))

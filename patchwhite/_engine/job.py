@@ -133,7 +133,7 @@ class Job:
 
     @property
     def split_rows(self) -> dict[str, slice]:
-        return self.plan.splits if self.plan and self.settings["split"] else {}
+        return self.plan.splits if self.plan and len(self.plan.splits) > 1 else {}
 
     def pack(self) -> None:
         """Complete what was written."""
@@ -225,7 +225,8 @@ class Job:
             )
         # Folding the steps into exact moments leaves rounding too, though less than float32 values have.
         precisions = (EPS32, EPS64) if self._white else (float(np.finfo(self.dtype).eps),) * 2
-        return Statistics(moments, *precisions, self.shape, self.collection.images.scale(self.ranges, result.level))
+        scale, classes = self.collection.images.scale(self.ranges, result.level), self.collection.catalog.classes
+        return Statistics(moments, *precisions, self.shape, scale, classes=tuple(classes or ()))
 
     def _widest_output(self) -> int:
         width = self.sampler.width

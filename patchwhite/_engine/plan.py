@@ -101,7 +101,7 @@ def plan_splits(catalog: Catalog, splits: dict[str, Array], quotas: Array, width
         if not quotas[images].any():
             raise PatchwhiteError(
                 f"the split {name} would get no patch: split divides the {len(quotas):,} image(s), never the patches "
-                "of one. Add images, or raise count or that share"
+                "of one. Add images" + ", or raise count or that share" * (len(quotas) >= len(splits))
             )
         plan = plan_tasks(catalog, images, quotas[images], width, whole.count)
         tasks, rows = (
@@ -112,12 +112,15 @@ def plan_splits(catalog: Catalog, splits: dict[str, Array], quotas: Array, width
     return whole
 
 
-def plan_positions(catalog: Catalog, positions: Array, width: int) -> Plan:
-    """They are cut image by image, and go back to their own order."""
-    order = np.lexsort(positions.T[::-1])
-    plan = plan_tasks(catalog, *np.unique(positions[:, 0], return_counts=True), width)
-    tasks = [replace(task, positions=positions[order[task.rows]]) for task in plan.tasks]
-    return replace(plan, tasks=tasks, order=order if (np.diff(order) != 1).any() else None)
+def plan_positions(catalog: Catalog, positions: Array, splits: dict[str, slice], width: int) -> Plan:
+    """They are cut image by image, and go back to their own order. Only the first split's are fitted."""
+    tasks, order, pixels = list[Task](), np.empty(len(positions), np.int64), 0
+    for rows in splits.values() or [slice(0, len(positions))]:
+        order[rows] = rows.start + np.lexsort(positions[rows].T[::-1])
+        plan = plan_tasks(catalog, *np.unique(positions[rows, 0], return_counts=True), width, rows.start)
+        tasks += [replace(task, positions=positions[order[task.rows]], fitted=not rows.start) for task in plan.tasks]
+        pixels += plan.pixels
+    return Plan(tasks, len(positions), pixels, splits, order if (np.diff(order) != 1).any() else None)
 
 
 def task_of(catalog: Catalog, images: Array, quotas: Array, first_row: int) -> Task:
