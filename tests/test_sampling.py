@@ -154,7 +154,7 @@ def test_an_image_is_decoded_once_or_not_at_all(images, tmp_path, monkeypatch):
     pw.run(images, count=4)
     assert len(decoded) == len(set(decoded)) == 4
     decoded.clear()
-    pw.run(images, count=3000, out=tmp_path)
+    pw.run(images, count=3000, out=tmp_path, figures=False)
     assert len(decoded) == len(set(decoded)) == 6
 
 
