@@ -348,3 +348,15 @@ def test_the_decoder_logs_to_other_callers_only(tmp_path, photo, caplog):
         assert not caplog.records
         tifffile.imread(tmp_path / "a.tif")
         assert caplog.records
+
+
+def test_a_filtered_geotiff_keeps_its_place_on_the_map(tmp_path, photo, command):
+    import rasterio
+
+    place = {"crs": rasterio.CRS.from_epsg(32633), "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 80, 64, 1, dtype=photo.dtype, **place) as file:
+        file.write(photo[None])
+    command("filter", "a.tif", "--one-over-f", "-o", "out")
+    with rasterio.open(tmp_path / "out/images/a.tif") as file:
+        assert {"crs": file.crs, "transform": file.transform} == place
+        assert np.isnan(file.nodata)

@@ -21,7 +21,7 @@ from patchwhite._io.images import Images
 from patchwhite._io.inputs import Inputs
 from patchwhite._io.memory import is_array
 from patchwhite._io.prepare import Reading, Stack
-from patchwhite._io.records import rescale_tiff, write_config, write_tiff
+from patchwhite._io.records import georeferencing, rescale_tiff, write_config, write_tiff
 from patchwhite._io.scale import RANGE
 from patchwhite._io.source import Source, UnreadableError
 from patchwhite._report import BEFORE_AFTER, preview_of
@@ -167,7 +167,8 @@ def _filter_to(
             raise
         return UnreadableError(error.name, error.reason)
     after = apply(stack, workers)
-    write_tiff(path, after, rgb=reading.settings["color"] == "rgb")
+    tags = georeferencing(image.source.file) if reading.settings["downscale"] == 1 else []
+    write_tiff(path, after, tags, rgb=reading.settings["color"] == "rgb")
     preview = (stack.scaling(preview_of(stack.pixels[0])), preview_of(after)) if image.number < shown else None
     return Filtered(variance_of(after) if apply.func is one_over_f_filter else 0, ranges, preview)
 

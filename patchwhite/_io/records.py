@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import Array, spans
+from patchwhite._io.source import File
 from patchwhite.settings import recorded
 
 NOT_A_FILE = "given in Python"
+GEOTIFF_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+Tag = tuple[int | str, Any, int, Any, bool]
 
 
 def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,17 +47,30 @@ def write_sources(names: Iterable[str], path: Path) -> None:
         json.dump(list(names), file, indent=0)
 
 
-def write_tiff(path: Path, image: Array, *, rgb: bool) -> None:
+def georeferencing(file: File) -> list[Tag]:
+    """A GeoTIFF's tags, for an image of the same pixels in which NaN is no data."""
+    import tifffile
+
+    if not file.name.lower().endswith((".tif", ".tiff")):
+        return []
+    with file.open() as stream, suppress(tifffile.TiffFileError), tifffile.TiffFile(stream) as tiff:
+        tags = tiff.pages.first.tags
+        found = [(tag.code, tag.dtype, tag.count, tag.value, True) for code in GEOTIFF_TAGS if (tag := tags.get(code))]
+        return [*found, ("GDAL_NODATA", "s", 0, "nan", True)] if found and tags.valueof("Orientation", 1) == 1 else []
+    return []
+
+
+def write_tiff(path: Path, image: Array, tags: list[Tag], *, rgb: bool) -> None:
     """A (height, width, channels) image as float32, tagged so that it reads back as the same kind."""
     import tifffile
 
     path.parent.mkdir(parents=True, exist_ok=True)
     values = image.astype(np.float32, copy=False)
     if image.shape[2] == 1:
-        tifffile.imwrite(path, values[..., 0], photometric="minisblack", metadata=None)
+        tifffile.imwrite(path, values[..., 0], photometric="minisblack", metadata=None, extratags=tags)
     else:
         photometric = "rgb" if rgb else "minisblack"
-        tifffile.imwrite(path, values, photometric=photometric, planarconfig="contig", metadata=None)
+        tifffile.imwrite(path, values, photometric=photometric, planarconfig="contig", metadata=None, extratags=tags)
 
 
 def rescale_tiff(path: Path, gain: float) -> None:
