@@ -280,7 +280,8 @@ class PatchDataset(IterableDataset[Any]):
     """Fresh whitened patches, shuffled, each shaped as `Whiten` gives it; (patch, label) pairs if there are labels.
 
     One pass yields `count` patches, which distributed ranks and a DataLoader's workers share out. Every pass draws
-    new ones, unless `set_epoch` says which. The other arguments are those of `run`.
+    new ones, unless `set_epoch` says which. The other arguments are those of `run`; with `split`, only the
+    training images are drawn from.
     """
 
     def __init__(
@@ -288,11 +289,11 @@ class PatchDataset(IterableDataset[Any]):
     ) -> None:
         refuse_others(
             settings,
-            ABOUT.keys() - {"format", "scheduler", "split", "shuffle", "positions"},
+            ABOUT.keys() - {"format", "scheduler", "shuffle", "positions"},
             "does not apply to a PatchDataset",
         )
         self.model = as_model(model, settings.get("preprocess"))
-        chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "split": None, "positions": None}
+        chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "positions": None}
         self._epochs, self._workers = Epochs(self.model, inputs, chosen), chosen["workers"]
         self.classes = self._epochs.collection.catalog.classes
         self._passes, self._rank = 0, _rank()

@@ -26,6 +26,9 @@ class Epochs:
             self.collection, self.sampler, self.dtype = job.collection, job.sampler, job.dtype
             # A stream cannot be planned again halfway, so every image must be known to give its share.
             self.collection.count_exactly(everywhere=settings["on_error"] == "skip")
+            self.collection.capacities *= np.isin(
+                np.arange(self.collection.catalog.n_images), self.collection.splits["train"]
+            )
             self.count = int(self.collection.quotas(settings["seed"]).sum())
             self.steps, self.width = job.steps_to_white(model), len(model.whitening)
 
