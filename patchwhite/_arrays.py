@@ -44,7 +44,7 @@ def as_numbers(data: ArrayLike, name: str) -> Array:
         array = np.asarray(from_tensor(data))
         array = array.astype(np.float64) if array.dtype == object else array
     except (TypeError, ValueError) as error:
-        raise PatchwhiteError(f"{name} is not an array of numbers: {error}") from error
+        raise PatchwhiteError(f"{name} is not an array of numbers: {str(error)[:200]}") from error
     if array.dtype.kind not in "buif":
         raise PatchwhiteError(f"{name} holds {array.dtype} values; it must hold real numbers")
     return array

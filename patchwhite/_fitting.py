@@ -13,7 +13,7 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._io.scale import IntensityScale
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
-from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded
+from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded, refuse_other_function
 from patchwhite.stages.normalize import Normalizer, window_of
 from patchwhite.stages.pca import EPS32, EPS64, UNEVEN, Basis, Rounding, as_matrix, decompose, precision_of
 from patchwhite.stages.whiten import METHODS
@@ -38,6 +38,8 @@ class Statistics:
     scale: IntensityScale | None = None
     """None for a matrix, whose rows go through no reading or normalizing."""
     feature_names: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    """Those of the images, so that a test set that lacks one is numbered alike."""
 
     @classmethod
     def of_matrix(cls, rows: ArrayLike, workers: int | None, *, rough: bool = False) -> "Statistics":
@@ -71,11 +73,12 @@ def merged(one: tuple[Statistics, Settings], other: tuple[Statistics, Settings])
             raise PatchwhiteError(
                 f"the models differ in {name}, {reprlib.repr(mine)} and {reprlib.repr(yours)}: {remedy}"
             )
+    refuse_other_function(settings["preprocess"], theirs["preprocess"])
     scale = first.scale.merged(second.scale, settings) if first.scale and second.scale else None
     precisions = max(first.precision, second.precision), max(first.product_precision, second.product_precision)
-    statistics = Statistics(
-        first.moments + second.moments, *precisions, first.shape, scale, first.feature_names or second.feature_names
-    )
+    columns = first.feature_names or second.feature_names
+    classes = first.classes if first.classes == second.classes else tuple(sorted({*first.classes, *second.classes}))
+    statistics = Statistics(first.moments + second.moments, *precisions, first.shape, scale, columns, classes)
     # What describes the files of just one fit is not the merged model's. A function is better than its name.
     own: Any = {name: None for name in OF_THE_FILES | {"nodata"} if ours_as_saved[name] != theirs_as_saved[name]}
     return statistics, settings | own | ({"preprocess": theirs["preprocess"]} if callable(theirs["preprocess"]) else {})

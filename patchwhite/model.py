@@ -347,7 +347,7 @@ class Model:
         """What it takes to read other images as the fit read its own."""
         if not (self._statistics.scale and self._statistics.shape):
             raise PatchwhiteError("this model was fitted on a matrix: apply it with `table` or model.transform")
-        return Fitted(self.settings, self._statistics.scale, self._statistics.shape[-1])
+        return Fitted(self.settings, self._statistics.scale, self._statistics.shape[-1], self._statistics.classes)
 
     def _require_linear(self, otherwise: str, *stages: str) -> None:
         """Refuse if a step of normalizing, or of these other stages, is not linear."""
@@ -366,9 +366,9 @@ class Model:
     def _center_filters(self) -> tuple[Array, Array]:
         """Those of the outputs for the pixel in the middle of the patch."""
         self._fitted()
-        self._require_linear("no filter equals it")
         if len(patch_size(self.settings)) == 3:
             raise PatchwhiteError("this model is for clips, and filters no image: use conv_weights or WhiteningConv2d")
+        self._require_linear("no filter equals it")
         if not METHODS[self.settings["method"]].symmetric:
             raise PatchwhiteError(
                 f"method '{self.settings['method']}' has no filter centered on a pixel: "
@@ -401,6 +401,7 @@ class Model:
             "intensity_scale": json.dumps(statistics.scale and asdict(statistics.scale)),
             "window": np.ones(len(self.mean)) if self._normalizer.window is None else self._normalizer.window,
             "feature_names": np.array(statistics.feature_names, str),
+            "classes": np.array(statistics.classes, str),
         }
 
     def _exported(self, prepared: bool) -> dict[str, Any]:
@@ -439,7 +440,11 @@ def fit_model(statistics: Statistics, settings: Settings, again: Remeasure | Non
 
 
 def as_model(model: ModelOrFile, preprocess: Callable[[Array], Array] | None = None) -> Model:
-    return model if isinstance(model, Model) else load(model, preprocess=preprocess)
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        raise PatchwhiteError(f"a {type(model).__name__} is no model: give result.model, a model file or a folder")
+    return load(model, preprocess=preprocess)
 
 
 def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] | None = None) -> Model:
@@ -471,7 +476,8 @@ def _from_fields(fields: dict[str, Any]) -> Model:
     shape = (*fields["patch_shape"].tolist(), 1)[: sides + 1] if fields["patch_shape"].size else None
     moments = Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"])
     precisions = float(fields["precision"]), float(fields["product_precision"])
-    statistics = Statistics(moments, *precisions, shape, scale, tuple(fields["feature_names"].tolist()))
+    names, classes = tuple(fields["feature_names"].tolist()), tuple(map(str, fields["classes"].tolist()))
+    statistics = Statistics(moments, *precisions, shape, scale, names, classes)
     whole = Basis(fields["mean"], fields["scale"], fields["eigenvalues"], fields["eigenvectors"], slice(None))
     basis = whole.cut(settings["variance"], settings["components"], settings["skip_components"])
     model = Model(settings, basis, fields["whitening"], fields["dewhitening"], statistics)

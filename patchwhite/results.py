@@ -32,7 +32,7 @@ class Sample:
     _names: Names
     _splits: dict[str, slice]
     _patch: Shape
-    _downscale: int
+    _downscale: float
     _steps: list[str]
     """The reading steps that changed its values."""
 

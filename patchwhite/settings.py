@@ -7,6 +7,7 @@ import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 import msgspec
@@ -222,8 +223,29 @@ def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def name_of(function: Any) -> str:
-    function = getattr(function, "func", function)  # a partial
-    return str(getattr(function, "__name__", type(function).__name__))
+    """A partial's plain arguments are part of its name.
+
+    >>> name_of(partial(np.clip, min=0.1))
+    'clip(min=0.1)'
+    """
+    if not isinstance(function, partial):
+        return str(getattr(function, "__name__", type(function).__name__))
+    arguments = [("", value) for value in function.args] + [(f"{k}=", v) for k, v in sorted(function.keywords.items())]
+    shown = [key + (repr(value) if isinstance(value, int | float) else "...") for key, value in arguments]
+    return f"{name_of(function.func)}({', '.join(shown)})"
+
+
+def refuse_other_function(one: object, other: object) -> None:
+    """Two functions of one name, as all lambdas are, must have the same code and close over the same numbers."""
+
+    def essence(function: Any) -> object:
+        code = getattr(function := getattr(function, "func", function), "__code__", None)
+        held = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+        held += [*(getattr(function, "__defaults__", None) or ()), *(code.co_consts if code else ())]
+        return code and (code.co_code, code.co_names), [each for each in held if isinstance(each, int | float)]
+
+    if callable(one) and callable(other) and essence(one) != essence(other):
+        raise PatchwhiteError(f"preprocess stands for two different functions, both called {name_of(one)}: use one")
 
 
 def steps_of(settings: Mapping[str, Any], *stages: str) -> dict[str, Step]:
@@ -306,6 +328,7 @@ def under_model(fitted: Layer, *layers: Layer) -> Settings:
                 f"{name} = {reprlib.repr(value)} and the model contradict each other: it was fitted with {name} = "
                 f"{reprlib.repr(theirs[name])}. Leave {name} out, or make a model that has it"
             )
+    refuse_other_function(own["preprocess"], ChainMap(*given[::-1]).get("preprocess"))
     changes = ({name: layer[name] for name in layer.keys() - fixed} for layer in given)
     return resolve({name: own[name] for name in own.keys() - OF_THE_FILES}, *changes)
 
@@ -383,6 +406,8 @@ def _plain(name: str, value: object) -> object:
     if name == "patch_size" and not isinstance(value, tuple | list | np.ndarray):
         sides = value.split("x") if isinstance(value, str) else [value]
         return _plain("", sides * 2 if len(sides) == 1 else sides)
+    if name == "split" and isinstance(value, float):
+        raise PatchwhiteError(f"split cannot be {value}: give each share, as in ({value:g}, {1 - value:g})")
     if name == "split" and isinstance(value, str):
         return [share.strip() for share in value.split(",")]
     if isinstance(value, np.generic | np.ndarray):

@@ -444,3 +444,18 @@ def test_a_dataset_that_seeks_in_one_file_is_read_by_one_thread_at_a_time(rng):
             return images[self.position]
 
     np.testing.assert_array_equal(pw.sample(Seeking(), count=100_000, workers=4), pw.sample(images, count=100_000))
+
+
+def test_a_test_set_that_lacks_a_class_keeps_the_training_numbers(tmp_path, rng):
+    images = rng.random((3, 20, 20))
+    pw.fit(images, axes="NHW", labels=["dog", "ant", "cat"], patch_size=3).save(tmp_path / "m.npz")
+    test = pw.run(images, model=tmp_path / "m.npz", labels=["dog", "bee", "cat"], stride=40)
+    assert (test.labels[[0, len(test) // 2, -1]].tolist(), test.classes) == ([2, 3, 1], ["ant", "cat", "dog", "bee"])
+    assert pw.run(images, model=tmp_path / "m.npz", labels=["x", "y", "x"]).classes == ["x", "y"]
+
+
+def test_a_column_of_file_names_is_a_list(tmp_path, rng):
+    names = [str(tmp_path / f"{name}.png") for name in "ba"]
+    for name in names:
+        iio.imwrite(name, rng.integers(256, size=(20, 20), dtype=np.uint8))
+    assert pw.sample(np.array(names)).sources == names

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+from functools import partial
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -265,14 +266,14 @@ def test_positions_refuse_images_that_would_be_paired_wrongly(tmp_path, rng):
         for name in names:
             np.save(tmp_path / folder / f"{name}.npy", rng.random((40, 40)))
     left = pw.run(tmp_path / "left/*.npy", count=300, patch_size=4, out=tmp_path / "out", figures=False)
-    for given in (left, tmp_path / "out", tmp_path / "out/positions.npy"):
+    for earlier in (left, tmp_path / "out", tmp_path / "out/positions.npy"):
         with refused("drawn from 3 images, and there are 4"):
-            pw.sample(tmp_path / "more/*.npy", positions=given, patch_size=4)
+            pw.sample(tmp_path / "more/*.npy", positions=earlier, patch_size=4)
         with refused("b.npy would get the positions of .*a.npy"):
-            pw.sample(tmp_path / "shifted/*.npy", positions=given, patch_size=4)
+            pw.sample(tmp_path / "shifted/*.npy", positions=earlier, patch_size=4)
         with refused("drawn with downscale = 1"):
-            pw.sample(tmp_path / "right/*.npy", positions=given, patch_size=4, downscale=2)
-        assert len(pw.sample(tmp_path / "right/*.npy", positions=given, patch_size=4)) == 300
+            pw.sample(tmp_path / "right/*.npy", positions=earlier, patch_size=4, downscale=2)
+        assert len(pw.sample(tmp_path / "right/*.npy", positions=earlier, patch_size=4)) == 300
     assert len(pw.sample(tmp_path / "shifted/*.npy", positions=left.positions, patch_size=4)) == 300
 
 
@@ -289,3 +290,22 @@ def test_whitened_patches_are_not_whitened_again(camera):
     result = pw.run(camera, patch_size=4, count=500)
     with refused("whitened already"):
         result.model.transform(result)
+
+
+def test_functions_of_one_name_are_told_apart(tmp_path, camera):
+    def power(image, exponent):
+        return image**exponent
+
+    def powering(exponent):
+        return lambda image: image**exponent
+
+    pw.fit(camera, patch_size=3, preprocess=partial(power, exponent=0.5)).save(tmp_path / "m.npz")
+    assert pw.load(tmp_path / "m.npz", preprocess=partial(power, exponent=0.5)).rank == 8
+    with refused(r"power\(exponent=0.5\), not power\(exponent=2\)"):
+        pw.load(tmp_path / "m.npz", preprocess=partial(power, exponent=2))
+    root, same, square = (pw.fit(camera, patch_size=3, preprocess=powering(each)) for each in (0.5, 0.5, 2))
+    assert pw.merge([root, same]).n_samples == 2 * root.n_samples
+    with refused("two different functions"):
+        pw.merge([root, square])
+    with refused("two different functions"):
+        pw.sample(camera, model=root, preprocess=powering(2))

@@ -227,3 +227,18 @@ def test_a_dataset_that_augments_is_read_afresh(rng):
 
     dataset = PatchDataset(pw.fit(rng.random((40, 40)), patch_size=3), Noise())
     assert len(torch.stack([patch for _ in range(2) for patch, _ in dataset]).unique(dim=0)) == 10
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 11])
+def test_a_loaders_batches_bring_their_labels(rng, batch_size):
+    images, labels = torch.from_numpy(rng.random((12, 3, 20, 20))), torch.arange(12) % 3
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(images, labels), batch_size)
+    drawn = pw.sample(loader, count=100)
+    assert drawn.labels.tolist() == labels[drawn.positions[:, 0]].tolist()
+
+
+def test_a_patch_dataset_leaves_out_the_test_images_of_a_split(rng):
+    images, chosen = rng.random((10, 20, 20)), {"labels": [-1 - each % 2 for each in range(10)], "split": (0.6, 0.4)}
+    result = pw.run(images, patch_size=5, stride=5, **chosen)
+    drawn = np.array([patch.numpy().ravel() for patch, _ in PatchDataset(result.model, images, stride=5, **chosen)])
+    close(np.sort(drawn[:, 0]), np.sort(result.splits["train"].patches[:, 0]), 1e-4)

@@ -45,6 +45,8 @@ def is_dataset(item: object) -> bool:
 
 def as_items(inputs: Any) -> tuple[Any, Sequence[str]]:
     """A list, a dataset or a stream, and the names of its classes. Known datasets are read at their files."""
+    if getattr(inputs, "ndim", 0) == 1 and not is_tensor(inputs) and len(inputs) and is_path(next(iter(inputs))):
+        return list(inputs), ()  # a table's column of file names
     if is_single(inputs):
         return [inputs], ()
     features, kind = getattr(inputs, "features", None), type(inputs).__name__

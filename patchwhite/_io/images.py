@@ -38,6 +38,7 @@ class Fitted:
     settings: Settings
     scale: IntensityScale
     channels: int
+    classes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Images:
             options = replace(
                 options, fitted_axes=own["axes"], fitted_variable=own["variable"], fitted_extent=fitted.scale.extent
             )
-        catalog = survey(inputs, settings, options, mapper)
+        catalog = survey(inputs, settings, options, mapper, fitted.classes if fitted else ())
         if nodata is not None and not (fitted and nodata == fitted.settings["nodata"]):
             _check_nodata(catalog, nodata)
         colors = {"gray": 1, "rgb": 3, "bands": catalog.layouts[0].shape[-1]}[settings["color"]]

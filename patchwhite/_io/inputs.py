@@ -58,8 +58,8 @@ REQUESTS_AT_ONCE = 16
 UNREADABLE = Layout((1, 0, 0, 0), np.dtype(np.uint8), np.take)  # type: ignore[arg-type]
 
 
-def survey(inputs: Inputs, settings: Settings, options: ReadOptions, mapper: Mapper = map) -> Catalog:
-    """List the images. `mapper` may read the files' headers elsewhere."""
+def survey(inputs: Inputs, settings: Settings, options: ReadOptions, mapper: Mapper, known: Sequence[str]) -> Catalog:
+    """List the images. `mapper` may read the files' headers elsewhere. `known` classes keep their numbers."""
     labels, search = Labels(settings["labels"]), Search(options.clips, settings["mask"])
     headers = _Headers(options, settings["on_error"] == "skip", labels.by_folder, labels.own)
     unreadable: dict[str, str] = {}
@@ -78,7 +78,7 @@ def survey(inputs: Inputs, settings: Settings, options: ReadOptions, mapper: Map
     catalog = Catalog.of(map(noted, each_image_once(_Walk(headers, search, labels, mapper).sources(inputs))))
     if not len(catalog):
         raise PatchwhiteError("no images given")
-    numbers, classes = labels.numbered()
+    numbers, classes = labels.numbered(known)
     catalog = replace(catalog, labels=numbers, classes=classes, passed_over=search.passed_over)
     if settings["mask"] is not None:
         catalog = replace(catalog, masks=masks_for(catalog, settings["mask"], options))

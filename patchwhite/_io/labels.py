@@ -1,7 +1,7 @@
 """Each image's class."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,14 @@ def as_label(value: Any) -> int | str | None:
     return str(value) if isinstance(value, str) else None
 
 
+def _unbatched(labels: Sequence[Any], count: int) -> Sequence[Any]:
+    """A loader gives each stack of images with as many labels."""
+    if len(labels) < count and all(isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in labels):
+        flat = [label for batch in labels for label in from_tensor(batch)]
+        return flat if len(flat) == count else labels
+    return labels
+
+
 class Labels:
     """Gathers the sources' own labels, at four bytes an image."""
 
@@ -40,7 +48,7 @@ class Labels:
 
     def add(self, source: Source, readable: bool = True) -> None:
         count = source.layout.shape[0]
-        labels = [as_label(each) for each in source.labels] if self.own else []
+        labels = [as_label(each) for each in _unbatched(source.labels, count)] if self.own else []
         if labels and None not in labels:
             codes = [self._values.setdefault(label, len(self._values)) for label in labels]  # type: ignore[arg-type]
             self._codes.extend(codes * (count // len(codes)))
@@ -49,8 +57,11 @@ class Labels:
         if readable and not self._unlabelled:
             self._unlabelled = source.name_of(labels.index(None) if labels else 0)
 
-    def numbered(self) -> tuple[Array | None, list[str] | None]:
-        """Each image's label, and the name of each label. Whole numbers from 0 up stay as they are."""
+    def numbered(self, known: Sequence[str]) -> tuple[Array | None, list[str] | None]:
+        """Each image's label, and the name of each label.
+
+        Whole numbers from 0 up stay as they are. Names that are among the `known` classes keep their places there.
+        """
         codes, values = np.array(self._codes), list(self._values)
         if self._given is not None:
             values, codes = self._from_given(len(codes))
@@ -63,13 +74,16 @@ class Labels:
             names = self.names if self._given is None else ()
             classes = [*map(str, names), *map(str, range(len(names), int(max(values)) + 1))]
             return np.array(values, np.int64)[codes], classes
-        ordered = sorted(values, key=lambda value: (isinstance(value, str), value))
-        places = {value: place for place, value in enumerate(ordered)}
-        return np.array([places[value] for value in values], np.int64)[codes], [*map(str, ordered)]
+        classes = [*map(str, sorted(values, key=lambda value: (isinstance(value, str), value)))]
+        classes = list(dict.fromkeys(classes if set(known).isdisjoint(classes) else [*known, *classes]))
+        places = {name: place for place, name in enumerate(classes)}
+        return np.array([places[str(value)] for value in values], np.int64)[codes], classes
 
     def _from_given(self, count: int) -> tuple[list[Any], Array]:
         given = from_tensor(self._given)
-        labels = [as_label(each) for each in given] if np.iterable(given) and not isinstance(given, dict) else []
+        if isinstance(given, Mapping) or not np.iterable(given):
+            raise PatchwhiteError(f"labels cannot be a {type(given).__name__}: give a list, or (image, label) pairs")
+        labels = [as_label(each) for each in given]
         if len(labels) != count:
             raise PatchwhiteError(
                 f"labels has {len(labels):,} entries for {count:,} images: give one for each, in order"

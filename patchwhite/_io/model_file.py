@@ -40,6 +40,7 @@ def read_model(path: Path, build: Callable[[Fields], Built]) -> Built:
 def _from_version_1(fields: Fields) -> Fields:
     """It has no record of the pixels' type, so any type counts as the model's own if its level allows."""
     settings, (rows, power, peak) = json.loads(fields["settings"].item()), fields["level"].tolist()
+    fields = fields | {"classes": np.array((), str)}
     if not fields["patch_shape"].size:
         return fields | {"intensity_scale": np.array("null"), "product_precision": np.finfo(np.float64).eps}
     given, known = settings["max_value"], not (settings["log"] or settings["standardize"])

@@ -23,7 +23,7 @@ class Positions:
 
     rows: Array
     sources: list[str] | None = None
-    downscale: int | None = None
+    downscale: float | None = None
     splits: dict[str, slice] = field(default_factory=dict)
 
     @classmethod
@@ -48,7 +48,7 @@ class Positions:
         splits = {name: slice(*ends) for name, ends in summary.get("splits", {}).items()}
         return cls(rows, sources, config.get("downscale", 1), splits)
 
-    def check_pairs(self, names: list[str], downscale: int) -> None:
+    def check_pairs(self, names: list[str], downscale: float) -> None:
         """Images are paired by their order, so one more or less on either side would shift all that follow."""
         if self.sources is None:
             return
