@@ -1,5 +1,6 @@
 """TIFF pages: which are alike, and the samples in a region of one, from just the tiles or strips under it."""
 
+import os
 import struct
 from collections.abc import Iterator
 from functools import cache
@@ -147,6 +148,8 @@ def _bytes(page: Any, number: int) -> bytes:
         return b""
     if offset + count > handle.size:
         raise ValueError("it is truncated")
+    if handle.is_file and hasattr(os, "pread"):  # each system call hands the GIL over, and this is just one
+        return os.pread(handle.fileno(), count, offset)
     handle.seek(offset)
     return bytes(handle.read(count))
 
