@@ -21,6 +21,7 @@ from patchwhite._io.records import write_config, write_sources
 from patchwhite._io.rows import import_zarr
 from patchwhite._report import PATCH_REPORT, warm_up
 from patchwhite._report.summary import summarize_job
+from patchwhite._threads import algebra_threads
 from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening, load_without_functions
 from patchwhite.results import Result, Sample
 from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps, resolve
@@ -134,8 +135,9 @@ def fit_matrix(
             raise PatchwhiteError(f"patch_shape {patch_shape} is not the (h, w[, c]) of rows of {rows.shape[1]} values")
         drawn = resolve({"patch_size": shape[:-1], "color": {1: "gray", 3: "rgb"}.get(shape[-1], "bands")})
         chosen |= {"patch_size": drawn["patch_size"], "color": drawn["color"]}
-    statistics = replace(Statistics.of_matrix(rows, chosen["workers"], rough=True), shape=shape)
-    return fit_model(statistics, chosen, remeasuring(rows, chosen["workers"]))
+    with algebra_threads(rows.shape[1]):  # once and not in each stage, which a small fit would notice
+        statistics = replace(Statistics.of_matrix(rows, chosen["workers"], rough=True), shape=shape)
+        return fit_model(statistics, chosen, remeasuring(rows, chosen["workers"]))
 
 
 @documenting(name for name in MATRIX_NAMES if name != "workers")

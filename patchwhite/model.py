@@ -32,6 +32,7 @@ from patchwhite.settings import (
     model_settings,
     name_of,
     nonlinear_steps,
+    only_of_model,
     patch_size,
     recorded,
     refuse_others,
@@ -431,7 +432,7 @@ ModelOrFile = Model | str | os.PathLike[str]
 
 def fit_whitening(statistics: Statistics, basis: Basis, settings: Settings) -> Model:
     matrices = whitening_matrices(basis, settings["method"], added_variance(basis, settings))
-    return Model(resolve(model_settings(settings)), basis, *matrices, statistics)
+    return Model(only_of_model(settings), basis, *matrices, statistics)
 
 
 def fit_model(statistics: Statistics, settings: Settings, again: Remeasure | None = None) -> Model:

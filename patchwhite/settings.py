@@ -200,6 +200,9 @@ TYPES["patch_size"] = Annotated[tuple[Count, ...], Meta(min_length=2, max_length
 MATRIX_NAMES = [name for name in ABOUT if name in FitSettings.__annotations__]
 
 
+DEFAULTS = {name: about.default for name, about in ABOUT.items()}
+
+
 def in_stages(*stages: str) -> list[str]:
     return [name for name, about in ABOUT.items() if about.stage in stages]
 
@@ -215,6 +218,11 @@ MODEL_NAMES = [
 
 def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name in MODEL_NAMES}
+
+
+def only_of_model(settings: Settings) -> Settings:
+    """With all others at their defaults."""
+    return cast(Settings, DEFAULTS | model_settings(settings))
 
 
 def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -306,7 +314,7 @@ def resolve(*layers: Layer, matrix: bool = False) -> Settings:
     >>> settings["variance"], settings["components"], settings["patch_size"]
     (None, 20, (8, 16))
     """
-    settings = {name: about.default for name, about in ABOUT.items()}
+    settings = dict(DEFAULTS)
     for layer in map(checked, layers):
         settings |= {name: ABOUT[name].default for name in _displaced_by(layer)} | layer
     if settings["method"] == "cholesky":

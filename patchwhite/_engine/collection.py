@@ -212,7 +212,7 @@ class Collection:
 
 
 def ranges_in(result: TaskResult) -> Array:
-    return np.concatenate([np.zeros(0, RANGE), *result.facts.ranges])
+    return np.concatenate([np.zeros(0, RANGE), *result.facts.ranges], dtype=RANGE)
 
 
 def _scan(sampler: Sampler, where: tuple[Source, Array, Array], slabs: slice) -> Scan:

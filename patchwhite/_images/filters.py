@@ -12,7 +12,7 @@ from patchwhite._io.prepare import Stack
 from patchwhite._threads import on_threads
 from patchwhite.stages.sample import over_windows
 
-TILE = 512
+TILE = 768
 CUTOFF = 0.4  # cycles per pixel
 ONE_OVER_F_VARIANCE = 0.1
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ HOW_TO_SCALE = (
 )
 
 
+@cache
 def pixel_type(dtype: np.dtype, declared: float | None = None) -> str:
     """
     >>> pixel_type(np.dtype(">u2"), 4095), pixel_type(np.dtype("u1"), 255), pixel_type(np.dtype("f4"))

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, Shape, as_numbers, float_type
+from patchwhite._arrays import BLOCK_VALUES, Array, Shape, as_numbers, float_type
 from patchwhite._errors import PatchwhiteError, by
 from patchwhite._moments import Moments
 from patchwhite._threads import by_blocks
@@ -60,6 +60,8 @@ class Normalizer:
 
     def on_threads(self, rows: Array) -> Array:
         out = np.empty(rows.shape, float_type(rows))
+        if rows.size <= BLOCK_VALUES:  # done before a thread would have started
+            return self(rows.astype(out.dtype, copy=False), out)
         by_blocks(lambda block: self(rows[block].astype(out.dtype, copy=False), out[block]), *rows.shape)
         return out
 
