@@ -1,11 +1,13 @@
 """Run the benchmarks. A full run rewrites the tables and the chart of docs/performance.md, and the README's table."""
 
 import argparse
+import compileall
 import re
 import tempfile
 import warnings
 from pathlib import Path
 
+import patchwhite
 from benchmarks.inputs import Inputs
 from benchmarks.jobs import GROUPS
 from benchmarks.publish import machine, publish, row
@@ -18,6 +20,7 @@ def main():
     parser.add_argument("--job", default="", metavar="PATTERN", help="only print the jobs that match")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers' own
+    compileall.compile_dir(Path(patchwhite.__file__).parent, quiet=1)  # as installing does, and has done for the peers
     print(machine())
     groups = {title: [] for title in GROUPS if re.search(options.group, title)}
     with tempfile.TemporaryDirectory() as scratch:

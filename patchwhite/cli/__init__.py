@@ -1,7 +1,9 @@
 """The `patchwhite` command."""
 
 import argparse
+import atexit
 import difflib
+import gc
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -27,6 +29,7 @@ examples:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # or Python would sift through all of matplotlib on its way out
     out = before = None
     try:
         options = parse(arguments)
