@@ -80,9 +80,8 @@ def one_over_f_filter(cutoff: float, stack: Stack, workers: int | None) -> Array
     image, valid = stack.intensities()[0], None if stack.valid is None else stack.valid[0]
     height, width, channels = image.shape
     down, across = fft.fftfreq(height).astype(image.dtype), fft.rfftfreq(width).astype(image.dtype)
-    out = np.empty(image.shape, image.dtype)
+    out: Array = image.copy() if np.may_share_memory(image, stack.pixels) else image
     for channel in range(channels):
-        out[..., channel] = image[..., channel]
         _center(out[None, ..., channel], valid)
         spectrum = fft.rfft2(out[..., channel], workers=workers)
         for rows in spans(height, 64):
