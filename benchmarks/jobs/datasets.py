@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 import patchwhite as pw
 from benchmarks import peers
@@ -70,6 +70,15 @@ class OnePatchAnItem(Dataset):
         return torch.from_numpy((patch - patch.mean() - self.mean) @ self.matrix).reshape(1, 16, 16)
 
 
+class ReadyPatches(IterableDataset):
+    def __init__(self, count):
+        self.batch, self.batches = torch.zeros(1000, 1, 16, 16), count // 1000
+
+    def __iter__(self):
+        for _ in range(self.batches):
+            yield from self.batch.unbind()
+
+
 def streaming(job, model, images, count, theirs):
     """The peer gives fewer patches, and its time is scaled up."""
 
@@ -77,4 +86,5 @@ def streaming(job, model, images, count, theirs):
         return lambda: sum(map(len, DataLoader(dataset, batch_size=256)))
 
     other = {"map-style dataset": epoch(OnePatchAnItem(model, images, theirs))}
-    return Race(job, epoch(PatchDataset(model, images, count=count)), other, peers_share=theirs / count)
+    alone = {"the loader alone": epoch(ReadyPatches(count))}
+    return Race(job, epoch(PatchDataset(model, images, count=count)), other, None, alone, peers_share=theirs / count)
