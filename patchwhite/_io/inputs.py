@@ -13,7 +13,8 @@ import numpy as np
 
 from patchwhite._arrays import spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.archives import ARCHIVE, MISSING, list_archive
+from patchwhite._io.archives import ARCHIVE, list_archive
+from patchwhite._io.archives.members import MISSING
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.clips import as_clips
 from patchwhite._io.datasets import (
