@@ -15,8 +15,9 @@ from patchwhite import _limits as limits
 from patchwhite._arrays import Array, spans
 from patchwhite._engine.blocks import TaskResult, count_positions
 from patchwhite._engine.cutting import ImageFacts
-from patchwhite._engine.decoded import SLAB_PIXELS, InSlabs, Sampler, Scan, whole_image
+from patchwhite._engine.decoded import Sampler
 from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
+from patchwhite._engine.slabs import SLAB_PIXELS, InSlabs, Scan, whole_image
 from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError, by, some_of
 from patchwhite._io.catalog import Catalog

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from patchwhite._arrays import Array, block_rows, joined, spans
-from patchwhite._engine.decoded import Decoded, InSlabs, Located, Sampler
+from patchwhite._engine.decoded import Decoded, Located, Sampler
 from patchwhite._engine.plan import Task
+from patchwhite._engine.slabs import InSlabs
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.intensity import Scaling
-from patchwhite._io.source import UnreadableError
+from patchwhite._io.source import Source, UnreadableError
 from patchwhite.stages.sample import (
     Stream,
     draw_ranks,
@@ -91,7 +92,7 @@ class Cutter:
         for source, indices, place in self.task.batches():
             images = self.task.images[place]
             try:
-                decoded = self.sampler.open(source, indices, images, cutting and int(self.task.counts[place].sum()))
+                decoded = self._open(source, indices, images, cutting and int(self.task.counts[place].sum()))
             except UnreadableError as error:
                 self._skip(error)
                 continue
@@ -99,6 +100,13 @@ class Cutter:
                 self.facts.capacities.append((images[fewer], decoded.capacities[fewer]))
             yield decoded, place
             self.facts.ranges += decoded.ranges
+
+    def _open(self, source: Source, indices: Array, images: Array, expected: int) -> Decoded | InSlabs:
+        """A source's images of these indices, which are those `images` of the job, to cut `expected` patches from."""
+        if source.layout.chunks:
+            return InSlabs(self.sampler, source, indices, images)
+        stack = self.sampler.reading(source, indices)
+        return Decoded(self.sampler, stack, images, self.sampler.grid.starts(stack.pixels.shape[1:-1]), expected)
 
     def _skip(self, error: UnreadableError) -> None:
         if self.sampler.reading.settings["on_error"] == "stop":

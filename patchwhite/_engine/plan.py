@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, spans
-from patchwhite._engine.decoded import cell_of
+from patchwhite._engine.slabs import cell_of
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.source import Source
