@@ -13,7 +13,8 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._io.scale import IntensityScale
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
-from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded, refuse_other_function
+from patchwhite._resolving import refuse_other_function
+from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded
 from patchwhite.stages.normalize import Normalizer, window_of
 from patchwhite.stages.pca import EPS32, EPS64, UNEVEN, Basis, Rounding, as_matrix, decompose, precision_of
 from patchwhite.stages.whiten import METHODS

@@ -21,10 +21,11 @@ from patchwhite._io.records import write_config, write_sources
 from patchwhite._io.rows import import_zarr
 from patchwhite._report import PATCH_REPORT, warm_up
 from patchwhite._report.summary import summarize_job
+from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
 from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening, load_without_functions
 from patchwhite.results import Result, Sample
-from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps, resolve
+from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps
 from patchwhite.stages.pca import as_matrix
 
 Folder = str | os.PathLike[str]

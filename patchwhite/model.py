@@ -23,6 +23,7 @@ from patchwhite._io.model_file import read_model, write_mat, write_npz
 from patchwhite._io.scale import FEW, IntensityScale
 from patchwhite._io.source import kept_open
 from patchwhite._moments import Moments
+from patchwhite._resolving import refuse_others, resolve, under_model
 from patchwhite._threads import by_blocks
 from patchwhite.results import Sample
 from patchwhite.settings import (
@@ -35,9 +36,6 @@ from patchwhite.settings import (
     only_of_model,
     patch_size,
     recorded,
-    refuse_others,
-    resolve,
-    under_model,
 )
 from patchwhite.stages.normalize import Normalizer
 from patchwhite.stages.pca import Basis

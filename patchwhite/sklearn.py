@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, needs_extra
 from patchwhite._fitting import Statistics, merged, remeasuring
+from patchwhite._resolving import resolve
 from patchwhite.model import Model, fit_model
-from patchwhite.settings import Method, RemoveMean, Settings, resolve
+from patchwhite.settings import Method, RemoveMean, Settings
 from patchwhite.stages.normalize import Normalizer
 
 with needs_extra("sklearn", "patchwhite.sklearn"):

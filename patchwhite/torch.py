@@ -18,8 +18,9 @@ from patchwhite._io.config import Config
 from patchwhite._io.inputs import Inputs
 from patchwhite._io.intensity import Scaling
 from patchwhite._io.scale import IntensityScale
+from patchwhite._resolving import refuse_others
 from patchwhite.model import Model, ModelOrFile, as_model
-from patchwhite.settings import ABOUT, Settings, model_settings, recorded, refuse_others
+from patchwhite.settings import ABOUT, Settings, model_settings, recorded
 
 with needs_extra("torch", "patchwhite.torch"):
     import torch

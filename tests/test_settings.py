@@ -9,7 +9,8 @@ from helpers import close, covariance, refused, without_mean
 
 import patchwhite as pw
 from patchwhite._io.config import PRESETS, preset_names, read_config
-from patchwhite.settings import ABOUT, resolve
+from patchwhite._resolving import resolve
+from patchwhite.settings import ABOUT
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from patchwhite._io.config import Config, read_config
+from patchwhite._resolving import refuse_others, resolve, under_model
 from patchwhite.model import Model, ModelOrFile, as_model
-from patchwhite.settings import MATRIX_NAMES, Settings, refuse_others, resolve, under_model
+from patchwhite.settings import MATRIX_NAMES, Settings
 
 
 def image_settings(

@@ -25,8 +25,9 @@ from patchwhite._io.records import georeferencing, rescale_tiff, write_config, w
 from patchwhite._io.scale import RANGE
 from patchwhite._io.source import Source, UnreadableError
 from patchwhite._report import BEFORE_AFTER, preview_of
+from patchwhite._resolving import refuse_others, resolve
 from patchwhite.model import Model
-from patchwhite.settings import Settings, documenting, in_stages, refuse_others, resolve
+from patchwhite.settings import Settings, documenting, in_stages
 
 FILTER_SETTINGS = [
     *(name for name in in_stages("read") if name != "labels"),

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array, Shape, as_numbers, spans
 from patchwhite._errors import PatchwhiteError, by
+from patchwhite._resolving import resolve
 from patchwhite._threads import in_order
 from patchwhite.settings import patch_size as sides_of
-from patchwhite.settings import resolve
 from patchwhite.stages.sample import over_windows
 
 VALUES_AT_ONCE = 2**22

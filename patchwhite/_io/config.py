@@ -9,7 +9,8 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite.settings import Whole, checked
+from patchwhite._resolving import checked
+from patchwhite.settings import Whole
 
 
 def decoded(data: bytes) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from patchwhite._io.folder import OutputFolder
 from patchwhite._io.records import NOT_A_FILE, settings_in_force
-from patchwhite.settings import resolve
+from patchwhite._resolving import resolve
 
 JOINED_BY = {"patch_size": "x", "split": ","}  # other lists repeat their flag
 MOST_INPUTS = 2000  # a shell takes only so long a command

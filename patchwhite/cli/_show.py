@@ -5,9 +5,10 @@ from pathlib import Path
 
 from patchwhite._errors import PatchwhiteError, by
 from patchwhite._io.folder import replacing
+from patchwhite._resolving import resolve
 from patchwhite.cli._flags import add_model
 from patchwhite.model import load
-from patchwhite.settings import ABOUT, patch_size, resolve
+from patchwhite.settings import ABOUT, patch_size
 from patchwhite.stages.draw import shades_of
 
 SUFFIXES = (".png", ".pdf", ".svg", ".gif")

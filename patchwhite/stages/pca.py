@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from patchwhite._arrays import Array, as_numbers, peek
 from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments
+from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
-from patchwhite.settings import resolve
 
 EPS32, EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
 UNEVEN = 1e4  # the ratio of two features' variances from which the small ones need care

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from patchwhite._arrays import Array, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError
+from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads, by_blocks
-from patchwhite.settings import resolve
 from patchwhite.stages.pca import EPS64, Basis
 
 LONG_ROW = 8192  # values: more than NumPy would copy to a buffer
