@@ -1,15 +1,13 @@
 """The model: all that lies between a stored pixel and a whitened row."""
 
-import json
 import math
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -20,9 +18,9 @@ from patchwhite._images.filters import correlate
 from patchwhite._io.folder import replacing
 from patchwhite._io.images import Fitted, Images
 from patchwhite._io.model_file import read_model, write_mat, write_npz
-from patchwhite._io.scale import FEW, IntensityScale
+from patchwhite._io.scale import FEW
 from patchwhite._io.source import kept_open
-from patchwhite._moments import Moments
+from patchwhite._model_fields import exported_fields, from_fields, saved_fields
 from patchwhite._resolving import refuse_others, resolve, under_model
 from patchwhite._threads import by_blocks
 from patchwhite.results import Sample
@@ -35,7 +33,6 @@ from patchwhite.settings import (
     nonlinear_steps,
     only_of_model,
     patch_size,
-    recorded,
 )
 from patchwhite.stages.normalize import Normalizer
 from patchwhite.stages.pca import Basis
@@ -245,12 +242,12 @@ class Model:
         target = Path(path).expanduser()
         if target.suffix.lower() not in (".npz", ".mat"):
             raise PatchwhiteError(f"cannot save a model as {target}: the name must end in .npz or .mat")
-        export = self._exported(prepared) if target.suffix.lower() == ".mat" else None
+        export = exported_fields(self, prepared) if target.suffix.lower() == ".mat" else None
         with replacing(target) as file:
             if export:
                 write_mat(export, self._statistics.shape or self.mean.shape, self.keeps_layout, file)
             else:
-                write_npz(self._saved(), file)
+                write_npz(saved_fields(self), file)
 
     def __repr__(self) -> str:
         data = f"{by(self.patch_shape)} patches" if self.patch_shape else f"{len(self.mean)} features"
@@ -377,53 +374,6 @@ class Model:
         first = int(np.ravel_multi_index([side // 2 for side in patch], patch)) * channels
         return self._filters(slice(first, first + channels))
 
-    # Files
-
-    def _described(self) -> dict[str, Any]:
-        names = "eigenvalues components whitening dewhitening n_components n_samples"
-        return {name: getattr(self, name) for name in names.split()} | {
-            "patch_shape": np.array(self.patch_shape or (), np.int64),
-            "settings": json.dumps(recorded(model_settings(self.settings))),
-        }
-
-    def _saved(self) -> dict[str, Any]:
-        statistics = self._statistics
-        return self._described() | {
-            "mean": self.mean,
-            "rank": self.rank,
-            "eigenvectors": self.basis.eigenvectors,
-            "scale": self.basis.scale,
-            "sample_mean": statistics.moments.mean,
-            "scatter": statistics.moments.scatter,
-            "precision": statistics.precision,
-            "product_precision": statistics.product_precision,
-            "intensity_scale": json.dumps(statistics.scale and asdict(statistics.scale)),
-            "window": np.ones(len(self.mean)) if self._normalizer.window is None else self._normalizer.window,
-            "feature_names": np.array(statistics.feature_names, str),
-            "classes": np.array(statistics.classes, str),
-        }
-
-    def _exported(self, prepared: bool) -> dict[str, Any]:
-        steps = nonlinear_steps(self.settings, "read", "normalize")
-        if steps and not prepared:
-            raise PatchwhiteError(
-                f"this model's {' and '.join(steps)} is not linear, so the matrix of a .mat file does not equal it: "
-                "to take that step yourself in MATLAB, pass prepared=True"
-            )
-        scale = self._statistics.scale
-        whites = {white for kind, white in scale.whites.items() if len(scale.whites) == 1} if scale else {1.0}
-        fields = self._described()
-        return fields | {
-            # With the linear steps folded in, MATLAB's users need not repeat them.
-            "whitening": self._normalizer.fold(self.whitening),
-            "mu": self._normalizer.raw_mean(self.mean),  # `mean` would hide MATLAB's function
-            "max_value": whites.pop() if whites else self.settings["max_value"] or math.nan,
-            "patch_shape": fields["patch_shape"][None].astype(float),
-            "numerical_rank": float(self.rank),
-            "n_components": float(self.n_components),
-            "n_samples": float(self.n_samples),
-        }
-
 
 ModelOrFile = Model | str | os.PathLike[str]
 
@@ -465,60 +415,4 @@ def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] |
 def load_without_functions(path: str | os.PathLike[str]) -> Model:
     """For drawing and merging, which read no image."""
     file = Path(os.path.expanduser(path))
-    return read_model(file / "model.npz" if os.path.isdir(file) else file, _from_fields)
-
-
-def _from_fields(fields: dict[str, Any]) -> Model:
-    scale = msgspec.json.decode(fields["intensity_scale"].item(), type=IntensityScale | None)
-    settings = resolve(json.loads(fields["settings"].item()), matrix=scale is None)
-    sides = len(patch_size(settings))
-    shape = (*fields["patch_shape"].tolist(), 1)[: sides + 1] if fields["patch_shape"].size else None
-    moments = Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"])
-    precisions = float(fields["precision"]), float(fields["product_precision"])
-    names, classes = tuple(fields["feature_names"].tolist()), tuple(map(str, fields["classes"].tolist()))
-    statistics = Statistics(moments, *precisions, shape, scale, names, classes)
-    whole = Basis(fields["mean"], fields["scale"], fields["eigenvalues"], fields["eigenvectors"], slice(None))
-    basis = whole.cut(settings["variance"], settings["components"], settings["skip_components"])
-    model = Model(settings, basis, fields["whitening"], fields["dewhitening"], statistics)
-
-    size = math.prod(shape) if shape else len(moments.mean)
-    outputs = size if model.keeps_layout else model.n_components
-    expected = dict.fromkeys(["mean", "sample_mean", "eigenvalues", "scale"], (size,)) | {
-        "scatter": (size, size),
-        "eigenvectors": (np.count_nonzero(basis.eigenvalues), size),
-        "whitening": (outputs, size),
-        "dewhitening": (size, outputs),
-    }
-    for name, wanted in expected.items():
-        if fields[name].shape != wanted or fields[name].dtype != np.float64 or not np.isfinite(fields[name]).all():
-            raise ValueError(f"its {name} does not fit the other arrays, or is not finite")
-    _check_ranges(model)
-    return model
-
-
-def _check_ranges(model: Model) -> None:
-    """Of a model from a file: whatever is later divided by, or has its root or log taken."""
-    statistics, scale = model._statistics, model._statistics.scale
-    positive = [
-        model.n_samples,
-        2**63 - model.n_samples,
-        *model.basis.scale,
-        *model.eigenvalues[: model.rank],
-        *(statistics.shape or ()),
-    ]
-    positive += [each * (1 - each) for each in (statistics.precision, statistics.product_precision)]  # below 1
-    not_negative = [*statistics.moments.scatter.diagonal(), *-np.diff(model.eigenvalues)]
-    if scale:
-        room = float(np.finfo(model.settings["dtype"]).max)
-        positive += [*scale.whites.values(), 1 if scale.floor is None else scale.floor]
-        not_negative += [
-            scale.level.rows,
-            scale.level.power,
-            scale.level.peak,
-            *(room - w for w in scale.whites.values()),
-        ]
-    if not (all(0 < value < math.inf for value in positive) and all(value >= 0 for value in not_negative)):
-        raise ValueError("a count, a scale or a variance is out of range")
-    names = statistics.feature_names
-    if len(names) not in (0, len(model.mean)) or not all(isinstance(name, str) for name in names):
-        raise ValueError("its feature_names do not fit its features")
+    return read_model(file / "model.npz" if os.path.isdir(file) else file, partial(from_fields, Model))
