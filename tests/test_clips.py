@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import patchwhite as pw
-from patchwhite._engine import decoded, plan
+from patchwhite._engine import decoded, plan, slabs
 from patchwhite._io.source import Source
 
 PATCH = (3, 4, 5)
@@ -136,8 +136,10 @@ def test_the_moving_components_of_a_pan_move_with_it(camera):
 
 
 def in_small_pieces(patches, slab=300):
-    for name, value in {"LARGE": 0, "LARGE_TO_SCAN": 0, "SLAB_PIXELS": slab, "SMALLEST_CELL": 2}.items():
-        patches.setattr(decoded, name, value)
+    patches.setattr(decoded, "LARGE", 0)
+    patches.setattr(decoded, "LARGE_TO_SCAN", 0)
+    patches.setattr(slabs, "SLAB_PIXELS", slab)
+    patches.setattr(slabs, "SMALLEST_CELL", 2)
     patches.setattr(plan, "SMALLEST_TASK", 2000)
 
 

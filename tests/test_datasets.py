@@ -26,7 +26,7 @@ from scipy.stats import chisquare
 
 import patchwhite as pw
 from patchwhite._engine import output
-from patchwhite._io.archives import members, tar
+from patchwhite._io import archives
 
 CLASSES = ["cat", "dog", "eel"]
 LABELS = np.arange(12) // 4
@@ -333,7 +333,7 @@ def test_a_truncated_archive_is_named(encoded, pets, tmp_path, name, kept):
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar.gz"])
 def test_a_member_past_the_limit_is_refused_unread(encoded, tmp_path, monkeypatch, name):
-    for module in (members, tar):
+    for module in (archives.members, archives.tar):
         monkeypatch.setattr(module, "MOST_BYTES", 10**5)
     (write_zip if "zip" in name else write_tar)(tmp_path / name, [("a.png", encoded[0]), ("b.png", bytes(10**6))])
     with refused(r"b\.png: it inflates to 1,000,000 bytes"):
@@ -343,7 +343,7 @@ def test_a_member_past_the_limit_is_refused_unread(encoded, tmp_path, monkeypatc
 @given(st.lists(st.tuples(st.integers(0, 400_000), st.integers(0, 90_000)), max_size=8))
 def test_a_gzip_stream_is_read_anywhere(reads):
     data = np.random.default_rng(0).integers(0, 200, 390_000, np.uint8).tobytes()
-    stream = tar._SeekableGzip(io.BytesIO(compressed(data)), 2**15)
+    stream = archives.tar._SeekableGzip(io.BytesIO(compressed(data)), 2**15)
     for start, size in reads:
         stream.seek(start)
         assert stream.read(size) == data[start : start + size]

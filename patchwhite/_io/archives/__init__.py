@@ -1,33 +1,16 @@
 """Files that hold image files: zip and tar archives, and Parquet tables. Nothing is unpacked to disk."""
 
-import bisect
-import io
-import json
 import os
 import re
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable
 
-from patchwhite._errors import PatchwhiteError, needs_extra, some_of
-from patchwhite._io.archives.members import (
-    MISSING,
-    MOST_BYTES,
-    TOO_LARGE,
-    Contents,
-    InMemory,
-    Member,
-    member_name,
-    note,
-    sample_of,
-)
+from patchwhite._errors import PatchwhiteError, some_of
+from patchwhite._io.archives.members import MISSING, Contents, Member, sample_of
 from patchwhite._io.archives.parquet import list_parquet
 from patchwhite._io.archives.tar import list_tar
 from patchwhite._io.archives.zip import list_zip
-from patchwhite._io.source import File, UnreadableError, decoding, kept_open
+from patchwhite._io.source import File, UnreadableError, decoding
 
 ARCHIVE = re.compile(r"\.(zip|parquet|tar|tar\.(gz|bz2|xz)|t(gz|bz2|xz))$", re.IGNORECASE)
 
