@@ -460,3 +460,10 @@ def test_a_column_of_file_names_is_a_list(tmp_path, rng):
     for name in names:
         iio.imwrite(name, rng.integers(256, size=(20, 20), dtype=np.uint8))
     assert pw.sample(np.array(names)).sources == names
+
+
+def test_a_range_of_shards(tmp_path, encoded):
+    for shard in range(12):
+        write_tar(tmp_path / f"train-{shard:03}.tar", [("a.png", encoded[shard])])
+    names = pw.sample(tmp_path / "train-{008..010}.tar", **SMALL).sources
+    assert names == [f"{tmp_path}/train-{shard}.tar/a.png" for shard in ("008", "009", "010")]

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -44,6 +45,19 @@ def is_image(name: str, clips: bool = False) -> bool:
 
 def is_container(name: str) -> bool:
     return bool(ARCHIVE.search(name)) or is_zarr(name)
+
+
+def numbered_names(name: str) -> list[str]:
+    """The shards that WebDataset's notation stands for, or else just the name.
+
+    >>> numbered_names("train-{08..10}.tar")
+    ['train-08.tar', 'train-09.tar', 'train-10.tar']
+    """
+    found = ".." in name and re.fullmatch(r"(.*)\{([0-9]{1,6})\.\.([0-9]{1,6})\}(.*)", name)
+    if not found or os.path.exists(name):
+        return [name]
+    head, first, last, tail = found.groups()
+    return [f"{head}{number:0{len(first)}}{tail}" for number in range(int(first), int(last) + 1)] or [name]
 
 
 def is_zarr(name: str) -> bool:

@@ -28,7 +28,7 @@ from patchwhite._io.datasets import (
     is_picture,
     is_single,
 )
-from patchwhite._io.find import Listing, Search, is_container, is_image, is_zarr
+from patchwhite._io.find import Listing, Search, is_container, is_image, is_zarr, numbered_names
 from patchwhite._io.formats import describe_file, each_image_once
 from patchwhite._io.labels import Labels
 from patchwhite._io.masks import masks_for
@@ -214,7 +214,7 @@ class _Walk:
         return self.headers.attempt(f"{ARRAY}[{index}]", describe, label)
 
     def _from_paths(self, given: list[tuple[str, Any]]) -> Iterator[Described]:
-        given = [(path.removeprefix("file://"), label) for path, label in given]
+        given = [(each, label) for path, label in given for each in numbered_names(path.removeprefix("file://"))]
         for remote, run in groupby(given, lambda each: is_url(each[0])):
             paths = list(run)
             for some in [[each] for each in paths] if remote else [paths]:
