@@ -36,6 +36,7 @@ def races(inputs):
 
 
 def footprints(inputs):
+    inputs.clear()
     out = ["-o", inputs.out, "--overwrite"]
     for count in (200_000, 2_000_000):
         job = f"run --no-figures, {count:,} 16x16 patches of Kodak"
