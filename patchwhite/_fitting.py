@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, Shape, peek
+from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
 from patchwhite._io.scale import IntensityScale
 from patchwhite._limits import check_fit
@@ -16,12 +16,19 @@ from patchwhite._moments import Moments
 from patchwhite._resolving import refuse_other_function
 from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded
 from patchwhite.stages.normalize import Normalizer, window_of
-from patchwhite.stages.pca import EPS32, EPS64, UNEVEN, Basis, Rounding, as_matrix, decompose, precision_of
+from patchwhite.stages.pca import (
+    EPS64,
+    UNEVEN,
+    Basis,
+    Rounding,
+    as_matrix,
+    decompose,
+    float32_suffices,
+    precision_of,
+    product_type,
+)
 from patchwhite.stages.whiten import METHODS
 
-FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflow
-WORTH_FLOAT32 = 10**8  # products: with fewer, float64 takes milliseconds
-TRUSTED = 400  # how many times the rounding of float32 products a kept eigenvalue must be
 OF_THE_DATA = OF_THE_FILES | {"nodata", "dtype", "fit_on"}  # fits may differ in these and still be merged
 
 
@@ -47,10 +54,8 @@ class Statistics:
         """If the caller can measure again, a large float32 matrix may be multiplied in its own `rough` type."""
         matrix = as_matrix(rows)
         check_fit(matrix.shape[1], "use fewer features, and check that the samples are in rows")
-        rough = rough and matrix.dtype == np.float32 and matrix.size * matrix.shape[1] > WORTH_FLOAT32
-        rough = rough and FLOAT32_RANGE[0] < np.abs(peek(matrix)).max() < FLOAT32_RANGE[1]
-        moments = Moments.of_matrix(matrix, np.float32 if rough else np.float64, workers)
-        return cls(moments, precision_of(matrix), EPS32 if rough else EPS64)
+        dtype = product_type(matrix) if rough else np.float64
+        return cls(Moments.of_matrix(matrix, dtype, workers), precision_of(matrix), float(np.finfo(dtype).eps))
 
     def covariance(self, settings: Settings) -> Array:
         covariance = self.moments.covariance(settings["center"], settings["ddof"])
@@ -135,9 +140,7 @@ def precise_pca(statistics: Statistics, settings: Settings, again: Remeasure | N
     removed = {"none": 0, "patch": 1, "channel": (statistics.shape or (1,))[-1]}[settings["remove_mean"]]
     most = min(len(basis.mean) - removed * bool(statistics.scale), statistics.moments.count - settings["center"])
     wanted = most if settings["variance"] == 1 else min(most, settings["components"] or 0)
-    weakest = basis.eigenvalues[max(wanted, basis.kept.stop) - 1] + added_variance(basis, settings)
-    variances = statistics.moments.scatter.diagonal() / statistics.moments.count / basis.scale**2
-    if weakest > TRUSTED * EPS32 * np.linalg.norm(variances):
+    if float32_suffices(basis, statistics.moments, wanted, added_variance(basis, settings)):
         return statistics, basis
     statistics = again(statistics)
     return statistics, fit_pca(statistics, settings)

@@ -72,4 +72,5 @@ def test_a_float32_matrix_is_gone_over_again_only_if_need_be(rng, monkeypatch, w
     monkeypatch.setattr(Moments, "of_matrix", lambda *given: used.append(given[1]) or measure(*given))
     for fit in (pw.fit_matrix, Whitener().fit):
         close(covariance(fit(rows).transform(rows)), np.eye(64), 1e-4)
-    assert used == 2 * types
+    close(covariance(pw.zca(rows, pw.pca(rows, 1.0))), np.eye(64), 1e-4)
+    assert used == 3 * types

@@ -18,7 +18,7 @@ from patchwhite._engine.cutting import ImageFacts
 from patchwhite._engine.output import InMemory, OnDisk
 from patchwhite._engine.plan import Plan, plan_tasks
 from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import FLOAT32_RANGE, Statistics, normalizer_for
+from patchwhite._fitting import Statistics, normalizer_for
 from patchwhite._io.catalog import Catalog
 from patchwhite._io.folder import OutputFolder, output_folder
 from patchwhite._io.images import Images
@@ -30,7 +30,7 @@ from patchwhite._moments import Moments, exact
 from patchwhite._threads import algebra_threads
 from patchwhite.model import Model
 from patchwhite.settings import Settings
-from patchwhite.stages.pca import EPS32, EPS64
+from patchwhite.stages.pca import EPS32, EPS64, FLOAT32_RANGE
 from patchwhite.stages.sample import share_out
 from patchwhite.stages.whiten import METHODS
 

@@ -1,7 +1,7 @@
 """Stage 3: from the rows' covariance to its eigenvectors, its numerical rank and the cut."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,9 @@ from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
 
 EPS32, EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
+FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflow
+WORTH_FLOAT32 = 10**8  # products: with fewer, float64 takes milliseconds
+TRUSTED = 400  # how many times the rounding of float32 products a kept eigenvalue must be
 UNEVEN = 1e4  # the ratio of two features' variances from which the small ones need care
 
 
@@ -79,10 +82,28 @@ def pca(
     cut = {"variance": variance, "components": components, "skip_components": skip_components}
     given = resolve(cut | {"center": center, "ddof": ddof})
     matrix = as_matrix(rows)
-    moments = Moments.of_matrix(matrix, np.float64)
-    covariance = moments.covariance(given["center"], given["ddof"])
-    basis = decompose(moments, covariance, Rounding(precision_of(matrix), EPS64), center=given["center"])
-    return basis.cut(given["variance"], given["components"], given["skip_components"])
+    for dtype in (product_type(matrix), np.float64):
+        moments, rounding = Moments.of_matrix(matrix, dtype), Rounding(precision_of(matrix), float(np.finfo(dtype).eps))
+        covariance = moments.covariance(given["center"], given["ddof"])
+        whole = decompose(moments, covariance, rounding, center=given["center"])
+        basis = whole.cut(given["variance"], given["components"], given["skip_components"])
+        wanted = len(covariance) if given["variance"] == 1 else min(len(covariance), given["components"] or 0)
+        if dtype is np.float64 or float32_suffices(basis, moments, wanted):
+            break
+    return basis
+
+
+def product_type(matrix: Array) -> type[np.floating[Any]]:
+    """float32 for a large matrix of that type, whose caller can go over it again if `float32_suffices` says no."""
+    large = matrix.dtype == np.float32 and matrix.size * matrix.shape[1] > WORTH_FLOAT32
+    return np.float32 if large and FLOAT32_RANGE[0] < np.abs(peek(matrix)).max() < FLOAT32_RANGE[1] else np.float64
+
+
+def float32_suffices(basis: Basis, moments: Moments, wanted: int, epsilon: float = 0) -> bool:
+    """Whether the kept directions, and the first `wanted`, stand well above the rounding of float32 products."""
+    weakest = basis.eigenvalues[max(wanted, basis.kept.stop) - 1] + epsilon
+    variances = moments.scatter.diagonal() / moments.count / basis.scale**2
+    return bool(weakest > TRUSTED * EPS32 * np.linalg.norm(variances))
 
 
 def as_matrix(rows: ArrayLike) -> Array:
