@@ -56,7 +56,7 @@ def publish(groups):
         for header, kind in ((FOOTPRINTS, "megabytes"), (RACES, "peers")):
             if rows := [row(result) for result in results if kind in result]:
                 parts.append("\n".join([_line(header), _line(["---"] * len(header)), *rows]))
-    results = {result["job"]: result for results in groups.values() for result in results}
+    results = {result["job"]: result for results in groups.values() for result in results if "peers" in result}
     _replace(DOCS / "performance.md", "\n\n".join(["", *parts, ""]))
     _replace(DOCS.parent / "README.md", f"\n{_headline(results)}\n")
     _chart(results.values()).savefig(DOCS / "pictures/speed.png")
