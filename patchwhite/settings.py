@@ -224,8 +224,8 @@ def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
 def name_of(function: Any) -> str:
     """A partial's plain arguments are part of its name.
 
-    >>> name_of(partial(np.clip, min=0.1))
-    'clip(min=0.1)'
+    >>> name_of(partial(round, ndigits=2))
+    'round(ndigits=2)'
     """
     if not isinstance(function, partial):
         return str(getattr(function, "__name__", type(function).__name__))
