@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from patchwhite._io.source import kept_open
 from patchwhite.cli import main
 
 settings.register_profile(
@@ -67,6 +68,13 @@ def command(capsys, tmp_path, monkeypatch):
         return err if status else out
 
     return run
+
+
+@pytest.fixture
+def files_closed():
+    """For tests that read sources outside a job, which would close what they keep open."""
+    yield
+    kept_open.close()
 
 
 def pytest_configure():

@@ -25,10 +25,7 @@ from patchwhite._io.source import File, ReadOptions, decoding, kept_open, on_dis
 RGB, LINEAR, FIRST = ReadOptions("rgb"), ReadOptions("rgb", linear=True), np.array([0])
 
 
-@pytest.fixture(autouse=True)
-def _closed():
-    yield
-    kept_open.close()
+pytestmark = pytest.mark.usefixtures("files_closed")
 
 
 @pytest.fixture(scope="module")

@@ -13,15 +13,12 @@ from PIL import Image, ImageSequence
 
 import patchwhite as pw
 from patchwhite._io.formats import describe_file, kept
-from patchwhite._io.source import ReadOptions, kept_open, on_disk
+from patchwhite._io.source import ReadOptions, on_disk
 
 LUMA, RGB = ReadOptions(luma=True, clips=True), ReadOptions("rgb", clips=True)
 
 
-@pytest.fixture(autouse=True)
-def _closed():
-    yield
-    kept_open.close()
+pytestmark = pytest.mark.usefixtures("files_closed")
 
 
 @pytest.fixture(scope="module")
