@@ -234,8 +234,8 @@ def _may_dominate(job: "Job", model: "Model") -> int | None:
     some = slice(None, None, -(-len(job.examples.patches) // 1024))
     rows, owners = job.normalizer(job.examples.patches[some]), job.examples.positions[some, 0]
     moments = model._statistics.moments
-    if len(job.collection.splits) > 1:
-        fitted = np.isin(owners, job.collection.splits["train"])
+    if len(splits := job.collection.splits) > 1:
+        fitted = np.isin(owners, splits["train"])
         rows, owners = rows[fitted], owners[fitted]
     rows = rows - moments.mean.astype(rows.dtype)
     energies = np.vecdot(rows, rows)

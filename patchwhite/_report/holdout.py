@@ -51,16 +51,16 @@ class Fold(NamedTuple):
 
 def check(job: "Job", model: Model) -> Check:
     collection, count = job.collection, min(8192, max(2048, 2**21 // len(model.mean)))
-    usable = collection.capacities > 0
+    usable, splits = collection.capacities > 0, collection.splits
     unseen: dict[Source, Array | None] = {
         "applied": np.flatnonzero(usable) if collection.images.fitted else None,
-        "test split": collection.splits.get("test"),
-        "val split": collection.splits.get("val"),
+        "test split": splits.get("test"),
+        "val split": splits.get("val"),
     }
     for source, images in unseen.items():
         if images is not None and (new := job.fresh(_enough_of(images[usable[images]], count, job), count)):
             return Check(source, _n_images(new), [whiteness_of(model, new.patches)])
-    train = collection.splits["train"]
+    train = splits["train"]
     checked = (_by_images if usable[train].sum() > 1 else _by_regions)(job, model, train[usable[train]], count)
     if checked and checked.folds:
         return checked
