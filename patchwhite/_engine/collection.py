@@ -151,7 +151,7 @@ class Collection:
     def _checked(self, positions: Positions) -> Positions:
         if self.settings["on_error"] == "skip":
             raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
-        positions.check_pairs(list(self.catalog.names()), self.settings["downscale"])
+        positions.check_pairs(self.catalog.names(), self.settings["downscale"])
         positions.check_inside(self.catalog.per_image(self._extents()), self.sampler.grid.patch)
         return positions
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, Shape, as_numbers
 from patchwhite._errors import PatchwhiteError, by
+from patchwhite._io.catalog import Names
 from patchwhite._io.folder import SUMMARY
 from patchwhite._io.source import ARRAY
 
@@ -48,10 +49,11 @@ class Positions:
         splits = {name: slice(*ends) for name, ends in summary.get("splits", {}).items()}
         return cls(rows, sources, config.get("downscale", 1), splits)
 
-    def check_pairs(self, names: list[str], downscale: float) -> None:
+    def check_pairs(self, images: Names, downscale: float) -> None:
         """Images are paired by their order, so one more or less on either side would shift all that follow."""
         if self.sources is None:
             return
+        names = list(images)
         if len(self.sources) != len(names):
             raise PatchwhiteError(
                 f"the positions were drawn from {len(self.sources):,} images, and there are {len(names):,}: "
