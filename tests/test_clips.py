@@ -215,7 +215,7 @@ def test_only_the_chunks_that_hold_a_patch_are_read(camera, monkeypatch):
     )
 
 
-def test_only_what_is_decoded_whole_has_a_gigapixel_limit():
+def test_only_what_is_decoded_whole_has_a_gigapixel_limit(monkeypatch):
     image = np.broadcast_to(np.arange(30_000).astype(np.uint8), (40_000, 30_000))
     tracemalloc.start()
     drawn = pw.sample(image, count=300, patch_size=2, max_value=1)
@@ -223,6 +223,7 @@ def test_only_what_is_decoded_whole_has_a_gigapixel_limit():
     tracemalloc.stop()
     assert peak < 10**8
     assert np.array_equal(drawn.patches[:, 0], drawn.positions[:, 2] % 256)
+    monkeypatch.setattr(Source, "read", lambda *_: pytest.fail("it was read before it was refused"))
     for call in (lambda: pw.one_over_f(image), lambda: pw.sample(image, preprocess=doubled)):
         with refused("40000x30000 pixels, above the limit of a gigapixel"):
             call()

@@ -23,7 +23,7 @@ from patchwhite._io.scale import (
     pixel_type,
     stated_white,
 )
-from patchwhite._io.source import Layout, ReadOptions, UnreadableError
+from patchwhite._io.source import Layout, ReadOptions, Source, UnreadableError
 from patchwhite.settings import Settings, patch_size, steps_of
 
 MOST_PIXELS = 10**9
@@ -112,10 +112,7 @@ class Images:
         catalog = replace(self.catalog, table=table)
         for layout in catalog.layouts:
             if math.prod(layout.chunks or layout.extent) > MOST_PIXELS:
-                raise PatchwhiteError(
-                    f"{catalog.first_of(layout).name} is {by(layout.extent)} pixels, above the limit of a gigapixel "
-                    "for what must be decoded whole: save it as a tiled TIFF and use no preprocess or filter"
-                )
+                raise _too_large(catalog.first_of(layout))
         return replace(self, catalog=catalog)
 
     def check_scales(self, ranges: Array) -> None:
@@ -165,6 +162,8 @@ class Images:
         some = min(length, -(-GLIMPSE_PIXELS // math.prod(rest))) if source.layout.chunks else length
         if len(rest) == 1 and self.reading.settings["preprocess"]:
             some = length
+        if some == length and math.prod(source.layout.extent) > MOST_PIXELS:
+            raise _too_large(source)
         region = (slice((length - some) // 2, (length + some) // 2), *(slice(0, side) for side in rest))
         try:
             return self.reading.prepared(source, indices, source.read(indices, region), region, None, WholeImage())
@@ -226,3 +225,10 @@ def _check_nodata(catalog: Catalog, nodata: float) -> None:
             f"nodata is {nodata:g}, but no pixel can have that value: {catalog[0].name} holds "
             f"{catalog[0].layout.dtype.name}. Give the value as it is stored, or leave nodata out"
         )
+
+
+def _too_large(source: Source) -> PatchwhiteError:
+    return PatchwhiteError(
+        f"{source.name} is {by(source.layout.extent)} pixels, above the limit of a gigapixel "
+        "for what must be decoded whole: save it as a tiled TIFF and use no preprocess or filter"
+    )
