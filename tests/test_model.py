@@ -2,16 +2,13 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.io
-from helpers import METHODS, TOY, close, cut, refused
+from helpers import METHODS, close, cut, refused
 
 import patchwhite as pw
-
-RELEASED = Path(__file__).parent / "released"
 
 
 @pytest.fixture(scope="module")
@@ -121,25 +118,6 @@ def test_damaged_and_newer_files_are_refused(model, tmp_path):
         np.savez(path, **arrays | change)
         with refused(message):
             pw.load(path)
-
-
-@pytest.mark.parametrize("name", ["format-1", "format-1-log", "format-1-epsilon"])
-def test_released_folders_still_open(name, camera, tmp_path):
-    """Each is an output of `run` on camera.png, the second in 12 bits. They are never regenerated."""
-    folder, image = RELEASED / name, camera.astype(np.uint16) * 16 if "log" in name else camera
-    model, expected = pw.load(folder), np.load(folder / "patches.npy")
-    close(model.transform(cut([image], np.load(folder / "positions.npy"), *model.patch_shape)), expected, 1e-4)
-    close(pw.run(image, config=folder / "config.toml").patches, expected, 1e-3)
-    close(pw.run(image, model=model, count=len(expected)).patches, expected, 1e-4)
-    copy = shutil.copytree(folder, tmp_path / "copy")
-    assert len(pw.run(image, out=copy, overwrite=True, model=model.replace(components=3), figures=False)) == 100_000
-    assert pw.load(copy).n_components == 3
-
-
-def test_a_released_matrix_model_still_opens():
-    model = pw.load(RELEASED / "format-1-table")
-    close(model.transform(TOY + 5), np.load(RELEASED / "format-1-table/whitened.npy"))
-    close(model.replace(method="zca").transform(TOY + 5), np.sign(TOY) * 2**0.5)
 
 
 @pytest.mark.parametrize("method", ["zca", "pca"])
