@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.scale import IntensityScale
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
+from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_other_function
 from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded
 from patchwhite.stages.normalize import Normalizer, window_of

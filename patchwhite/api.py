@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from patchwhite import _limits as limits
 from patchwhite._engine.job import Job, open_job
-from patchwhite._engine.options import image_settings, matrix_settings
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Statistics, merged, precise_pca, remeasuring
-from patchwhite._io.config import Config, read_config
-from patchwhite._io.inputs import Inputs
-from patchwhite._io.records import write_config, write_sources
-from patchwhite._io.rows import import_zarr
+from patchwhite._inputs.config import Config, read_config
+from patchwhite._inputs.survey import Inputs
+from patchwhite._options import image_settings, matrix_settings
+from patchwhite._outputs.records import write_config, write_sources
+from patchwhite._outputs.rows import import_zarr
 from patchwhite._report import PATCH_REPORT, warm_up
 from patchwhite._report.summary import summarize_job
 from patchwhite._resolving import resolve

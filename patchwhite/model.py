@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from patchwhite._arrays import Array, Shape, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError, by
 from patchwhite._fitting import Remeasure, Statistics, added_variance, fit_pca, normalizer_for, precise_pca
+from patchwhite._formats.source import kept_open
 from patchwhite._images.filters import correlate
-from patchwhite._io.folder import replacing
-from patchwhite._io.images import Fitted, Images
-from patchwhite._io.model_file import read_model, write_mat, write_npz
-from patchwhite._io.scale import FEW
-from patchwhite._io.source import kept_open
-from patchwhite._model_fields import exported_fields, from_fields, saved_fields
+from patchwhite._inputs.images import Fitted, Images
+from patchwhite._outputs.folder import replacing
+from patchwhite._outputs.model_fields import exported_fields, from_fields, saved_fields
+from patchwhite._outputs.model_file import read_model, write_mat, write_npz
+from patchwhite._preprocessing.scale import FEW
 from patchwhite._resolving import refuse_others, resolve, under_model
 from patchwhite._threads import by_blocks
 from patchwhite.results import Sample

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError, by
-from patchwhite._io.catalog import Names
+from patchwhite._inputs.catalog import Names
 
 if TYPE_CHECKING:
     from patchwhite.model import Model

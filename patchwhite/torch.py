@@ -12,12 +12,12 @@ import numpy as np
 
 from patchwhite._arrays import Array, from_tensor
 from patchwhite._engine.epochs import Epochs
-from patchwhite._engine.options import image_settings
 from patchwhite._errors import PatchwhiteError, needs_extra
-from patchwhite._io.config import Config
-from patchwhite._io.inputs import Inputs
-from patchwhite._io.intensity import Scaling
-from patchwhite._io.scale import IntensityScale
+from patchwhite._inputs.config import Config
+from patchwhite._inputs.survey import Inputs
+from patchwhite._options import image_settings
+from patchwhite._preprocessing.intensity import Scaling
+from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_others
 from patchwhite.model import Model, ModelOrFile, as_model
 from patchwhite.settings import ABOUT, Settings, model_settings, recorded

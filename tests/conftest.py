@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from patchwhite._io.source import kept_open
+from patchwhite._formats.source import kept_open
 from patchwhite.cli import main
 
 settings.register_profile(

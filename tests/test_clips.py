@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import patchwhite as pw
 from patchwhite._engine import decoded, plan, slabs
-from patchwhite._io.source import Source
+from patchwhite._formats.source import Source
 
 PATCH = (3, 4, 5)
 

@@ -26,7 +26,7 @@ from scipy.stats import chisquare
 
 import patchwhite as pw
 from patchwhite._engine import output
-from patchwhite._io import archives
+from patchwhite._inputs import archives
 
 CLASSES = ["cat", "dog", "eel"]
 LABELS = np.arange(12) // 4

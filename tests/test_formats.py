@@ -19,8 +19,8 @@ from helpers import LUMA, close, pixels, refused
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 import patchwhite as pw
-from patchwhite._io.formats import array_files, describe_file, describe_image, jpeg
-from patchwhite._io.source import File, ReadOptions, decoding, kept_open, on_disk
+from patchwhite._formats import array_files, describe_file, describe_image, jpeg
+from patchwhite._formats.source import File, ReadOptions, decoding, kept_open, on_disk
 
 RGB, LINEAR, FIRST = ReadOptions("rgb"), ReadOptions("rgb", linear=True), np.array([0])
 

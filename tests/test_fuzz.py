@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import patchwhite as pw
-from patchwhite._engine.options import image_settings
-from patchwhite._io.config import PRESETS, TableOptions
+from patchwhite._inputs.config import PRESETS, TableOptions
+from patchwhite._options import image_settings
 from patchwhite._tables.body import Body
 from patchwhite._tables.parse import parse_table
 from patchwhite._tables.read import read_table

@@ -14,8 +14,8 @@ from helpers import contents, refused
 
 import patchwhite as pw
 from patchwhite import _limits as limits
-from patchwhite._io import folder as folders
-from patchwhite._io.rows import NpyRows
+from patchwhite._outputs import folder as folders
+from patchwhite._outputs.rows import NpyRows
 
 SMALL = {"count": 500, "patch_size": 4, "figures": False}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
@@ -38,7 +38,7 @@ def rerun_after(setup, images, out, *flags):
 def signal_at(target, call, number):
     """Code that sends the process a signal at that call of a function."""
     return f"""
-from patchwhite._io import folder, rows
+from patchwhite._outputs import folder, rows
 original, calls = {target}, []
 def wrapped(*arguments):
     calls.append(1)

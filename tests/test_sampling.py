@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import patchwhite as pw
 from patchwhite._engine import plan
 from patchwhite._engine.job import open_job
-from patchwhite._io.source import Source
+from patchwhite._formats.source import Source
 from patchwhite._resolving import resolve
 
 sizes = st.tuples(st.integers(1, 14), st.integers(1, 14))

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import patchwhite as pw
-from patchwhite._io.source import Source
+from patchwhite._formats.source import Source
 
 SMALL = {"patch_size": 4, "count": 2000}
 STORAGES = {

@@ -8,7 +8,7 @@ import pytest
 from helpers import close, covariance, refused, without_mean
 
 import patchwhite as pw
-from patchwhite._io.config import PRESETS, preset_names, read_config
+from patchwhite._inputs.config import PRESETS, preset_names, read_config
 from patchwhite._resolving import resolve
 from patchwhite.settings import ABOUT
 

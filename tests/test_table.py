@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import patchwhite as pw
 from patchwhite import plots
-from patchwhite._io.config import TableOptions
+from patchwhite._inputs.config import TableOptions
 from patchwhite._tables import body, cells
 from patchwhite._tables.parse import parse_table
 

@@ -15,8 +15,8 @@ from helpers import close, pixels, refused
 from PIL import Image
 
 import patchwhite as pw
-from patchwhite._io.formats import describe_file
-from patchwhite._io.source import ReadOptions, kept_open, on_disk
+from patchwhite._formats import describe_file
+from patchwhite._formats.source import ReadOptions, kept_open, on_disk
 
 BANDS = ReadOptions("bands")
 CLIPS = ReadOptions(clips=True)

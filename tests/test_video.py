@@ -12,8 +12,8 @@ from helpers import close, pixels, refused
 from PIL import Image, ImageSequence
 
 import patchwhite as pw
-from patchwhite._io.formats import describe_file, kept
-from patchwhite._io.source import ReadOptions, on_disk
+from patchwhite._formats import describe_file, kept
+from patchwhite._formats.source import ReadOptions, on_disk
 
 LUMA, RGB = ReadOptions(luma=True, clips=True), ReadOptions("rgb", clips=True)
 

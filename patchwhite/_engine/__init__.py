@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from patchwhite._engine.threads import Threads
-from patchwhite._io.source import kept_open
+from patchwhite._formats.source import kept_open
 from patchwhite._limits import short_of_memory
 from patchwhite.settings import Settings
 

@@ -12,11 +12,11 @@ from patchwhite._arrays import Array, block_rows, peek, spans
 from patchwhite._engine.cutting import Block, Cutter, ImageFacts, numbered_rows
 from patchwhite._engine.decoded import Decoded, Located, Sampler
 from patchwhite._engine.plan import Task
-from patchwhite._io.rows import Cache, Rows
-from patchwhite._io.scale import Level
 from patchwhite._moments import Moments
 from patchwhite._moments.autocorrelation import all_patch_moments, pays_off, tiles
 from patchwhite._moments.exact import ByteProducts
+from patchwhite._outputs.rows import Cache, Rows
+from patchwhite._preprocessing.scale import Level
 from patchwhite.stages.normalize import Normalizer
 
 Step = Callable[[Array, Array | None], Array]

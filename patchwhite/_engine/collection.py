@@ -20,13 +20,13 @@ from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, pla
 from patchwhite._engine.slabs import SLAB_PIXELS, InSlabs, Scan, whole_image
 from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError, by, some_of
-from patchwhite._io.catalog import Catalog
-from patchwhite._io.images import Images
-from patchwhite._io.masks import usable_by
-from patchwhite._io.positions import Positions
-from patchwhite._io.prepare import WholeImage
-from patchwhite._io.scale import RANGE
-from patchwhite._io.source import Source, UnreadableError
+from patchwhite._formats.source import Source, UnreadableError
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.images import Images
+from patchwhite._inputs.masks import usable_by
+from patchwhite._inputs.positions import Positions
+from patchwhite._inputs.reader import WholeImage
+from patchwhite._preprocessing.scale import RANGE
 from patchwhite.settings import DEFAULT_COUNT, Settings, patch_size
 from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out, shuffled_rows, split_images
 

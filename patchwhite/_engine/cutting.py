@@ -12,8 +12,8 @@ from patchwhite._engine.decoded import Decoded, Located, Sampler
 from patchwhite._engine.plan import Task
 from patchwhite._engine.slabs import InSlabs
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.intensity import Scaling
-from patchwhite._io.source import Source, UnreadableError
+from patchwhite._formats.source import Source, UnreadableError
+from patchwhite._preprocessing.intensity import Scaling
 from patchwhite.stages.sample import (
     Stream,
     draw_ranks,

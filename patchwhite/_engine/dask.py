@@ -15,7 +15,7 @@ from typing import Any
 from patchwhite._arrays import spans
 from patchwhite._engine.threads import Item, Made, Threads, progress
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
-from patchwhite._io.source import kept_open
+from patchwhite._formats.source import kept_open
 from patchwhite._threads import merge_tree, one_blas_thread
 
 with needs_extra("dask", "scheduler"):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._io.prepare import Reading, Stack, WholeImage
-from patchwhite._io.source import Layout
+from patchwhite._formats.source import Layout
+from patchwhite._inputs.reader import Reading, Stack, WholeImage
 from patchwhite.stages.sample import Grid, ValidPositions, has_contrast, over_windows
 
 LARGE = 2**23  # pixels, from which an image is read in pieces

@@ -11,8 +11,8 @@ from patchwhite._engine.blocks import Pass, from_images
 from patchwhite._engine.job import open_job, refuse_changed
 from patchwhite._engine.plan import plan_tasks
 from patchwhite._engine.threads import Threads
-from patchwhite._io.inputs import Inputs
-from patchwhite._io.source import kept_open
+from patchwhite._formats.source import kept_open
+from patchwhite._inputs.survey import Inputs
 from patchwhite.model import Model
 from patchwhite.settings import Settings
 

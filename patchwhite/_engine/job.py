@@ -19,14 +19,14 @@ from patchwhite._engine.output import InMemory, OnDisk
 from patchwhite._engine.plan import Plan, plan_tasks
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Statistics, normalizer_for
-from patchwhite._io.catalog import Catalog
-from patchwhite._io.folder import OutputFolder, output_folder
-from patchwhite._io.images import Images
-from patchwhite._io.inputs import Inputs
-from patchwhite._io.rows import Cache
-from patchwhite._io.scale import RANGE
-from patchwhite._io.urls import without_secrets
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.images import Images
+from patchwhite._inputs.survey import Inputs
+from patchwhite._inputs.urls import without_secrets
 from patchwhite._moments import Moments, exact
+from patchwhite._outputs.folder import OutputFolder, output_folder
+from patchwhite._outputs.rows import Cache
+from patchwhite._preprocessing.scale import RANGE
 from patchwhite._threads import algebra_threads
 from patchwhite.model import Model
 from patchwhite.settings import Settings

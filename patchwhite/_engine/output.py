@@ -11,8 +11,8 @@ from patchwhite import _limits as limits
 from patchwhite._arrays import Array, block_rows, spans
 from patchwhite._engine.plan import Plan
 from patchwhite._engine.threads import Threads
-from patchwhite._io.folder import ZARR, OutputFolder
-from patchwhite._io.rows import (
+from patchwhite._outputs.folder import ZARR, OutputFolder
+from patchwhite._outputs.rows import (
     Cache,
     InPlaceOf,
     NpyRows,
@@ -173,6 +173,6 @@ class OnDisk(Output):
 
 
 def import_zarr_rows() -> Any:
-    from patchwhite._io import zarr_rows
+    from patchwhite._outputs import zarr_rows
 
     return zarr_rows

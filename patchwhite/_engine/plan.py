@@ -11,8 +11,8 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._engine.slabs import cell_of
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.catalog import Catalog
-from patchwhite._io.source import Source
+from patchwhite._formats.source import Source
+from patchwhite._inputs.catalog import Catalog
 
 # Work is counted in values: one for each pixel decoded, and one for each value of a patch.
 SMALLEST_TASK, LARGEST_TASK = 3 * 2**20, 2**23

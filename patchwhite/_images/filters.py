@@ -8,7 +8,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.prepare import Stack
+from patchwhite._inputs.reader import Stack
 from patchwhite._threads import on_threads
 from patchwhite.stages.sample import over_windows
 

@@ -13,17 +13,17 @@ from patchwhite import _limits as limits
 from patchwhite._arrays import Array
 from patchwhite._engine import executor_for
 from patchwhite._engine.threads import Threads
+from patchwhite._formats.source import Source, UnreadableError
 from patchwhite._images.filters import CUTOFF, OneOverF, common_gain, correlate, one_over_f_filter, variance_of
-from patchwhite._io.catalog import Catalog
-from patchwhite._io.datasets import is_path, is_single
-from patchwhite._io.folder import FILTERED, output_folder
-from patchwhite._io.images import Images
-from patchwhite._io.inputs import Inputs
-from patchwhite._io.memory import is_array
-from patchwhite._io.prepare import Reading, Stack
-from patchwhite._io.records import georeferencing, rescale_tiff, write_config, write_tiff
-from patchwhite._io.scale import RANGE
-from patchwhite._io.source import Source, UnreadableError
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.datasets import is_path, is_single
+from patchwhite._inputs.images import Images
+from patchwhite._inputs.memory import is_array
+from patchwhite._inputs.reader import Reading, Stack
+from patchwhite._inputs.survey import Inputs
+from patchwhite._outputs.folder import FILTERED, output_folder
+from patchwhite._outputs.records import georeferencing, rescale_tiff, write_config, write_tiff
+from patchwhite._preprocessing.scale import RANGE
 from patchwhite._report import BEFORE_AFTER, preview_of
 from patchwhite._resolving import refuse_others, resolve
 from patchwhite.model import Model

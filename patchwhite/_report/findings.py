@@ -11,7 +11,7 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._errors import some_of
-from patchwhite._io.scale import pixel_type
+from patchwhite._preprocessing.scale import pixel_type
 from patchwhite._report.diagnostics import variances_along
 from patchwhite.settings import nonlinear_steps
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._report import charts, holdout, verdict
+from patchwhite._engine import holdout
+from patchwhite._report import charts, verdict
 from patchwhite._report import grids as pictures
 from patchwhite._report.canvas import house_style, png_of
 from patchwhite._report.diagnostics import gains_under

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from patchwhite._io.folder import OutputFolder
-from patchwhite._io.records import NOT_A_FILE, settings_in_force
+from patchwhite._outputs.folder import OutputFolder
+from patchwhite._outputs.records import NOT_A_FILE, settings_in_force
 from patchwhite._resolving import resolve
 
 JOINED_BY = {"patch_size": "x", "split": ","}  # other lists repeat their flag

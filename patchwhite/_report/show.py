@@ -10,9 +10,9 @@ import numpy as np
 
 from patchwhite._arrays import Array, Shape, block_rows, spans
 from patchwhite._errors import PatchwhiteError, by
-from patchwhite._io.folder import written_files
-from patchwhite._io.formats.array_files import read_array
-from patchwhite._io.rows import import_zarr
+from patchwhite._formats.array_files import read_array
+from patchwhite._outputs.folder import written_files
+from patchwhite._outputs.rows import import_zarr
 from patchwhite._report import grids as pictures
 from patchwhite._report.grids import Sheet, png_bytes
 from patchwhite.model import Model, load

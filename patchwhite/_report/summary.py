@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from patchwhite._errors import by
-from patchwhite._io.folder import FILTERED
+from patchwhite._outputs.folder import FILTERED
 from patchwhite._report import BEFORE_AFTER, PAGE, findings
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.folder import OutputFolder
 from patchwhite._moments import Moments
+from patchwhite._outputs.folder import OutputFolder
 from patchwhite._report import charts
 from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, name_ticks, panels, png_of
 from patchwhite._report.diagnostics import coefficient_method, covariances

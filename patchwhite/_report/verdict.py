@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from patchwhite._engine.holdout import Check
 from patchwhite._report import findings
 from patchwhite._report.diagnostics import Whiteness, gains_under
-from patchwhite._report.holdout import Check
 from patchwhite._report.summary import counted
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from patchwhite import _limits as limits
 from patchwhite._arrays import Array, block_rows, refuse_non_finite, spans
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._fitting import Statistics
-from patchwhite._io.config import TableOptions
-from patchwhite._io.folder import output_folder
-from patchwhite._io.records import write_config
-from patchwhite._io.rows import NpyRows
+from patchwhite._inputs.config import TableOptions
+from patchwhite._outputs.folder import output_folder
+from patchwhite._outputs.records import write_config
+from patchwhite._outputs.rows import NpyRows
 from patchwhite._report import TABLE_REPORT
 from patchwhite._report.summary import summarize
 from patchwhite._tables.read import Table, read_table

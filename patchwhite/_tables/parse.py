@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, some_of
-from patchwhite._io.config import TableOptions
+from patchwhite._inputs.config import TableOptions
 from patchwhite._tables.body import Body, numbers_in
 from patchwhite._tables.cells import SAMPLE, Rows, is_missing, is_quantity, sample_of, shorten, split_rows
 from patchwhite._tables.header import header_and_body

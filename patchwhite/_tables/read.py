@@ -6,9 +6,9 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE
 from pathlib import Path
 
 from patchwhite._errors import PatchwhiteError, some_of
-from patchwhite._io.config import TableOptions, decoded
-from patchwhite._io.formats import ARRAY_SUFFIXES, SIGNATURES
-from patchwhite._io.formats.array_files import read_array
+from patchwhite._formats import ARRAY_SUFFIXES, SIGNATURES
+from patchwhite._formats.array_files import read_array
+from patchwhite._inputs.config import TableOptions, decoded
 from patchwhite._tables.parse import Table, parse_table
 
 __all__ = ["Table", "read_table"]

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.folder import Terminated, identity_of, what_is_left
 from patchwhite._limits import short_of_memory
+from patchwhite._outputs.folder import Terminated, identity_of, what_is_left
 from patchwhite._version import __version__
 from patchwhite.cli import _commands as commands
 from patchwhite.cli import _show, _table

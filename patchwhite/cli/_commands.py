@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from patchwhite import api
-from patchwhite._engine.options import image_settings
 from patchwhite._errors import PatchwhiteError
 from patchwhite._images.filters import CUTOFF, OneOverF
 from patchwhite._images.job import FILTER_SETTINGS, filter_files
-from patchwhite._io.config import read_config
+from patchwhite._inputs.config import read_config
+from patchwhite._options import image_settings
 from patchwhite._report.summary import told
 from patchwhite.cli._flags import add_inputs, add_model, add_output, add_settings, settings_in
 from patchwhite.settings import ABOUT, MATRIX_NAMES

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from patchwhite._io.config import preset_names
+from patchwhite._inputs.config import preset_names
 from patchwhite.settings import ABOUT, WINDOWS, choices
 
 GROUPS = {

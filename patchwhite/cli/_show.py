@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from patchwhite._errors import PatchwhiteError, by
-from patchwhite._io.folder import replacing
+from patchwhite._outputs.folder import replacing
 from patchwhite._resolving import resolve
 from patchwhite.cli._flags import add_model
 from patchwhite.model import load

@@ -4,9 +4,9 @@ import argparse
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from patchwhite._engine.options import matrix_settings
 from patchwhite._errors import PatchwhiteError
-from patchwhite._io.config import TableOptions, read_config
+from patchwhite._inputs.config import TableOptions, read_config
+from patchwhite._options import matrix_settings
 from patchwhite._report.summary import told
 from patchwhite._tables.job import whiten_table
 from patchwhite._tables.parse import DECIMAL_MARKS

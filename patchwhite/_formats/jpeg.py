@@ -1,0 +1,114 @@
+"""JPEG, at any depth. The header is walked here, in a tenth of the time that Pillow takes."""
+
+import io
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from patchwhite._arrays import Array
+from patchwhite._formats.axes import turned_size, upright
+from patchwhite._formats.colors import from_cmyk
+from patchwhite._formats.metadata import by_icc, orientation_of
+from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+
+try:
+    import simplejpeg
+except ModuleNotFoundError:  # it has no wheel for some platforms
+    simplejpeg = None
+
+FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+PROGRESSIVE, LOSSLESS = (0xC2, 0xCA), (0xC3, 0xCB)
+APP1, APP2, SCAN = 0xE1, 0xE2, 0xDA
+WANTED = FRAMES | {APP1, APP2}
+END = b"\xff\xd9"
+DAMAGE = re.compile("premature end|bad (Huffman|arithmetic) code|instead of RST|Inconsistent progression", re.I)
+DAMAGED = "it is truncated or damaged"
+
+
+def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
+    frame, exif, xmp, icc = None, None, None, []
+    for marker, body in _segments(stream):
+        if marker in FRAMES:
+            frame = marker, *struct.unpack_from(">BHHB", body)
+        elif body.startswith(b"Exif\0"):
+            exif = exif or body[6:]
+        elif body.startswith(b"http://ns.adobe.com/xap/"):
+            xmp = body
+        elif body.startswith(b"ICC_PROFILE\0"):
+            icc.append(body[12:])  # each part begins with its number
+    if not frame or frame[4] not in (1, 3, 4) or not 2 <= frame[1] <= 16:
+        raise ValueError("its header describes no gray, color or CMYK picture")
+    process, bits, height, width, components = frame
+    gray = components == 1 or (options.luma and not options.linear and process not in LOSSLESS)
+    orientation = orientation_of(exif, xmp)
+    read = JpegReader(process, bits, "CMYK" if components == 4 else "GRAY" if gray else "RGB", orientation)
+    shape = (1, *turned_size(height, width, orientation), 1 if gray and components < 4 else 3)
+    encoding = by_icc(b"".join(part[2:] for part in sorted(icc)) if icc else None)
+    dtype = np.dtype("u2" if bits > 8 else "u1")
+    return [Layout(shape, dtype, read, 2.0**bits - 1, False, True, None, *encoding.fields(options))]
+
+
+def _segments(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Those of use, up to the first scan."""
+    stream.seek(2)
+    while len(head := stream.read(4)) == 4:
+        marker, size = head[1], (head[2] << 8 | head[3]) - 2
+        if head[0] != 0xFF or marker in (0, 1, 0xFF) or 0xD0 <= marker <= 0xD8 or size < 0:
+            stream.seek(-3, 1)  # padding or junk, which decoders pass over
+        elif marker == SCAN:
+            return
+        elif marker in WANTED:
+            yield marker, stream.read(size)
+        else:
+            stream.seek(size, 1)
+    raise ValueError("it is truncated")
+
+
+@dataclass(frozen=True, slots=True)
+class JpegReader:
+    process: int
+    bits: int
+    colors: str
+    """GRAY decodes only the Y plane, which is BT.601 gray already."""
+    orientation: int
+
+    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
+        data, top = file.read(), 2**self.bits - 1
+        pixels = self._strictly(data) if simplejpeg and self.bits == 8 else None
+        pixels = self._leniently(data) if pixels is None else pixels
+        if self.colors == "CMYK":
+            pixels = from_cmyk(top - pixels, top)  # Adobe stores the inks inverted, and the others followed
+        pixels = upright(pixels[None], self.orientation)
+        return Stored(pixels, marked=lambda: pixels.max(axis=3) > top // 2)  # JPEG's ringing leaves few true zeros
+
+    def _strictly(self, data: bytes) -> Array | None:
+        """simplejpeg stops at libjpeg's first warning. None if that was about something harmless, such as padding."""
+        try:
+            return np.asarray(simplejpeg.decode_jpeg(data, self.colors))
+        except ValueError as error:
+            # In a progressive file, much spare data is the rest of a scan whose start is lost.
+            spare = self.process in PROGRESSIVE and re.search(r"\d{3} extraneous", str(error))
+            if spare or DAMAGE.search(str(error)):
+                raise ValueError(DAMAGED) from error
+            return None
+
+    def _leniently(self, data: bytes) -> Array:
+        import imagecodecs
+
+        def decode(data: bytes) -> Array:
+            colors = None if self.process in LOSSLESS else self.colors.replace("GRAY", "GRAYSCALE")
+            return np.atleast_3d(imagecodecs.jpeg8_decode(data, outcolorspace=colors))
+
+        list(_segments(stream := io.BytesIO(data)))  # a thumbnail in the header has an end mark of its own
+        if (end := data.find(END, stream.tell())) < 0:
+            raise ValueError(DAMAGED)
+        pixels = decode(data)
+        # This decoder paints mid-gray where the data ran out. If they did, more data change the picture.
+        gray_end = np.abs(pixels[-1, -1].astype(int) - 2 ** (self.bits - 1)).max() <= 1
+        if gray_end and not np.array_equal(pixels, decode(data[:end] + bytes(range(255)) * 16 + END)):
+            raise ValueError(DAMAGED)
+        return pixels

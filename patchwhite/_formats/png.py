@@ -1,0 +1,121 @@
+"""PNG, at its full depth. The chunks are walked here, since Pillow limits their size and stops at the pixels."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import IO
+
+import imagecodecs
+import numpy as np
+
+from patchwhite._arrays import Array
+from patchwhite._formats.axes import turned_size, upright
+from patchwhite._formats.metadata import UNSTATED, Encoding, by_codes, by_gamma, by_icc, orientation_of
+from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+
+CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by color type
+INDEXED = 3
+TEXTS = (b"tEXt", b"zTXt", b"iTXt")
+WANTED = {b"IHDR", b"tRNS", b"acTL", b"eXIf", b"cICP", b"iCCP", b"sRGB", b"gAMA", *TEXTS}
+EXIF_TEXT, XMP_TEXT = b"Raw profile type exif", b"XML:com.adobe.xmp"
+MOST_BYTES = 2**24  # of one piece of metadata
+
+
+def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
+    chunks = dict(_chunks(stream))
+    width, height, bits, color_type = struct.unpack_from(">IIBB", chunks.get(b"IHDR", b"").ljust(10, b"\xff"))
+    if color_type not in CHANNELS:
+        raise ValueError("its header is damaged")
+    orientation, channels = _orientation(chunks), CHANNELS[color_type]
+    opaque, dtype = channels in (1, 3) and b"tRNS" not in chunks, np.dtype("u2" if bits > 8 else "u1")
+    shape, read = (1, *turned_size(height, width, orientation), channels), PngReader(color_type == INDEXED, orientation)
+    white = 65535.0 if bits > 8 else 255.0
+    layout = Layout(shape, dtype, read, white, False, opaque, None, *_encoding(chunks).fields(options))
+    if options.clips and b"acTL" in chunks:
+        from patchwhite._formats.pictures import animated
+
+        return [animated(layout, "png", int.from_bytes(chunks[b"acTL"][:4]), orientation)]
+    return [layout]
+
+
+def _chunks(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """The metadata of use by its type, or a text by its keyword."""
+    place, jumped = 8, False
+    while True:
+        stream.seek(place)
+        head = stream.read(8)
+        size, kind = int.from_bytes(head[:4]), head[4:]
+        if kind in (b"", b"IEND") or not kind.isalpha():
+            return
+        if kind in WANTED:
+            body = stream.read(min(size, MOST_BYTES))
+            keyword = body[:80].partition(b"\0")[0]
+            yield (keyword, kind + body[len(keyword) + 1 :]) if kind in TEXTS else (kind, body)
+        elif kind == b"IDAT" and not jumped:
+            # Writers cut the pixels into chunks of one size, so the last of them is where that size puts it.
+            last, jumped = place + (stream.seek(0, 2) - place - 24) // (size + 12) * (size + 12), True
+            if last > place and stream.seek(last + 4) and stream.read(4) == b"IDAT":
+                place = last
+                continue
+        place += size + 12
+
+
+def _inflated(data: bytes) -> bytes:
+    return zlib.decompressobj().decompress(data, MOST_BYTES)
+
+
+def _text(chunk: bytes) -> bytes:
+    kind, body = chunk[:4], chunk[4:]
+    if kind == b"iTXt":
+        text = body[2:].split(b"\0", 2)[-1]  # after the language and the translated keyword
+        return _inflated(text) if body.startswith(b"\1") else text
+    return _inflated(body[1:]) if kind == b"zTXt" else body
+
+
+def _orientation(chunks: dict[bytes, bytes]) -> int:
+    exif, xmp = chunks.get(b"eXIf"), None
+    if EXIF_TEXT in chunks or XMP_TEXT in chunks:
+        with suppress(ValueError, zlib.error):
+            xmp = _text(chunks.get(XMP_TEXT, b""))
+            exif = exif or bytes.fromhex(_text(chunks.get(EXIF_TEXT, b"")).split(b"\n", 3)[-1].decode())
+    return orientation_of(exif, xmp)
+
+
+def _encoding(chunks: dict[bytes, bytes]) -> Encoding:
+    """In the standard's order of precedence."""
+    if len(chunks.get(b"cICP", b"")) == 4:
+        return by_codes(*chunks[b"cICP"][:2])
+    if b"iCCP" in chunks:
+        return _by_iccp(chunks[b"iCCP"])
+    gamma = int.from_bytes(chunks.get(b"gAMA", b"")[:4])
+    return by_gamma(100_000 / gamma) if gamma and b"sRGB" not in chunks else UNSTATED
+
+
+@lru_cache(32)
+def _by_iccp(chunk: bytes) -> Encoding:
+    try:
+        return by_icc(_inflated(chunk.partition(b"\0")[2][1:]))
+    except zlib.error:
+        return UNSTATED
+
+
+@dataclass(frozen=True, slots=True)
+class PngReader:
+    indexed: bool
+    orientation: int
+
+    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
+        data = file.read()
+        pixels = upright(np.atleast_3d(imagecodecs.png_decode(data))[None], self.orientation)
+        return Stored(pixels, pixels.shape[3] in (2, 4), marked=partial(self._marked, data) if self.indexed else None)
+
+    def _marked(self, data: bytes) -> Array:
+        """libpng gives colors, and Pillow the indices too."""
+        from patchwhite._formats.pictures import open_picture, stored_of
+
+        marked = stored_of(open_picture("png", data), self.orientation).marked
+        assert marked
+        return marked()

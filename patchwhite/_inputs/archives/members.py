@@ -1,0 +1,63 @@
+"""What every kind of archive has: members with names and labels."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import IO, Any, NamedTuple
+
+from patchwhite._formats.source import File, UnreadableError
+
+MOST_BYTES = 10**9  # of a member, which is held in memory while it is decoded
+MISSING = object()  # the label of a member that should have one
+TOO_LARGE = "it inflates to {:,} bytes, above the limit of a gigabyte for a member: unpack it"
+
+
+class Member(NamedTuple):
+    file: File
+    label: Any = None
+    fault: str | None = None
+    """Why it cannot be read."""
+
+
+@dataclass
+class Contents:
+    members: list[Member] = field(default_factory=list)
+    classes: Sequence[str] = ()
+    labels: dict[str, bytes] = field(default_factory=dict)
+    """The .cls file of each WebDataset sample."""
+    others: list[str] = field(default_factory=list)
+    """The names of what is no image."""
+    fault: UnreadableError | None = None
+    """What ended the listing early."""
+
+
+class InMemory:
+    """A store whose files are read whole, so that decoders may seek in them at no cost."""
+
+    def open(self, file: File) -> IO[bytes]:
+        return io.BytesIO(self.read(file))
+
+    def path(self, file: File) -> None:
+        return None
+
+    def read(self, file: File) -> bytes:
+        raise NotImplementedError
+
+
+def member_name(archive: File, name: str) -> str | None:
+    """Its full name, unless it is hidden, as are the copies that macOS adds."""
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    return None if any(part.startswith((".", "__MACOSX")) for part in parts) else "/".join([archive.name, *parts])
+
+
+def sample_of(name: str) -> str:
+    """WebDataset's files belong together if their names agree up to the first dot."""
+    folder, _, last = name.rpartition("/")
+    return f"{folder}/{last.partition('.')[0]}"
+
+
+def note(file: File, is_image: Callable[[str], bool], contents: Contents) -> None:
+    if is_image(file.name):
+        contents.members.append(Member(file, fault=TOO_LARGE.format(file.key[1]) if file.key[1] > MOST_BYTES else None))
+    else:
+        contents.others.append(file.name)

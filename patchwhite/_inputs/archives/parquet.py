@@ -1,0 +1,78 @@
+"""Parquet tables with a column of encoded images."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from patchwhite._errors import PatchwhiteError, needs_extra, some_of
+from patchwhite._formats.source import File, kept_open
+from patchwhite._inputs.archives.members import MISSING, Contents, InMemory, Member
+
+LABELS = ("label", "labels", "cls")
+
+
+@dataclass(frozen=True)
+class _Parquet(InMemory):
+    """A member's key is its row group and its row within that."""
+
+    archive: File
+    column: str
+
+    @contextmanager
+    def opened(self) -> Iterator["_Cursor"]:
+        with _table(self.archive) as table:
+            yield _Cursor(table, self.column)
+
+    def read(self, file: File) -> bytes:
+        with kept_open(self, self.opened) as cursor:
+            cell = cursor.cell(*file.key)
+        if data := cell.get("bytes") if isinstance(cell, dict) else cell:
+            return data  # type: ignore[no-any-return]
+        raise ValueError(f"its cell in the column '{self.column}' is null")
+
+
+class _Cursor:
+    """Moves forward through a row group, which may be far larger than memory should hold."""
+
+    def __init__(self, table: Any, column: str) -> None:
+        self.table, self.column, self.group, self.first = table, column, -1, 0
+        self.cells: Any = []
+
+    def cell(self, group: int, row: int) -> Any:
+        if group != self.group or row < self.first:
+            self.batches = self.table.iter_batches(32, [group], [self.column], use_threads=False)
+            self.group, self.first, self.cells = group, 0, []
+        while row >= self.first + len(self.cells):
+            self.first, self.cells = self.first + len(self.cells), next(self.batches).column(0)
+        return self.cells[row - self.first].as_py()
+
+
+@contextmanager
+def _table(archive: File) -> Iterator[Any]:
+    with needs_extra("parquet", f"reading {archive.name}"):
+        from pyarrow.parquet import ParquetFile
+
+    with archive.open() as stream, ParquetFile(archive.path or stream, buffer_size=2**20, pre_buffer=False) as table:
+        yield table
+
+
+def list_parquet(archive: File, variable: str | None, contents: Contents) -> None:
+    with _table(archive) as table:
+        schema = table.schema_arrow
+        binary = [each.name for each in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(each.type))]
+        named = [name for name in binary if name == variable] or [name for name in binary if name in ("image", "img")]
+        if len(named or binary) != 1 or (variable and variable not in binary):
+            choice = f"set variable to one of {some_of(binary, 8)}" if binary else "give a table of encoded images"
+            raise PatchwhiteError(f"{archive.name} has {len(binary)} columns that could hold images: {choice}")
+        store, column = _Parquet(archive, (named or binary)[0]), next(filter(schema.names.__contains__, LABELS), None)
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        contents.classes = features[column].get("names", ()) if isinstance(features.get(column), dict) else ()
+        for group in range(table.num_row_groups):
+            rows = table.metadata.row_group(group).num_rows
+            labels = table.read_row_group(group, [column]).column(0).to_pylist() if column else [None] * rows
+            for row, label in enumerate(labels):
+                file = File(f"{archive.name}[{len(contents.members)}]", store, (group, row))
+                contents.members.append(Member(file, MISSING if column and label is None else label))

@@ -1,0 +1,38 @@
+"""Zip archives."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from patchwhite._formats.source import File, kept_open
+from patchwhite._inputs.archives.members import Contents, InMemory, member_name, note, sample_of
+
+
+@dataclass(frozen=True)
+class _Zip(InMemory):
+    archive: File
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        import zipfile
+
+        with self.archive.open() as stream, zipfile.ZipFile(stream) as directory:
+            yield directory
+
+    def read(self, file: File) -> bytes:
+        with kept_open(self, self.opened) as directory, directory.open(directory.filelist[file.key[0]]) as member:
+            # One byte more than it declares reaches its end, where the checksum is tested.
+            return member.read(file.key[1] + 1)  # type: ignore[no-any-return]
+
+
+def list_zip(archive: File, is_image: Callable[[str], bool], contents: Contents) -> None:
+    store = _Zip(archive)
+    with kept_open(store, store.opened) as directory:
+        for place, entry in enumerate(directory.filelist):
+            if entry.is_dir() or not (name := member_name(archive, entry.filename)):
+                continue
+            if name.endswith(".cls"):
+                with directory.open(entry) as member:
+                    contents.labels[sample_of(name)] = member.read(1024)
+            note(File(name, store, (place, entry.file_size)), is_image, contents)

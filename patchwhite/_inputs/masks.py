@@ -1,0 +1,141 @@
+"""Pairing each source with its mask."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import reduce
+from itertools import takewhile
+from operator import eq, or_
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from patchwhite._arrays import Array, as_numbers
+from patchwhite._errors import PatchwhiteError, by, some_of
+from patchwhite._formats import describe_file
+from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, UnreadableError, decoding, kept_open, on_disk
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.clips import frames_of
+from patchwhite._inputs.find import Search
+from patchwhite._inputs.memory import mask_source
+
+
+def masks_for(catalog: Catalog, mask: Any, options: ReadOptions) -> list[Source]:
+    masks = _from_files(catalog, mask, options) if isinstance(mask, str) else _from_arrays(catalog, mask)
+    for source, each in zip(catalog, masks, strict=True):
+        count, shape = each.layout.shape[0], source.layout.shape
+        if shape[-1] and (each.layout.extent != shape[-3:-1] or count not in (1, shape[0], math.prod(shape[:-3]))):
+            raise PatchwhiteError(f"{_called(each.name)} is {_size(each)}, but {source.name} is {_size(source)}")
+    return masks
+
+
+def usable_by(source: Source, indices: Array, region: Region | None = None) -> Array:
+    """Where a source's mask is nonzero and not transparent. One picture may serve all images, or all of a clip."""
+    assert source.mask
+    mask, (count, *extent, _) = source.mask, source.layout.shape
+    masks = mask.layout.shape[0]
+    chosen = indices if masks == count else frames_of(indices, extent[0], region) if masks > 1 else np.zeros(1, int)
+    usable = _marked(mask, chosen, region and region[-2:])
+    if len(extent) == 3:
+        usable = usable.reshape(len(indices) if masks > 1 else 1, -1, *usable.shape[1:])
+    return np.broadcast_to(usable, (len(indices), *([axis.stop - axis.start for axis in region] if region else extent)))
+
+
+def _marked(mask: Source, indices: Array, region: Region | None) -> Array:
+    with _never_skipped(mask.name):
+        if region and mask.layout.chunks is None and mask.layout.shape[0] == 1:
+            # It can only be decoded whole, so it is kept for the next region.
+            with kept_open(mask.file, lambda: nullcontext(_marked(mask, indices, None))) as whole:
+                return whole[:, *region]
+        stored = mask.read(indices, region)
+        planes = list(np.moveaxis(stored.pixels, -1, 0))
+        opaque = planes.pop() != 0 if stored.alpha else None
+        usable = stored.marked() if stored.marked else reduce(or_, map(_nonzero, planes))
+    return usable if opaque is None else usable & opaque
+
+
+@contextmanager
+def _never_skipped(name: str) -> Iterator[None]:
+    try:
+        with decoding(name):
+            yield
+    except UnreadableError as error:
+        raise PatchwhiteError(f"cannot read {_called(name)}: {error.reason}") from error
+
+
+def _called(name: str) -> str:
+    return "the mask" if name == ARRAY else f"the mask {name}"
+
+
+def _nonzero(plane: Array) -> Array:
+    """NaN is not."""
+    return (plane > 0) | (plane < 0) if plane.dtype.kind == "f" else plane.astype(bool, copy=False)
+
+
+def _size(source: Source) -> str:
+    count = source.layout.shape[0]
+    return by(source.layout.extent) + (f" ({count} images)" if count > 1 else "")
+
+
+def _from_arrays(catalog: Catalog, given: Any) -> list[Source]:
+    """One 2-D array for all the images, or one for each in the order given."""
+    masks = given if isinstance(given, list | tuple) else as_numbers(given, "mask")
+    if not np.iterable(masks) or not len(masks) or not np.ndim(masks[0]):
+        raise PatchwhiteError("mask must be a folder, a file, a 2-D array, or one 2-D array for each image")
+    if np.ndim(masks[0]) == 1:
+        return [_array_mask(as_numbers(masks, "mask")[None])] * len(catalog)
+    if catalog.n_images == 1 < len(masks) and len(catalog.layouts[0].extent) == 3:
+        masks = [masks]  # one for each frame
+    if len(masks) != catalog.n_images:
+        raise PatchwhiteError(f"mask has {len(masks)} arrays for {catalog.n_images} images: give one for each")
+    bounds = zip(catalog.firsts[:-1], catalog.firsts[1:], strict=True)
+    return [_array_mask(masks[a:b] if b - a > 1 else as_numbers(masks[a], "mask")[None]) for a, b in bounds]
+
+
+def _array_mask(masks: Any) -> Source:
+    stack = as_numbers(masks, "mask")
+    if stack.ndim not in (3, 4):
+        raise PatchwhiteError(f"each mask must be a 2-D array, not of shape {stack.shape[1:]}")
+    return mask_source(stack.reshape(-1, *stack.shape[-2:]))
+
+
+def _from_files(catalog: Catalog, given: str, options: ReadOptions) -> list[Source]:
+    root = Path(given).expanduser()
+    if not root.exists():
+        raise PatchwhiteError(f"mask: no such file or folder: {given}")
+    options = ReadOptions("rgb", options.axes if options.axes in ("NHW", "HWN", "THW", "HWT") else None)
+    if root.is_file():
+        return [_file_mask(root, options)] * len(catalog)
+    by_stem = defaultdict(list)
+    for name in map(os.fsdecode, Search(once=False).on_disk([str(root)]).names):
+        by_stem[PurePath(name).stem].append(PurePath(name).relative_to(root))
+    # An unreadable image needs no mask.
+    return [
+        _file_mask(root / _match(each, by_stem[PurePath(each.name).stem], given), options)
+        if each.layout.shape[-1]
+        else each
+        for each in catalog
+    ]
+
+
+def _match(source: Source, files: list[PurePath], folder: str) -> PurePath:
+    """The mask with the image's stem, in no subfolder that the image is not in. Of several, the closest."""
+    if source.name == ARRAY:
+        raise PatchwhiteError("an array has no file stem to find its mask by: give mask as arrays")
+    parents = Path(source.name).absolute().parent.parts[::-1]
+    fitting = [file for file in files if set(file.parent.parts) <= set(parents)]
+    if not fitting:
+        elsewhere = f", in the image's subfolders and not in {files[0].parent}" if files else ""
+        raise PatchwhiteError(f"{folder} has no mask for {source.name}: add one with the same file stem{elsewhere}")
+    depths = [(len([*takewhile(bool, map(eq, parents, file.parent.parts[::-1]))]), len(file.parts)) for file in fitting]
+    if depths.count(max(depths)) > 1:
+        raise PatchwhiteError(f"several masks in {folder} fit {source.name}: {some_of([*map(str, fitting)])}. Keep one")
+    return fitting[depths.index(max(depths))]
+
+
+def _file_mask(path: PurePath, options: ReadOptions) -> Source:
+    with _never_skipped(str(path)):
+        return describe_file(on_disk(path), options)[0]

@@ -1,1 +1,0 @@
-"""Files and other inputs to arrays, and results back to files."""

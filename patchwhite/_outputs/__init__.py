@@ -1,0 +1,1 @@
+"""What is written: the output folder, its rows and records, and the model file."""
