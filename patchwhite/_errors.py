@@ -30,6 +30,6 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + more
 
 
-def by(shape: Sequence[int]) -> str:
+def format_shape(shape: Sequence[int]) -> str:
     """A size as people write it: 16x16x3."""
     return "x".join(map(str, shape))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from patchwhite._arrays import Array, Shape, as_numbers, float_type, refuse_non_finite
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._fitting import Remeasure, Statistics, added_variance, fit_pca, normalizer_for, precise_pca
 from patchwhite._formats.source import kept_open
 from patchwhite._images.filters import correlate
@@ -250,7 +250,7 @@ class Model:
                 write_npz(saved_fields(self), file)
 
     def __repr__(self) -> str:
-        data = f"{by(self.patch_shape)} patches" if self.patch_shape else f"{len(self.mean)} features"
+        data = f"{format_shape(self.patch_shape)} patches" if self.patch_shape else f"{len(self.mean)} features"
         return (
             f"<Model: {self.settings['method']} of {data}, {self.n_components} of {self.rank} components, "
             f"{self.variance_retained:.2%} of the variance>"

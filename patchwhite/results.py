@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, Shape
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._inputs.catalog import Names
 
 if TYPE_CHECKING:
@@ -66,7 +66,9 @@ class Sample:
 
     def _is_prepared_for(self, steps: list[str], patch: Shape | None) -> bool:
         if patch and self._patch != patch:
-            raise PatchwhiteError(f"this sample has {by(self._patch)} patches, and the model is for {by(patch)}")
+            raise PatchwhiteError(
+                f"this sample has {format_shape(self._patch)} patches, and the model is for {format_shape(patch)}"
+            )
         if self._steps != steps:
             raise PatchwhiteError(
                 f"this sample was read with {' and '.join(self._steps) or 'no step'}, and the model's images with "

@@ -96,7 +96,7 @@ def test_a_jpeg_without_its_middle_is_refused(cat, monkeypatch, kind, strict):
     if not strict:
         monkeypatch.setattr(jpeg, "simplejpeg", None)
     data = JPEGS[kind](cat)
-    assert np.abs(read(data) / source_of(data).layout.white - cat / 255).mean() < 0.02
+    assert np.abs(read(data) / source_of(data).layout.full_scale - cat / 255).mean() < 0.02
     for options in (RGB, ReadOptions(luma=True)):
         with refused("cannot read a: it is truncated or damaged"):
             read(data[: len(data) // 3] + data[2 * len(data) // 3 :], options)
@@ -206,7 +206,7 @@ def test_a_pil_image_gives_what_its_file_gives(photo, mode, orientation):
     for each in (image, Image.open(io.BytesIO(data)), loaded):
         layout, stored = describe_image(each, RGB)
         assert (layout.shape, layout.dtype) == (source.layout.shape, stored.pixels.dtype)
-        close(shown(stored) / (layout.white or 1), shown(source.read(FIRST)) / (source.layout.white or 1))
+        close(shown(stored) / (layout.full_scale or 1), shown(source.read(FIRST)) / (source.layout.full_scale or 1))
     assert (image.tobytes(), image.mode, image.info) == before
 
 

@@ -113,7 +113,7 @@ def test_black_and_white_whatever_the_range_and_depth(tmp_path, pixel_format):
     levels = [0, 64, 128, 255]
     frames = [np.full((16, 16, 3), level, np.uint8) for level in levels]
     path = write(tmp_path / "a.mkv", frames, "libx264", pixel_format, qp="0")
-    assert source_of(path, LUMA).layout.white == (1023 if "10" in pixel_format else 255)
+    assert source_of(path, LUMA).layout.full_scale == (1023 if "10" in pixel_format else 255)
     for color in ("gray", "rgb"):
         close(pixels(path, color=color).mean(axis=(1, 2, 3)), np.divide(levels, 255), 0.005)
 

@@ -19,7 +19,7 @@ from patchwhite._engine.decoded import Sampler
 from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
 from patchwhite._engine.slabs import SLAB_PIXELS, InSlabs, Scan, whole_image
 from patchwhite._engine.threads import Threads
-from patchwhite._errors import PatchwhiteError, by, some_of
+from patchwhite._errors import PatchwhiteError, format_shape, some_of
 from patchwhite._formats.source import Source, UnreadableError
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.images import Images
@@ -144,7 +144,7 @@ class Collection:
     def nothing_usable(self) -> str:
         return (
             f"no usable position in {some_of(list(self.catalog.names()))}: every "
-            f"{by(self.sampler.grid.patch)} patch is below min_contrast or has a masked, nodata, NaN or "
+            f"{format_shape(self.sampler.grid.patch)} patch is below min_contrast or has a masked, nodata, NaN or "
             "transparent pixel. Use a smaller patch_size, or loosen mask, nodata or min_contrast"
         )
 
@@ -165,8 +165,8 @@ class Collection:
             kind = "clip (frames x height x width)" if len(grid.patch) == 3 else "image"
             border = f" inside a border of {grid.border}" if grid.border else ""
             raise PatchwhiteError(
-                f"patch_size {by(grid.patch)}{border} is larger than every {kind}: the largest, "
-                f"{self.catalog.first_of(self.catalog.layouts[largest]).name}, is {by(extents[largest])}. "
+                f"patch_size {format_shape(grid.patch)}{border} is larger than every {kind}: the largest, "
+                f"{self.catalog.first_of(self.catalog.layouts[largest]).name}, is {format_shape(extents[largest])}. "
                 "Use a smaller patch_size"
             )
         return self.catalog.per_image(capacities)

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from patchwhite._arrays import Array, Shape
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.axes import Index, array_layout, axes_of
 from patchwhite._formats.source import File, Layout, ReadOptions, UnreadableError, decoding, kept_open, on_disk
 
@@ -76,7 +76,7 @@ def _find_variable(file: File, stream: IO[bytes], wanted: str | None, fitted: st
         return variables[chosen]
     if not candidates and not wanted:
         raise ValueError("it holds no array of numbers with two or more axes")
-    options = ", ".join(f"{key} ({by(variables[key].shape)})" for key in candidates[:20])
+    options = ", ".join(f"{key} ({format_shape(variables[key].shape)})" for key in candidates[:20])
     fault = f"has no array of numbers called '{wanted}'" if wanted else "holds several arrays"
     raise PatchwhiteError(f"{file.name} {fault}: set variable to one of {options}")
 

@@ -173,7 +173,8 @@ def array_layout(
     read = ArrayReader(take, axes, rgba and options.color != "bands", frames)
     all_valid = not (read.alpha or masked or dtype.kind == "f")
     pieces = arranged_shape(chunks, axes)[1:-1] if chunks else None
-    return Layout(size, dtype, read, None, size[-1] not in (1, 3) and not rgba, all_valid, pieces, frames=frames)
+    multiband = size[-1] not in (1, 3) and not rgba
+    return Layout(size, dtype, read, multiband=multiband, all_valid=all_valid, chunks=pieces, frames=frames)
 
 
 def turned_size(height: int, width: int, orientation: object) -> tuple[int, int]:

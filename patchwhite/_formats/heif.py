@@ -29,7 +29,17 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     if codes and not info.get("icc_profile"):
         encoding = by_codes(codes["color_primaries"], codes["transfer_characteristics"])
     dtype = np.dtype("u2" if bits > 8 else "u1")
-    return [Layout(shape, dtype, _read, 2.0**bits - 1, False, not alpha, None, *encoding.fields(options))]
+    return [
+        Layout(
+            shape,
+            dtype,
+            _read,
+            full_scale=2.0**bits - 1,
+            all_valid=not alpha,
+            curve=encoding.curve_for(options),
+            profile=encoding.name,
+        )
+    ]
 
 
 def _read(file: File, indices: Array, region: Region | None) -> Stored:

@@ -49,7 +49,9 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     shape = (1, *turned_size(height, width, orientation), 1 if gray and components < 4 else 3)
     encoding = by_icc(b"".join(part[2:] for part in sorted(icc)) if icc else None)
     dtype = np.dtype("u2" if bits > 8 else "u1")
-    return [Layout(shape, dtype, read, 2.0**bits - 1, False, True, None, *encoding.fields(options))]
+    return [
+        Layout(shape, dtype, read, full_scale=2.0**bits - 1, curve=encoding.curve_for(options), profile=encoding.name)
+    ]
 
 
 def _segments(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:

@@ -31,9 +31,10 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     read = Jpeg2000Reader(alpha, 2**bits - 1 if space == CMYK and channels == 4 else 0)
     colors = 3 if read.ink else channels - alpha
     dtype = np.dtype(f"{'i' if signed else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
-    white = None if signed or bits > 16 else 2.0**bits - 1
+    full_scale = None if signed or bits > 16 else 2.0**bits - 1
     multiband = colors > 1 and (colors != 3 or space == GRAY)
-    return [Layout((1, bottom - top, right - left, colors + alpha), dtype, read, white, multiband, not alpha)]
+    shape = (1, bottom - top, right - left, colors + alpha)
+    return [Layout(shape, dtype, read, full_scale=full_scale, multiband=multiband, all_valid=not alpha)]
 
 
 def _header(stream: IO[bytes]) -> tuple[dict[bytes, bytes], bytes]:

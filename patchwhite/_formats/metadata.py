@@ -103,9 +103,9 @@ class Encoding(NamedTuple):
     name: str | None = None
     curve: Curve | None = None
 
-    def fields(self, options: ReadOptions) -> tuple[Curve | None, str | None]:
-        """A layout's last two."""
-        return self.curve if options.linear else None, self.name
+    def curve_for(self, options: ReadOptions) -> Curve | None:
+        """The curve, or None if linear light is not wanted. Files that differ only in it then share a layout."""
+        return self.curve if options.linear else None
 
 
 UNSTATED = Encoding()

@@ -105,9 +105,18 @@ def _dtype(image: Image.Image) -> np.dtype:
 def _layout(image: Image.Image, read: Reader, orientation: int, options: ReadOptions) -> Layout:
     channels, dtype = (1 if image.mode in GRAY_MODES else 3) + (image.mode in ALPHA_MODES), _dtype(image)
     shape = (1, *turned_size(image.height, image.width, orientation), channels)
-    white = float(np.iinfo(dtype).max) if dtype.kind == "u" else None
+    full_scale = float(np.iinfo(dtype).max) if dtype.kind == "u" else None
     all_valid = not (_is_transparent(image) or dtype.kind == "f")
-    return Layout(shape, dtype, read, white, False, all_valid, None, *_encoding(image).fields(options))
+    encoding = _encoding(image)
+    return Layout(
+        shape,
+        dtype,
+        read,
+        full_scale=full_scale,
+        all_valid=all_valid,
+        curve=encoding.curve_for(options),
+        profile=encoding.name,
+    )
 
 
 def _is_transparent(image: Image.Image) -> bool:
@@ -172,7 +181,15 @@ def webp(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     alpha = bool((canvas and canvas[0] & 0x10) or lossless >> 28 & 1 or b"ALPH" in chunks)
     orientation, encoding = orientation_of(chunks.get(b"EXIF"), chunks.get(b"XMP ")), by_icc(chunks.get(b"ICCP"))
     shape, read = (1, *turned_size(height, width, orientation), 3 + alpha), StillReader("webp", alpha, orientation)
-    layout = Layout(shape, np.dtype("u1"), read, 255.0, False, not alpha, None, *encoding.fields(options))
+    layout = Layout(
+        shape,
+        np.dtype("u1"),
+        read,
+        full_scale=255.0,
+        all_valid=not alpha,
+        curve=encoding.curve_for(options),
+        profile=encoding.name,
+    )
     return [animated(layout, "webp", frames if options.clips else 1, orientation) if frames else layout]
 
 
@@ -200,10 +217,10 @@ def avif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     # Neither decoder reports the depth, which is two flags in the av1C box, or the color codes.
     flags, codes = data[data.index(b"av1C") + 6], data.find(b"colrnclx", 0, data.find(b"mdat"))
     if codes > 0 and "icc_profile" not in image.info:
-        curve, profile = by_codes(*struct.unpack_from(">HH", data, codes + 8)).fields(options)
-        layout = replace(layout, curve=curve, profile=profile)
+        encoding = by_codes(*struct.unpack_from(">HH", data, codes + 8))
+        layout = replace(layout, curve=encoding.curve_for(options), profile=encoding.name)
     if flags & 0x40:
-        layout = replace(layout, dtype=np.dtype("u2"), white=4095.0 if flags & 0x20 else 1023.0)
+        layout = replace(layout, dtype=np.dtype("u2"), full_scale=4095.0 if flags & 0x20 else 1023.0)
     count = image.n_frames
     return [animated(layout, "avif", count if options.clips else 1, orientation) if count > 1 else layout]
 

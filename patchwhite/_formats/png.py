@@ -32,8 +32,17 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     orientation, channels = _orientation(chunks), CHANNELS[color_type]
     opaque, dtype = channels in (1, 3) and b"tRNS" not in chunks, np.dtype("u2" if bits > 8 else "u1")
     shape, read = (1, *turned_size(height, width, orientation), channels), PngReader(color_type == INDEXED, orientation)
-    white = 65535.0 if bits > 8 else 255.0
-    layout = Layout(shape, dtype, read, white, False, opaque, None, *_encoding(chunks).fields(options))
+    full_scale = 65535.0 if bits > 8 else 255.0
+    encoding = _encoding(chunks)
+    layout = Layout(
+        shape,
+        dtype,
+        read,
+        full_scale=full_scale,
+        all_valid=opaque,
+        curve=encoding.curve_for(options),
+        profile=encoding.name,
+    )
     if options.clips and b"acTL" in chunks:
         from patchwhite._formats.pictures import animated
 

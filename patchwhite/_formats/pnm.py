@@ -12,7 +12,7 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     with NetpbmFile(stream) as pnm:  # type: ignore[arg-type]
         if not pnm.maxval:
             raise ValueError("its header gives a white of zero")
-        return [Layout((1, pnm.height, pnm.width, pnm.depth), pnm.dtype, _read, float(pnm.maxval))]
+        return [Layout((1, pnm.height, pnm.width, pnm.depth), pnm.dtype, _read, full_scale=float(pnm.maxval))]
 
 
 def _read(file: File, indices: Array, region: Region | None) -> Stored:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -35,7 +35,7 @@ class File(NamedTuple):
 
     name: str
     store: Store
-    key: tuple[int, int] = (0, 0)
+    address: tuple[int, int] = (0, 0)
     """What the store needs besides the name, such as an offset."""
 
     def open(self) -> IO[bytes]:
@@ -53,7 +53,7 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class Disk:
-    """Files on disk. Their key is their size and time, so one that changes during a job is noticed."""
+    """Files on disk. Their address is their size and time, so one that changes during a job is noticed."""
 
     folder: str
     """What relative names start from."""
@@ -72,7 +72,7 @@ class Disk:
 
     def path(self, file: File) -> str:
         path = os.path.join(self.folder, file.name)
-        if _stamp(os.stat(path)) != file.key:
+        if _stamp(os.stat(path)) != file.address:
             raise PatchwhiteError(f"{file.name} has changed since the job began: start it again")
         return path
 
@@ -146,8 +146,9 @@ class Layout:
     dtype: np.dtype
     """Of the pixels that `read` gives."""
     read: Reader
-    white: float | None = None
-    """The top of the range, where the file declares one that its dtype does not tell."""
+    _: KW_ONLY
+    full_scale: float | None = None
+    """The stored value that becomes 1, where the file declares one."""
     multiband: bool = False
     """Whether the channels are something other than gray or RGB, with or without alpha."""
     all_valid: bool = True

@@ -23,7 +23,7 @@ import tifffile
 from tifffile import PHOTOMETRIC
 
 from patchwhite._arrays import Array, Shape
-from patchwhite._errors import PatchwhiteError, by, some_of
+from patchwhite._errors import PatchwhiteError, format_shape, some_of
 from patchwhite._formats.array_files import Raw, Whole
 from patchwhite._formats.axes import Index, array_layout, axes_of, turned_size, upright
 from patchwhite._formats.colors import marked_by_palette
@@ -76,7 +76,7 @@ def _layouts(file: File, tiff: Any, options: ReadOptions, leader: str | None) ->
 def _essentials(layout: Layout) -> object:
     if not isinstance(layout.read, TiffReader):
         return object()
-    return layout.shape[1:], layout.dtype, layout.white, layout.multiband, layout.curve, layout.profile
+    return layout.shape[1:], layout.dtype, layout.full_scale, layout.multiband, layout.curve, layout.profile
 
 
 # Which files make one set
@@ -152,7 +152,9 @@ def _series(file: File, tiff: Any, options: ReadOptions, closing: ExitStack) -> 
     if (path := file.path) and os.path.exists(f"{path}.msk"):
         mask = closing.enter_context(tifffile.TiffFile(f"{path}.msk")).pages.first
         if mask.shaped[2:4] != pictures[0].extent:
-            raise ValueError(f"its .msk file is {by(mask.shaped[2:4])}, and it is {by(pictures[0].extent)}")
+            raise ValueError(
+                f"its .msk file is {format_shape(mask.shaped[2:4])}, and it is {format_shape(pictures[0].extent)}"
+            )
         pictures[0].masks.append(mask)
     for each in pictures:
         each.check_whole()
@@ -271,7 +273,7 @@ class Series:
         if options.clips and len(counting) > 1:
             names = " and ".join(counting) if "Q" not in counting else f"{len(counting)} axes"
             raise PatchwhiteError(
-                f"{self.file.name} is a stack of {by(shape)} along both {names}, and a clip has one such axis: "
+                f"{self.file.name} is a stack of {format_shape(shape)} along both {names}, and a clip has one such axis: "
                 "save each volume or movie as its own file, or set axes to NTHW to make clips along the second"
             )
         return axes
@@ -315,14 +317,18 @@ class Series:
 
     def layout(self, read: "TiffReader") -> Layout:
         samples, key = self.samples, self.key
-        dtype, white = samples.pixel_type
+        dtype, full_scale = samples.pixel_type
         profile = key.tags.valueof(ICC_PROFILE)
         encoding = Encoding(None, identity) if dtype.kind == "f" else UNSTATED
-        curve, name = (by_icc(profile) if isinstance(profile, bytes) else encoding).fields(self.options)
+        if isinstance(profile, bytes):
+            encoding = by_icc(profile)
+        curve = encoding.curve_for(self.options)
         if self.planes is None:
             take, chunks = BareArray(read, self.key.offset), (1,) * len(self.shape) if self.offset else None
             layout = array_layout(self.shape, key.dtype, self.axes, self.options, take, chunks, self.nodata is not None)
-            return replace(layout, white=white if dtype == key.dtype else None, curve=curve, profile=name)
+            return replace(
+                layout, full_scale=full_scale if dtype == key.dtype else None, curve=curve, profile=encoding.name
+            )
         colors = samples.channels - (samples.alpha is not None)
         # Three pages that the user calls channels are RGB, as an array's would be.
         rgb = samples.is_color or "C" in {
@@ -334,7 +340,18 @@ class Series:
         multiband = colors > 1 and not (colors == 3 and rgb)
         counting = sum(letter == "N" and n > 1 for letter, n in zip(self.axes, self.shape, strict=True))
         frames = self.shape[self.axes.rindex("N")] if self.options.clips and counting > 1 else None
-        return Layout(shape, dtype, read, white, multiband, all_valid, chunks, curve, name, frames)
+        return Layout(
+            shape,
+            dtype,
+            read,
+            full_scale=full_scale,
+            multiband=multiband,
+            all_valid=all_valid,
+            chunks=chunks,
+            curve=curve,
+            profile=encoding.name,
+            frames=frames,
+        )
 
     def read(self, indices: Array, region: Region | None) -> Stored:
         region = region or (slice(0, self.extent[0]), slice(0, self.extent[1]))

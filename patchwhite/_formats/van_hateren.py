@@ -17,7 +17,7 @@ BYTES = 2 * math.prod(SHAPE)
 def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     if (size := stream.seek(0, os.SEEK_END)) != BYTES:
         raise ValueError(f"it has {size:,} bytes, and a van Hateren image has {BYTES:,}")
-    return [Layout(SHAPE, np.dtype(">u2"), _read, None, False, True, None, *LINEAR.fields(options))]
+    return [Layout(SHAPE, np.dtype(">u2"), _read, curve=LINEAR.curve_for(options), profile=LINEAR.name)]
 
 
 def _read(file: File, indices: Array, region: Region | None) -> Stored:

@@ -43,7 +43,17 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     shape = (count, *turned_size(frame.height, frame.width, read.orientation), (1 if read.gray else 3) + read.alpha)
     encoding = by_codes(frame.color_primaries, frame.color_trc)
     dtype = np.dtype("u2" if read.bits > 8 else "u1")
-    return [Layout(shape, dtype, read, 2.0**read.bits - 1, False, not read.alpha, None, *encoding.fields(options))]
+    return [
+        Layout(
+            shape,
+            dtype,
+            read,
+            full_scale=2.0**read.bits - 1,
+            all_valid=not read.alpha,
+            curve=encoding.curve_for(options),
+            profile=encoding.name,
+        )
+    ]
 
 
 def _stated_size(stream: IO[bytes]) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array, Shape, as_numbers, spans
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._resolving import resolve
 from patchwhite._threads import in_order
 from patchwhite.settings import patch_size as sides_of
@@ -91,7 +91,7 @@ def _channels(rows: Array, image_shape: Sequence[int], patch: Shape) -> int:
     size = math.prod(patch) * channels
     if not rows.size or rows.shape[1:] not in [(size,), (*patch, channels), (*patch, *image_shape[len(patch) :])]:
         raise PatchwhiteError(
-            f"patches of shape {rows.shape} do not match patch_size {by(patch)} and image_shape "
+            f"patches of shape {rows.shape} do not match patch_size {format_shape(patch)} and image_shape "
             f"{tuple(image_shape)}, which need (n, {size})"
         )
     return channels
@@ -105,5 +105,5 @@ def _corners(positions: ArrayLike, count: int, shape: Sequence[int], patch: Shap
         raise PatchwhiteError("these patches come from several images: choose one by positions[:, 0] == i")
     corners = np.asfortranarray(places[:, -axes:], np.int64)
     if corners.min() < 0 or (corners.max(axis=0) + patch > shape[:axes]).any():
-        raise PatchwhiteError(f"some positions put a {by(patch)} patch outside image_shape {tuple(shape)}")
+        raise PatchwhiteError(f"some positions put a {format_shape(patch)} patch outside image_shape {tuple(shape)}")
     return corners

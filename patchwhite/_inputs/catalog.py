@@ -37,7 +37,7 @@ class Catalog:
 
     files: Array
     """Their names, as bytes."""
-    keys: Array
+    addresses: Array
     kinds: Array
     """Where in `table` their store and layout are."""
     numbers: Array
@@ -54,15 +54,17 @@ class Catalog:
     @classmethod
     def of(cls, sources: Iterable[Source]) -> "Catalog":
         table: dict[tuple[Store, Layout], int] = {}
-        names, keys, kinds, numbers = [np.zeros(0, "S")], array("q"), array("i"), array("i")
+        names, addresses, kinds, numbers = [np.zeros(0, "S")], array("q"), array("i"), array("i")
         numbered = _numbered(sources)
         while some := list(islice(numbered, NAMES_AT_ONCE)):
             names.append(np.array([os.fsencode(source.name) for source in some]))
             for source in some:
-                keys.extend(source.file.key)
+                addresses.extend(source.file.address)
                 kinds.append(table.setdefault((source.file.store, source.layout), len(table)))
                 numbers.append(UNNUMBERED if source.first is None else source.first)
-        return cls(np.concatenate(names), np.reshape(keys, (-1, 2)), np.array(kinds), np.array(numbers), list(table))
+        return cls(
+            np.concatenate(names), np.reshape(addresses, (-1, 2)), np.array(kinds), np.array(numbers), list(table)
+        )
 
     def __len__(self) -> int:
         """The number of sources."""
@@ -70,7 +72,7 @@ class Catalog:
 
     def __getitem__(self, entry: int) -> Source:
         (store, layout), number = self.table[self.kinds[entry]], int(self.numbers[entry])
-        file = File(os.fsdecode(self.files[entry]), store, tuple(self.keys[entry].tolist()))
+        file = File(os.fsdecode(self.files[entry]), store, tuple(self.addresses[entry].tolist()))
         return Source(file, layout, None if number == UNNUMBERED else number, self.masks[entry] if self.masks else None)
 
     def __iter__(self) -> Iterator[Source]:
@@ -130,7 +132,7 @@ class Catalog:
         return replace(
             self,
             files=self.files[kept],
-            keys=self.keys[kept],
+            addresses=self.addresses[kept],
             kinds=kinds.astype(np.int32),
             numbers=self.numbers[kept],
             table=[self.table[kind] for kind in used],

@@ -101,7 +101,7 @@ def _array_layout(shape: Shape, dtype: np.dtype, tensor: bool, masked: bool, opt
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """Reads a dataset's items anew each time, so that one that augments gives new images. A key is an item's index."""
+    """Reads a dataset's items anew each time, so that one that augments gives new images. An address is an item's index."""
 
     dataset: Any
     options: ReadOptions
@@ -116,16 +116,16 @@ class Items:
         if isinstance(image, bytes):
             return File(f"{ARRAY}[{index}]", self, (index, 0))
         layout = _loaded(image, self.options)[0]
-        return Source(NO_FILE._replace(key=(index, layout.shape[0])), replace(layout, read=self, chunks=None))
+        return Source(NO_FILE._replace(address=(index, layout.shape[0])), replace(layout, read=self, chunks=None))
 
     def open(self, file: File) -> IO[bytes]:
-        return io.BytesIO(self._image(file.key[0]))
+        return io.BytesIO(self._image(file.address[0]))
 
     def path(self, file: File) -> None:
         return None
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        first, each = file.key
+        first, each = file.address
         try:
             if each > 1:
                 return self._stored(first).changed(lambda array: array[run_of(indices)])
@@ -163,11 +163,11 @@ class Spool:
         records = np.empty(len(stored.pixels), fields + [("valid", bool, layout.extent)] * (stored.valid is not None))
         for name in records.dtype.names or ():
             records[name] = getattr(stored, name)
-        file = NO_FILE._replace(key=(self._write(records.view(np.uint8).data), records.nbytes))
+        file = NO_FILE._replace(address=(self._write(records.view(np.uint8).data), records.nbytes))
         return Source(file, replace(layout, read=_Spooled(self, records.dtype, stored.alpha), chunks=None))
 
     def open(self, file: File) -> IO[bytes]:
-        return io.BytesIO(np.fromfile(self.name, np.uint8, file.key[1], offset=file.key[0]).data)
+        return io.BytesIO(np.fromfile(self.name, np.uint8, file.address[1], offset=file.address[0]).data)
 
     def path(self, file: File) -> None:
         return None
@@ -197,7 +197,7 @@ class _Spooled:
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
         records = np.asarray(
-            np.memmap(self.spool.name, self.record, "r", file.key[0], (indices[-1] + 1,))[run_of(indices)]
+            np.memmap(self.spool.name, self.record, "r", file.address[0], (indices[-1] + 1,))[run_of(indices)]
         )
         return Stored(records["pixels"], self.alpha, records["valid"] if "valid" in (self.record.names or ()) else None)
 

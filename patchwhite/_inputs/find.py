@@ -22,7 +22,7 @@ from patchwhite._inputs.urls import Remote, list_url, without_secrets
 from patchwhite._outputs.folder import FILTERED, SUMMARY, written_files
 
 # Plain strings, and arrays of bytes for the lists: with a million files, Path objects cost more than the listing.
-Found = tuple[str, bool]
+NameAndLink = tuple[str, bool]
 """A file's name, and whether it may be a link."""
 
 
@@ -126,7 +126,7 @@ class Search:
         met = f"; passed over {others}. An archive or a video must be named, as in {given}/*.tar" if others else ""
         return f"no images in {given}: looked for {FORMAT_NAMES} files{met}"
 
-    def _search(self, given: str, root: str) -> Iterator[Found]:
+    def _search(self, given: str, root: str) -> Iterator[NameAndLink]:
         if not (matches := [given] if root == given else sorted(glob.glob(given, recursive=True))):
             raise PatchwhiteError(f"no such file or folder: {given}")
         is_ours, is_mask, seen = _own_outputs(os.path.abspath(root)), _masks_below(root, self.mask), set[str]()
@@ -142,7 +142,7 @@ def _root_of(pattern: str) -> str:
     return root + "/" * (root == pattern)
 
 
-def _walk(folder: str, seen: set[str]) -> Iterator[Found]:
+def _walk(folder: str, seen: set[str]) -> Iterator[NameAndLink]:
     """Every file below a folder that is not hidden. Links are followed, each folder once."""
     real = os.path.realpath(folder)
     if real in seen:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.source import Layout, ReadOptions, Source, UnreadableError
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.reader import Reading, Stack, WholeImage
@@ -198,7 +198,7 @@ class Images:
 
 
 def _types(catalog: Catalog) -> list[str]:
-    return [pixel_type(layout.dtype, layout.white) for layout in catalog.layouts]
+    return [pixel_type(layout.dtype, layout.full_scale) for layout in catalog.layouts]
 
 
 def _whites(catalog: Catalog, settings: Settings, fitted: Fitted | None) -> dict[str, float]:
@@ -229,6 +229,6 @@ def _check_nodata(catalog: Catalog, nodata: float) -> None:
 
 def _too_large(source: Source) -> PatchwhiteError:
     return PatchwhiteError(
-        f"{source.name} is {by(source.layout.extent)} pixels, above the limit of a gigapixel "
+        f"{source.name} is {format_shape(source.layout.extent)} pixels, above the limit of a gigapixel "
         "for what must be decoded whole: save it as a tiled TIFF and use no preprocess or filter"
     )

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, as_numbers
-from patchwhite._errors import PatchwhiteError, by, some_of
+from patchwhite._errors import PatchwhiteError, format_shape, some_of
 from patchwhite._formats import describe_file
 from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, UnreadableError, decoding, kept_open, on_disk
 from patchwhite._inputs.catalog import Catalog
@@ -77,7 +77,7 @@ def _nonzero(plane: Array) -> Array:
 
 def _size(source: Source) -> str:
     count = source.layout.shape[0]
-    return by(source.layout.extent) + (f" ({count} images)" if count > 1 else "")
+    return format_shape(source.layout.extent) + (f" ({count} images)" if count > 1 else "")
 
 
 def _from_arrays(catalog: Catalog, given: Any) -> list[Source]:

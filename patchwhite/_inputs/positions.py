@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, Shape, as_numbers
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.source import ARRAY
 from patchwhite._inputs.catalog import Names
 from patchwhite._outputs.folder import SUMMARY
@@ -75,7 +75,7 @@ class Positions:
         positions = self.rows
         if positions.shape[1:] != (1 + len(patch),) or not len(positions) or positions.dtype.kind not in "iu":
             raise PatchwhiteError(
-                f"positions must be (n, {1 + len(patch)}) integers, as a result with {by(patch)} patches has them, "
+                f"positions must be (n, {1 + len(patch)}) integers, as a result with {format_shape(patch)} patches has them, "
                 f"not {positions.dtype} {positions.shape}"
             )
         images, starts = positions[:, 0].astype(np.int64), positions[:, 1:].astype(np.int64)
@@ -86,8 +86,8 @@ class Positions:
             )
         for position in positions[((starts < 0) | (starts + patch > extents[images])).any(axis=1)][:1].tolist():
             raise PatchwhiteError(
-                f"positions has {position}, which puts a {by(patch)} patch outside that image of "
-                f"{by(extents[position[0]])}: give images of the same sizes, and the same patch_size and downscale"
+                f"positions has {position}, which puts a {format_shape(patch)} patch outside that image of "
+                f"{format_shape(extents[position[0]])}: give images of the same sizes, and the same patch_size and downscale"
             )
 
 

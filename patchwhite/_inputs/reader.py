@@ -80,7 +80,7 @@ class Reading:
 
     def integer_floor(self, layout: Layout) -> float | None:
         """What zero counts as under the log, if that needs no look at the rest of the image."""
-        kind = pixel_type(layout.dtype, layout.white)
+        kind = pixel_type(layout.dtype, layout.full_scale)
         if (
             not self.settings["log"]
             or self.settings["downscale"] > 1
@@ -125,7 +125,7 @@ class Reading:
         if source.mask:
             usable = usable_by(source, indices, region)
             valid = usable if valid is None else valid & usable
-        kind = pixel_type(layout.dtype, layout.white)
+        kind = pixel_type(layout.dtype, layout.full_scale)
         white, curve = self.whites[kind], (layout.curve or srgb_to_linear) if settings["linear"] else None
         ranges = None if white == stated_white(kind) else ranges_of(pixels, valid, white)
         return Stack(

@@ -43,7 +43,7 @@ Inputs = Any
 Described = Source | UnreadableError
 
 
-class Found(NamedTuple):
+class FileImages(NamedTuple):
     """What one name stands for."""
 
     images: list[Described]
@@ -51,7 +51,7 @@ class Found(NamedTuple):
     others: Sequence[str] = ()
 
 
-Mapper = Callable[[Callable[[Any], list[Found]], Sequence[Any]], Iterable[list[Found]]]
+Mapper = Callable[[Callable[[Any], list[FileImages]], Sequence[Any]], Iterable[list[FileImages]]]
 
 FILES_AT_ONCE = 512
 REQUESTS_AT_ONCE = 16
@@ -97,7 +97,7 @@ class _Headers:
     by_folder: bool
     own_labels: bool
 
-    def __call__(self, store: Disk | Remote, names: Iterable[bytes]) -> list[Found]:
+    def __call__(self, store: Disk | Remote, names: Iterable[bytes]) -> list[FileImages]:
         describe, named = partial(self._named, store), [os.fsdecode(name) for name in names]
         return on_threads(describe, named, REQUESTS_AT_ONCE) if isinstance(store, Remote) else [*map(describe, named)]
 
@@ -116,12 +116,12 @@ class _Headers:
             raise error
         return UnreadableError(error.name, error.reason)  # without the frames that it came through
 
-    def _named(self, store: Disk | Remote, name: str) -> Found:
+    def _named(self, store: Disk | Remote, name: str) -> FileImages:
         if is_zarr(name):
             where = os.path.join(store.folder, name) if isinstance(store, Disk) else store.system.get_mapper(store.root)
-            return Found(self.attempt(name, lambda: [describe_zarr(name, where, self.options)]))
+            return FileImages(self.attempt(name, lambda: [describe_zarr(name, where, self.options)]))
         if not ARCHIVE.search(name):
-            return Found(self.attempt(name, lambda: describe_file(store.file(name), self.options)))
+            return FileImages(self.attempt(name, lambda: describe_file(store.file(name), self.options)))
         with decoding(name):
             archive = store.file(name)
         contents = list_archive(archive, partial(is_image, clips=self.options.clips), self.options.variable)
@@ -135,7 +135,7 @@ class _Headers:
                 continue
             describe = partial(describe_file, file, self.options)
             images += self.attempt(file.name, describe, classes[place] if self.by_folder else label)
-        return Found(images, contents.classes, contents.others)
+        return FileImages(images, contents.classes, contents.others)
 
 
 def _folders_within(members: list[str]) -> list[str | None]:

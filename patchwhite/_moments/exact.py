@@ -50,8 +50,8 @@ class ByteProducts:
             else other
         )
 
-    def moments(self, white: float = 1.0) -> Moments:
-        """Of the rows divided by `white`.
+    def moments(self, full_scale: float = 1.0) -> Moments:
+        """Of the rows divided by `full_scale`.
 
         >>> ByteProducts(np.array([[10, 4], [0, 2]])).moments()
         Moments(count=2, mean=array([2.]), scatter=array([[2.]]))
@@ -67,7 +67,7 @@ class ByteProducts:
         rest = sums - count * shift
         scatter -= np.stack([shift, rest], axis=1) @ np.stack([sums, shift])
         scatter -= np.outer(rest, rest / count)
-        return Moments(count, sums / count / white, np.divide(scatter, white**2, out=scatter))
+        return Moments(count, sums / count / full_scale, np.divide(scatter, full_scale**2, out=scatter))
 
 
 def _transposed(rows: Array) -> Array:

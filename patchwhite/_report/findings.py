@@ -198,7 +198,7 @@ def _bulk(values: Array) -> tuple[float, float]:
 def _told_fill(job: "Job", image: int, end: str, prepared: float, share: float) -> str:
     collection = job.collection
     layout = collection.catalog.image(image)[0].layout
-    white = collection.images.reading.whites[pixel_type(layout.dtype, layout.white)]
+    white = collection.images.reading.whites[pixel_type(layout.dtype, layout.full_scale)]
     seen = float(job.ranges[job.ranges["image"] == image][end][0])
     exact = _hides_scale(job) or np.isclose(seen, prepared, rtol=1e-4)
     value = float(f"{seen * white:.{9 if layout.dtype.itemsize < 8 else 15}g}" if exact else f"{prepared * white:.6g}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, Shape, block_rows, spans
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.array_files import read_array
 from patchwhite._outputs.folder import written_files
 from patchwhite._outputs.rows import import_zarr
@@ -50,7 +50,7 @@ def read_tiles(path: Path, variable: str | None, model: Model | None, request: R
     known = model or own
     if known and (request.planar or request.patch not in (None, pictures.shape_of(known)[:-1])):
         raise PatchwhiteError(
-            f"the model tells that the patches are {by(pictures.shape_of(known))}: leave out --patch-size and --planar"
+            f"the model tells that the patches are {format_shape(pictures.shape_of(known))}: leave out --patch-size and --planar"
         )
     first = (request.atoms or ("rows" if own else _atoms_of(array.shape, model, request, path))) == "rows"
     atoms = array if first else np.moveaxis(np.asarray(array), -1, 0)
@@ -79,8 +79,8 @@ def _atoms_of(shape: Shape, model: Model | None, request: Request, path: Path) -
         as_last *= in_columns[-1] <= 3 if request.patch else 3 <= in_columns[0] <= LARGEST_SIDE
     if as_rows == as_last > 0:
         raise PatchwhiteError(
-            f"{path} has shape {shape}, which could be {shape[0]:,} atoms of {by(shape[1:])} values or {shape[-1]:,} "
-            f"of {by(shape[:-1])}: say where the atoms are, with --atoms rows or --atoms {other}"
+            f"{path} has shape {shape}, which could be {shape[0]:,} atoms of {format_shape(shape[1:])} values or {shape[-1]:,} "
+            f"of {format_shape(shape[:-1])}: say where the atoms are, with --atoms rows or --atoms {other}"
         )
     return "rows" if as_rows >= as_last else other
 
@@ -134,15 +134,15 @@ def _shape_of(atom: Shape, request: Request) -> Shape | None:
 def _unpacked(atoms: Array, request: Request, path: Path) -> Array:
     atom = atoms.shape[1:]
     if (shape := _shape_of(atom, request)) is None:
-        what = f"patches of {by(request.patch)}" if request.patch else "square gray or RGB patches"
+        what = f"patches of {format_shape(request.patch)}" if request.patch else "square gray or RGB patches"
         raise PatchwhiteError(
-            f"{path} has atoms of {by(atom)} values, which are not {what}: give their --patch-size, "
+            f"{path} has atoms of {format_shape(atom)} values, which are not {what}: give their --patch-size, "
             "or --model if they are whitened"
         )
     if _may_be_planar(atom) and not (request.patch or request.planar):
         raise PatchwhiteError(
-            f"{path} has atoms of {by(atom)}, whose first axis could be channels or frames: "
-            f"say which, with --planar or --patch-size {by(atom)}"
+            f"{path} has atoms of {format_shape(atom)}, whose first axis could be channels or frames: "
+            f"say which, with --planar or --patch-size {format_shape(atom)}"
         )
     if (
         len(atom) == 1
@@ -163,7 +163,7 @@ def _through(model: Model, atoms: Array, request: Request, path: Path) -> Array:
     shape, size = pictures.shape_of(model), len(model.whitening)
     if atoms.shape[1:] not in _shapes_in(model):
         raise PatchwhiteError(
-            f"{path} has atoms of {by(atoms.shape[1:])} values, and this model's whitened rows have {size}: "
+            f"{path} has atoms of {format_shape(atoms.shape[1:])} values, and this model's whitened rows have {size}: "
             "use the model that whitened the data, and check --atoms"
         )
     if atoms.ndim == 2 and request.order == "F" and model.keeps_layout:  # as the model's .mat export orders them

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from patchwhite._errors import by
+from patchwhite._errors import format_shape
 from patchwhite._outputs.folder import FILTERED
 from patchwhite._report import BEFORE_AFTER, PAGE, findings
 
@@ -42,7 +42,7 @@ def headline(summary: Mapping[str, Any]) -> str:
         return f"{rows} of {counted(summary['n_features'], 'feature')}"
     patches = counted(summary.get("n_patches", summary["n_fitted"]), "patch", "patches")
     images = f" from {counted(summary['n_images'], 'image')}" if "n_images" in summary else ""
-    return f"{patches} of {by(summary['patch_shape'])}{images}"
+    return f"{patches} of {format_shape(summary['patch_shape'])}{images}"
 
 
 def cut_in_words(summary: Mapping[str, Any]) -> str:
@@ -57,7 +57,7 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-def told(summary: Mapping[str, Any], out: Path) -> str:
+def terminal_summary(summary: Mapping[str, Any], out: Path) -> str:
     """What a command prints."""
     lines = [headline(summary)] + ([cut_in_words(summary)] if "method" in summary else [])
     if texts := summary.get("text_columns"):

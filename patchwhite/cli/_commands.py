@@ -9,7 +9,7 @@ from patchwhite._images.filters import CUTOFF, OneOverF
 from patchwhite._images.job import FILTER_SETTINGS, filter_files
 from patchwhite._inputs.config import read_config
 from patchwhite._options import image_settings
-from patchwhite._report.summary import told
+from patchwhite._report.summary import terminal_summary
 from patchwhite.cli._flags import add_inputs, add_model, add_output, add_settings, settings_in
 from patchwhite.settings import ABOUT, MATRIX_NAMES
 
@@ -30,7 +30,7 @@ def run(options: Namespace) -> str:
         figures=options.figures,
         **settings_in(options),
     )
-    return told(result.summary, options.out)
+    return terminal_summary(result.summary, options.out)
 
 
 def fit(options: Namespace) -> str:
@@ -38,7 +38,7 @@ def fit(options: Namespace) -> str:
     _, summary = api._fit(
         options.inputs, options.out, options.config, options.overwrite, options.figures, settings_in(options)
     )
-    return told(summary, options.out)
+    return terminal_summary(summary, options.out)
 
 
 def demo(options: Namespace) -> str:
@@ -65,7 +65,7 @@ def filter_images(options: Namespace) -> str:
     summary = filter_files(
         options.inputs, job | {"scheduler": None}, how, options.out, options.overwrite, options.figures
     )
-    return told(summary, options.out)
+    return terminal_summary(summary, options.out)
 
 
 def merge(options: Namespace) -> str:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._outputs.folder import replacing
 from patchwhite._resolving import resolve
 from patchwhite.cli._flags import add_model
@@ -57,4 +57,4 @@ def show(options: Namespace) -> str:
     picture = encoded(Sheet(shades_of(tiles, options.scale), bands, columns=options.columns), suffix, options.zoom)
     with replacing(options.out) as file:
         file.write(picture)
-    return f"Drew {len(tiles):,} of {total:,} tiles of {by(tiles.shape[1:])} to {options.out}"
+    return f"Drew {len(tiles):,} of {total:,} tiles of {format_shape(tiles.shape[1:])} to {options.out}"

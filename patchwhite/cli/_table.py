@@ -7,7 +7,7 @@ from pathlib import Path
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.config import TableOptions, read_config
 from patchwhite._options import matrix_settings
-from patchwhite._report.summary import told
+from patchwhite._report.summary import terminal_summary
 from patchwhite._tables.job import whiten_table
 from patchwhite._tables.parse import DECIMAL_MARKS
 from patchwhite.cli._flags import add_model, add_output, add_settings, settings_in
@@ -54,4 +54,4 @@ def table(options: Namespace) -> str:
     summary = whiten_table(
         options.file, TableOptions(**said), variable, job, model, options.out, options.overwrite, options.figures
     )
-    return told(summary, options.out)
+    return terminal_summary(summary, options.out)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from patchwhite._arrays import BLOCK_VALUES, Array, Shape, as_numbers, float_type
-from patchwhite._errors import PatchwhiteError, by
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._moments import Moments
 from patchwhite._threads import by_blocks
 from patchwhite.settings import RemoveMean
@@ -137,7 +137,9 @@ def window_of(window: object, shape: Shape) -> Array | None:
         return None
     weights = _named_window(window, shape[-3:-1]) if isinstance(window, str) else np.array(window)
     if weights.shape not in (shape[-3:-1], shape[:-1], shape):
-        raise PatchwhiteError(f"window is {by(weights.shape)}, and a patch is {by(shape[:-1])}: give one of that shape")
+        raise PatchwhiteError(
+            f"window is {format_shape(weights.shape)}, and a patch is {format_shape(shape[:-1])}: give one of that shape"
+        )
     return np.broadcast_to(weights if weights.ndim == len(shape) else weights[..., None], shape).ravel()
 
 

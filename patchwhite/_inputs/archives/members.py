@@ -31,7 +31,7 @@ class Contents:
     """What ended the listing early."""
 
 
-class InMemory:
+class ReadWhole:
     """A store whose files are read whole, so that decoders may seek in them at no cost."""
 
     def open(self, file: File) -> IO[bytes]:
@@ -58,6 +58,8 @@ def sample_of(name: str) -> str:
 
 def note(file: File, is_image: Callable[[str], bool], contents: Contents) -> None:
     if is_image(file.name):
-        contents.members.append(Member(file, fault=TOO_LARGE.format(file.key[1]) if file.key[1] > MOST_BYTES else None))
+        contents.members.append(
+            Member(file, fault=TOO_LARGE.format(file.address[1]) if file.address[1] > MOST_BYTES else None)
+        )
     else:
         contents.others.append(file.name)

@@ -9,14 +9,14 @@ from typing import Any
 
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
 from patchwhite._formats.source import File, kept_open
-from patchwhite._inputs.archives.members import MISSING, Contents, InMemory, Member
+from patchwhite._inputs.archives.members import MISSING, Contents, Member, ReadWhole
 
 LABELS = ("label", "labels", "cls")
 
 
 @dataclass(frozen=True)
-class _Parquet(InMemory):
-    """A member's key is its row group and its row within that."""
+class _Parquet(ReadWhole):
+    """A member's address is its row group and its row within that."""
 
     archive: File
     column: str
@@ -28,7 +28,7 @@ class _Parquet(InMemory):
 
     def read(self, file: File) -> bytes:
         with kept_open(self, self.opened) as cursor:
-            cell = cursor.cell(*file.key)
+            cell = cursor.cell(*file.address)
         if data := cell.get("bytes") if isinstance(cell, dict) else cell:
             return data  # type: ignore[no-any-return]
         raise ValueError(f"its cell in the column '{self.column}' is null")

@@ -15,7 +15,7 @@ from patchwhite._inputs.archives.members import (
     MOST_BYTES,
     TOO_LARGE,
     Contents,
-    InMemory,
+    ReadWhole,
     member_name,
     note,
     sample_of,
@@ -23,8 +23,8 @@ from patchwhite._inputs.archives.members import (
 
 
 @dataclass(frozen=True)
-class _Tar(InMemory):
-    """A member's key is its offset and size, from one pass over the archive."""
+class _Tar(ReadWhole):
+    """A member's address is its offset and size, from one pass over the archive."""
 
     archive: File
 
@@ -42,8 +42,8 @@ class _Tar(InMemory):
 
     def read(self, file: File) -> bytes:
         with kept_open(self, self.opened) as stream:
-            stream.seek(file.key[0])
-            return stream.read(file.key[1])  # type: ignore[no-any-return]
+            stream.seek(file.address[0])
+            return stream.read(file.address[1])  # type: ignore[no-any-return]
 
 
 def list_tar(archive: File, is_image: Callable[[str], bool], contents: Contents) -> None:
@@ -64,7 +64,7 @@ def list_tar(archive: File, is_image: Callable[[str], bool], contents: Contents)
                 if is_image(name) and entry.size > MOST_BYTES and isinstance(stream, _SeekableGzip):
                     raise UnreadableError(name, TOO_LARGE.format(entry.size))  # passing it would take as long
         except tarfile.ReadError:
-            contents.members = [each for each in contents.members if each.file.key[0] != entry.offset_data]
+            contents.members = [each for each in contents.members if each.file.address[0] != entry.offset_data]
             raise ValueError("it is truncated") from None
         # tarfile stops quietly at a broken header. A whole archive ends in a block of zeros.
         stream.seek(tar.offset)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from patchwhite._formats.source import File, kept_open
-from patchwhite._inputs.archives.members import Contents, InMemory, member_name, note, sample_of
+from patchwhite._inputs.archives.members import Contents, ReadWhole, member_name, note, sample_of
 
 
 @dataclass(frozen=True)
-class _Zip(InMemory):
+class _Zip(ReadWhole):
     archive: File
 
     @contextmanager
@@ -21,9 +21,9 @@ class _Zip(InMemory):
             yield directory
 
     def read(self, file: File) -> bytes:
-        with kept_open(self, self.opened) as directory, directory.open(directory.filelist[file.key[0]]) as member:
+        with kept_open(self, self.opened) as directory, directory.open(directory.filelist[file.address[0]]) as member:
             # One byte more than it declares reaches its end, where the checksum is tested.
-            return member.read(file.key[1] + 1)  # type: ignore[no-any-return]
+            return member.read(file.address[1] + 1)  # type: ignore[no-any-return]
 
 
 def list_zip(archive: File, is_image: Callable[[str], bool], contents: Contents) -> None:
