@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from patchwhite._arrays import BLOCK_VALUES, block_rows, spans
@@ -74,25 +74,25 @@ def algebra_threads(size: int) -> AbstractContextManager[None]:
 def in_order(
     work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None
 ) -> "closing[Generator[Made, None, None]]":
-    """`work(item)` for each item, on threads. Leaving the `with` block stops them."""
+    """`work(item)` for each item, on threads that see the caller's context variables.
+
+    Leaving the `with` block stops them.
+    """
     return closing(_results(work, items, min(workers or usable_cores(), len(items))))
 
 
 def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made, None, None]:
-    # glibc keeps freed memory only up to the size of the largest block that it has seen freed.
-    # Without this one, each image and block would get new pages from the kernel.
-    np.empty(31 * 2**20, np.uint8)
     with one_blas_thread():
         if workers <= 1:
             yield from map(work, items)
             return
         pool = ThreadPoolExecutor(workers, initializer=_limit_blas)  # MKL keeps a limit for each thread
         # With one item for each thread, this one takes its share: starting another would show.
-        own = int(len(items) == workers)
+        own = 1 if len(items) == workers else 0
         pending: deque[Future[Made]] = deque()
         try:
             for item in items[own:]:
-                pending.append(pool.submit(work, item))
+                pending.append(pool.submit(copy_context().run, work, item))
                 # Running only a little ahead bounds the memory that waiting results hold.
                 if len(pending) > 2 * workers:
                     yield pending.popleft().result()

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from patchwhite._arrays import Array, Shape, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._fitting import Remeasure, Statistics, added_variance, fit_pca, normalizer_for, precise_pca
-from patchwhite._formats.source import kept_open
+from patchwhite._formats.open_files import OpenFiles
 from patchwhite._images.filters import correlate
 from patchwhite._inputs.images import Fitted, Images
 from patchwhite._outputs.folder import replacing
@@ -221,13 +221,11 @@ class Model:
         The model's reading steps apply. Edges are reflected. The result is (h, w), or (h, w, c).
         """
         weight, bias = self._center_filters()
-        try:
+        with OpenFiles().in_use():
             images = Images.open([image], under_model(self.settings, {"max_value": max_value}), self._fitted()).whole()
             if images.catalog.n_images > 1:
                 raise PatchwhiteError(f"filter_image takes one image, and this holds {images.catalog.n_images:,}")
             stack = images.reading(images.catalog[0], np.zeros(1, int))
-        finally:
-            kept_open.close()
         if stack.ranges is not None:
             images.check_scales(stack.ranges)
         white = correlate(weight, bias, stack, None)

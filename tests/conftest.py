@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from patchwhite._formats.source import kept_open
+from patchwhite._formats.open_files import OpenFiles
 from patchwhite.cli import main
 
 settings.register_profile(
@@ -71,10 +71,10 @@ def command(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def files_closed():
-    """For tests that read sources outside a job, which would close what they keep open."""
-    yield
-    kept_open.close()
+def open_files():
+    """For tests that read sources outside a job, so that decoders keep their handles as they do in one."""
+    with OpenFiles().in_use():
+        yield
 
 
 def pytest_configure():

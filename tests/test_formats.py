@@ -5,7 +5,6 @@ import pickle
 import struct
 import sys
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import h5py
@@ -19,13 +18,15 @@ from helpers import LUMA, close, pixels, refused
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 import patchwhite as pw
-from patchwhite._formats import array_files, describe_file, describe_image, jpeg
-from patchwhite._formats.source import File, ReadOptions, decoding, kept_open, on_disk
+from patchwhite._formats import describe_file, describe_image, jpeg
+from patchwhite._formats.open_files import OpenFiles
+from patchwhite._formats.source import File, ReadOptions, decoding, on_disk
+from patchwhite._threads import on_threads
 
 RGB, LINEAR, FIRST = ReadOptions("rgb"), ReadOptions("rgb", linear=True), np.array([0])
 
 
-pytestmark = pytest.mark.usefixtures("files_closed")
+pytestmark = pytest.mark.usefixtures("open_files")
 
 
 @pytest.fixture(scope="module")
@@ -366,11 +367,11 @@ def test_hdf5_links_and_matlab_logicals(tmp_path):
 
 def test_threads_share_an_array_that_loads_whole(rng):
     source = source_of(written(np.savez, rng.random((8, 200, 300))), name="a.npz")
-    with ThreadPoolExecutor(4) as pool:
-        views = list(pool.map(lambda _: source.read(FIRST).pixels, range(8)))
+    files = OpenFiles()
+    with files.in_use():
+        views = on_threads(lambda _: source.read(FIRST).pixels, range(8), 4)
     assert all(np.shares_memory(view, views[0]) for view in views)
-    kept_open.close()
-    assert not array_files._shared
+    assert not files.shared
 
 
 def fuzzed_files(image):

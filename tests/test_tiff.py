@@ -16,17 +16,15 @@ from PIL import Image
 
 import patchwhite as pw
 from patchwhite._formats import describe_file
-from patchwhite._formats.source import ReadOptions, kept_open, on_disk
+from patchwhite._formats.source import ReadOptions, on_disk
 
 BANDS = ReadOptions("bands")
 CLIPS = ReadOptions(clips=True)
 
 
 @pytest.fixture(autouse=True)
-def _quiet_and_closed():
+def _quiet(open_files):
     warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-    yield
-    kept_open.close()
 
 
 @pytest.fixture

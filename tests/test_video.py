@@ -12,13 +12,13 @@ from helpers import close, pixels, refused
 from PIL import Image, ImageSequence
 
 import patchwhite as pw
-from patchwhite._formats import describe_file, kept
+from patchwhite._formats import describe_file, playback
 from patchwhite._formats.source import ReadOptions, on_disk
 
 LUMA, RGB = ReadOptions(luma=True, clips=True), ReadOptions("rgb", clips=True)
 
 
-pytestmark = pytest.mark.usefixtures("files_closed")
+pytestmark = pytest.mark.usefixtures("open_files")
 
 
 @pytest.fixture(scope="module")
@@ -201,7 +201,7 @@ def test_a_deep_animation(tmp_path, rng, shape, suffix):
 def test_overlapping_runs_decode_each_frame_once(tmp_path, pan, monkeypatch, name):
     path, decoded = tmp_path / name, []
     write_animation(path, pan) if name == "a.gif" else write(path, pan, "mpeg2video", "yuv420p")
-    monkeypatch.setattr(kept, "next", lambda *given: decoded.extend(given[1:]) or next(*given), raising=False)
+    monkeypatch.setattr(playback, "next", lambda *given: decoded.extend(given[1:]) or next(*given), raising=False)
     source = source_of(path, RGB)
     for start in range(0, 36, 2):
         source.read(np.arange(start, start + 6))

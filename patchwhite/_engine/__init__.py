@@ -5,17 +5,17 @@ them, and `job` drives those passes into an `output`.
 """
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from patchwhite._engine.threads import Threads
-from patchwhite._formats.source import kept_open
+from patchwhite._formats.open_files import OpenFiles
 from patchwhite._limits import short_of_memory
 from patchwhite.settings import Settings
 
 
 @contextmanager
 def executor_for(settings: Settings) -> Iterator[Threads]:
-    with short_of_memory(), closing(kept_open):
+    with short_of_memory(), OpenFiles().in_use():
         if settings["scheduler"] is None:
             yield Threads(settings["workers"])
         else:

@@ -15,7 +15,7 @@ from typing import Any
 from patchwhite._arrays import spans
 from patchwhite._engine.threads import Item, Made, Threads, progress
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
-from patchwhite._formats.source import kept_open
+from patchwhite._formats.open_files import OpenFiles
 from patchwhite._threads import merge_tree, one_blas_thread
 
 with needs_extra("dask", "scheduler"):
@@ -71,7 +71,7 @@ class Cluster(Threads):
         bundles = BUNDLES_PER_THREAD * max(1, sum(self.client.nthreads().values()))
         size = 2 ** (max(1, len(tasks) // bundles).bit_length() - 1)
         # As a task of its own, `work` and its model travel once, and can be made again if a worker dies.
-        shared = self.client.submit(_unbox, _Box(work), pure=False)
+        shared = self.client.submit(_unbox, _Box((work, OpenFiles())), pure=False)
         return [
             self.client.submit(_run_boxed, shared, _Box(tasks[some]), pure=False) for some in spans(len(tasks), size)
         ]
@@ -121,12 +121,10 @@ def _unbox(box: _Box) -> Any:
     return box.value
 
 
-def _run_boxed(work: Callable[[Any], Any], bundle: _Box) -> Any:
-    with one_blas_thread():
-        try:
-            return work(bundle.value)
-        finally:
-            kept_open.close()
+def _run_boxed(shared: tuple[Callable[[Any], Any], OpenFiles], bundle: _Box) -> Any:
+    work, files = shared
+    with one_blas_thread(), files.in_use():
+        return work(bundle.value)
 
 
 def _each(work: Callable[[Item], Made], tasks: Sequence[Item]) -> list[Made]:

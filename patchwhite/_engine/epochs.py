@@ -11,7 +11,7 @@ from patchwhite._engine.blocks import Pass, from_images
 from patchwhite._engine.job import open_job, refuse_changed
 from patchwhite._engine.plan import plan_tasks
 from patchwhite._engine.threads import Threads
-from patchwhite._formats.source import kept_open
+from patchwhite._formats.open_files import OpenFiles
 from patchwhite._inputs.survey import Inputs
 from patchwhite.model import Model
 from patchwhite.settings import Settings
@@ -22,6 +22,7 @@ VISITS_PER_POOL = 256  # at least so many random visits to images fill it
 
 class Epochs:
     def __init__(self, model: Model, inputs: Inputs, settings: Settings) -> None:
+        self.files = OpenFiles()
         with open_job(inputs, settings, model) as job:
             self.collection, self.sampler, self.dtype = job.collection, job.sampler, job.dtype
             # A stream cannot be planned again halfway, so every image must be known to give its share.
@@ -48,11 +49,9 @@ class Epochs:
                 np.empty((count, self.width), self.dtype),
                 np.empty((count, 1 + len(sampler.grid.patch)), int),
             )
-            try:
+            with self.files.in_use():
                 work = partial(from_images, sampler, Pass(self.steps, positions, rows))
                 refuse_changed(Threads(workers).total(work, tasks, "whitening").facts, catalog)
-            finally:
-                kept_open.close()
             order = np.random.default_rng([sampler.seed, pool.start]).permutation(count)
             yield from ((rows[order[some]], positions[order[some]]) for some in spans(count, 1024))
 

@@ -2,10 +2,8 @@
 
 import importlib
 import io
-import logging
 import os
 import re
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -60,15 +58,6 @@ FOREIGN = {
 PASSED_OVER = {*FOREIGN, *VIDEO_SUFFIXES, *_suffixes("svs ndpi scn qptiff lsm stk btf")} - {".rda", ".rds", ".rdata"}
 """Pictures and videos that a search counts and leaves."""
 FORMAT_NAMES = "PNG, JPEG, JPEG 2000, TIFF, WebP, AVIF, HEIC, BMP, GIF, PNM, .iml, .imc, .npy, .npz, .mat and HDF5"
-
-
-def _is_not_ours(record: logging.LogRecord) -> bool:
-    """Decoders remark on harmless things, such as private tags. What they say to other callers is left alone."""
-    return all(frame.f_globals.get("__package__") != __name__ for frame, _ in traceback.walk_stack(None))
-
-
-for _decoder in ("imagecodecs", "tifffile"):
-    logging.getLogger(_decoder).addFilter(_is_not_ours)
 
 
 def describe_file(file: File, options: ReadOptions) -> list[Source]:

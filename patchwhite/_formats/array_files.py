@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.axes import Index, array_layout, axes_of
-from patchwhite._formats.source import File, Layout, ReadOptions, UnreadableError, decoding, kept_open, on_disk
+from patchwhite._formats.open_files import OpenFiles, kept_open, shared
+from patchwhite._formats.source import File, Layout, ReadOptions, UnreadableError, decoding, on_disk
 
 MATLAB_NUMBERS = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -45,14 +45,12 @@ def read_array(path: Path, variable: str | None) -> Array:
     if not path.is_file():
         raise PatchwhiteError(f"no such file: {path}")
     try:
-        with decoding(str(path)), (file := on_disk(path)).open() as stream:
+        with OpenFiles().in_use(), decoding(str(path)), (file := on_disk(path)).open() as stream:
             found = _find_variable(file, stream, variable)
             array = found.read(file, (slice(None),) * len(found.shape))
             return np.ma.filled(array.astype(float), np.nan) if found.masked else np.asarray(array)
     except UnreadableError as error:
         raise PatchwhiteError(f"cannot read {path}: {error.reason}") from error
-    finally:
-        kept_open.close()
 
 
 def _find_variable(file: File, stream: IO[bytes], wanted: str | None, fitted: str | None = None) -> Variable:
@@ -129,9 +127,6 @@ class _Shared:
     array: Array | None = None
 
 
-_shared: WeakValueDictionary[object, _Shared] = WeakValueDictionary()
-
-
 @dataclass(frozen=True, slots=True)
 class Whole:
     """An array that can only be loaded whole. One copy serves all threads, while any of them keeps it open."""
@@ -140,12 +135,12 @@ class Whole:
     key: object
 
     def __call__(self, file: File, index: Index) -> Array:
-        _ = file.path  # notices a file that has changed
-        with kept_open((file, self), lambda: nullcontext(_shared.setdefault((file, self), _Shared()))) as shared:
-            with shared.lock:
-                if shared.array is None:
-                    shared.array = self.load(file, self.key)
-            return shared.array[index]
+        file.require_unchanged()
+        with kept_open((file, self), lambda: nullcontext(shared((file, self), _Shared()))) as loaded, loaded.lock:
+            if loaded.array is None:
+                loaded.array = self.load(file, self.key)
+            array = loaded.array
+        return array[index]
 
 
 def _npy_header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
@@ -250,7 +245,7 @@ class Hdf5Reader:
     cache: int
 
     def __call__(self, file: File, index: Index) -> Array:
-        _ = file.path  # notices a file that has changed
+        file.require_unchanged()
         with kept_open((file, self), partial(self._open, file)) as (dataset, chunks):
             index = index[::-1] if self.matlab else index
             # h5py takes a list of indices slowly from chunks, and fast from a contiguous dataset.

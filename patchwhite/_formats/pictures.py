@@ -18,7 +18,6 @@ from PIL import AvifImagePlugin, BmpImagePlugin, GifImagePlugin, Image, ImageFil
 from patchwhite._arrays import Array
 from patchwhite._formats.axes import turned_size, upright
 from patchwhite._formats.colors import marked_by_palette
-from patchwhite._formats.kept import Playback
 from patchwhite._formats.metadata import (
     ORIENTATION,
     UNSTATED,
@@ -29,7 +28,9 @@ from patchwhite._formats.metadata import (
     identity,
     orientation_of,
 )
-from patchwhite._formats.source import File, Layout, Reader, ReadOptions, Region, Stored, kept_open
+from patchwhite._formats.open_files import kept_open
+from patchwhite._formats.playback import Playback
+from patchwhite._formats.source import File, Layout, Reader, ReadOptions, Region, Stored
 
 # The classes, not `Image.open`, whose process-wide size limit is below a phone's 200 megapixels.
 OPENERS: dict[str, type[ImageFile.ImageFile]] = {
@@ -256,7 +257,7 @@ class AnimationReader:
         def playback() -> nullcontext[Playback]:
             return nullcontext(Playback(partial(self._play, file.read()), self._convert))
 
-        _ = file.path  # notices a file that has changed
+        file.require_unchanged()
         with kept_open((file, self), playback) if self.several else playback() as frames:
             pixels = frames.take(indices)
         return Stored(upright(pixels, self.orientation), pixels.shape[3] in (2, 4))

@@ -1,11 +1,10 @@
 """What every reader gives: the layout of some images now, from a header, and their pixels when asked."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import IO, Any, NamedTuple, Protocol, TypeVar
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,10 +13,8 @@ from patchwhite._errors import PatchwhiteError
 
 Region = tuple[slice, ...]
 """A slice with a start and a stop for each axis of an image's extent."""
-Handle = TypeVar("Handle")
 
 ARRAY = "array"  # the name of images in memory
-MOST_HANDLES = 16
 
 
 class Store(Protocol):
@@ -49,6 +46,10 @@ class File(NamedTuple):
     def path(self) -> str | None:
         """For memory maps and files that belong together. None unless the file is on disk."""
         return self.store.path(self)
+
+    def require_unchanged(self) -> None:
+        """Raise if the file has changed on disk since it was listed. A decoder that is kept open would not notice."""
+        self.store.path(self)
 
 
 @dataclass(frozen=True)
@@ -235,43 +236,3 @@ def decoding(name: str) -> Iterator[None]:
         raise PatchwhiteError(f"{name} is gone, or a worker cannot see it at the same path") from error
     except Exception as error:
         raise UnreadableError(name, str(error).rstrip(".") or type(error).__name__) from error
-
-
-class _Handles:
-    """Open files and decoders that are dear to make, kept from one read to the next. Each has one user at a time."""
-
-    def __init__(self) -> None:
-        self.forget()
-        if hasattr(os, "register_at_fork"):  # a child would share its parent's file positions
-            os.register_at_fork(after_in_child=self.forget)
-
-    def forget(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: list[tuple[object, int, Any, ExitStack]] = []
-
-    @contextmanager
-    def __call__(self, key: object, opener: Callable[[], AbstractContextManager[Handle]]) -> Iterator[Handle]:
-        """An idle handle of this key, this thread's own by preference, or else a new one. An error closes it."""
-        thread = threading.get_ident()
-        with self._lock:
-            fitting = [(each[1] == thread, place) for place, each in enumerate(self._idle) if each[0] == key]
-            idle = self._idle.pop(max(fitting)[1]) if fitting else None
-            # A thread keeps two, for an image and its mask. More could be whole decoded files.
-            own = [place for place, each in enumerate(self._idle) if each[1] == thread]
-            stale = [self._idle.pop(place) for place in reversed(own[:-1] or [0] * (len(self._idle) > MOST_HANDLES))]
-        for each in stale:
-            each[3].close()
-        with idle[3] if idle else ExitStack() as closing:
-            handle = idle[2] if idle else closing.enter_context(opener())
-            yield handle
-            with self._lock:
-                self._idle.append((key, thread, handle, closing.pop_all()))
-
-    def close(self) -> None:
-        with self._lock:
-            idle, self._idle = self._idle, []
-        for each in idle:
-            each[3].close()
-
-
-kept_open = _Handles()

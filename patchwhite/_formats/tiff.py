@@ -27,9 +27,9 @@ from patchwhite._errors import PatchwhiteError, format_shape, some_of
 from patchwhite._formats.array_files import Raw, Whole
 from patchwhite._formats.axes import Index, array_layout, axes_of, turned_size, upright
 from patchwhite._formats.colors import marked_by_palette
-from patchwhite._formats.kept import remembered
 from patchwhite._formats.metadata import ORIENTATION, UNSTATED, Encoding, by_icc, identity
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored, kept_open, on_disk, run_of
+from patchwhite._formats.open_files import kept_open, remembered
+from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored, on_disk, run_of
 from patchwhite._formats.tiff_pieces import check_whole, like_pages, piece_of, read_region
 from patchwhite._formats.tiff_samples import Samples, is_nodata, nodata_of
 
@@ -273,7 +273,8 @@ class Series:
         if options.clips and len(counting) > 1:
             names = " and ".join(counting) if "Q" not in counting else f"{len(counting)} axes"
             raise PatchwhiteError(
-                f"{self.file.name} is a stack of {format_shape(shape)} along both {names}, and a clip has one such axis: "
+                f"{self.file.name} is a stack of {format_shape(shape)} along both {names}, "
+                "and a clip has one such axis: "
                 "save each volume or movie as its own file, or set axes to NTHW to make clips along the second"
             )
         return axes
@@ -425,7 +426,7 @@ class TiffReader:
         return parts[0] if len(parts) == 1 else _joined(parts)
 
     def opened(self, file: File) -> AbstractContextManager[tuple[list[Series], list[int]]]:
-        _ = file.path  # notices a file that has changed
+        file.require_unchanged()
         return kept_open((file, self.options), partial(self._open, file))
 
     @contextmanager

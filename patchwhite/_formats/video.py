@@ -14,9 +14,10 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._errors import needs_extra
 from patchwhite._formats.axes import turned_size, upright
-from patchwhite._formats.kept import Playback, remembered
 from patchwhite._formats.metadata import boxes, by_codes
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored, kept_open
+from patchwhite._formats.open_files import kept_open, remembered
+from patchwhite._formats.playback import Playback
+from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
 
 # No playlists, which would open other files and URLs.
 CONTAINERS = "mov,matroska,avi,mpeg,mpegvideo,mpegts,asf,flv,ogg,nut,yuv4mpegpipe,h264,hevc,ivf"
@@ -191,7 +192,7 @@ class VideoReader:
     seeks: bool
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        _ = file.path  # notices a file that has changed
+        file.require_unchanged()
         with kept_open((file, self), partial(self._open, file)) as playback:
             return Stored(upright(playback.take(indices), self.orientation), self.alpha)
 

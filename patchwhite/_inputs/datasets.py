@@ -101,7 +101,10 @@ def _array_layout(shape: Shape, dtype: np.dtype, tensor: bool, masked: bool, opt
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """Reads a dataset's items anew each time, so that one that augments gives new images. An address is an item's index."""
+    """Reads a dataset's items anew each time, so that one that augments gives new images.
+
+    A file's address is its item's index.
+    """
 
     dataset: Any
     options: ReadOptions

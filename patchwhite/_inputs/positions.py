@@ -75,7 +75,8 @@ class Positions:
         positions = self.rows
         if positions.shape[1:] != (1 + len(patch),) or not len(positions) or positions.dtype.kind not in "iu":
             raise PatchwhiteError(
-                f"positions must be (n, {1 + len(patch)}) integers, as a result with {format_shape(patch)} patches has them, "
+                f"positions must be (n, {1 + len(patch)}) integers, "
+                f"as a result with {format_shape(patch)} patches has them, "
                 f"not {positions.dtype} {positions.shape}"
             )
         images, starts = positions[:, 0].astype(np.int64), positions[:, 1:].astype(np.int64)
@@ -87,7 +88,8 @@ class Positions:
         for position in positions[((starts < 0) | (starts + patch > extents[images])).any(axis=1)][:1].tolist():
             raise PatchwhiteError(
                 f"positions has {position}, which puts a {format_shape(patch)} patch outside that image of "
-                f"{format_shape(extents[position[0]])}: give images of the same sizes, and the same patch_size and downscale"
+                f"{format_shape(extents[position[0]])}: give images of the same sizes, "
+                "and the same patch_size and downscale"
             )
 
 

@@ -1,6 +1,7 @@
 """The figures and the page of a job on patches."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +39,10 @@ def write_patch_report(job: "Job", model: "Model", summary: dict[str, Any]) -> N
     folder, patches, shape = job.folder.new, job.examples.patches, pictures.shape_of(model)
     with algebra_threads(len(model.mean)), house_style(), ThreadPoolExecutor(1) as aside:
         # matplotlib holds the GIL, which decoding, multiplying and compressing do not need.
-        checking, gridding = aside.submit(holdout.check, job, model), aside.submit(_grids, job, model)
+        checking, gridding = (
+            aside.submit(copy_context().run, holdout.check, job, model),
+            aside.submit(_grids, job, model),
+        )
         exploring = aside.submit(explorer, model, patches)
         normalized, white = model.normalize(patches, prepared=True), model.transform(patches, prepared=True)
         pngs = {

@@ -50,7 +50,8 @@ def read_tiles(path: Path, variable: str | None, model: Model | None, request: R
     known = model or own
     if known and (request.planar or request.patch not in (None, pictures.shape_of(known)[:-1])):
         raise PatchwhiteError(
-            f"the model tells that the patches are {format_shape(pictures.shape_of(known))}: leave out --patch-size and --planar"
+            f"the model tells that the patches are {format_shape(pictures.shape_of(known))}: "
+            "leave out --patch-size and --planar"
         )
     first = (request.atoms or ("rows" if own else _atoms_of(array.shape, model, request, path))) == "rows"
     atoms = array if first else np.moveaxis(np.asarray(array), -1, 0)
@@ -79,7 +80,8 @@ def _atoms_of(shape: Shape, model: Model | None, request: Request, path: Path) -
         as_last *= in_columns[-1] <= 3 if request.patch else 3 <= in_columns[0] <= LARGEST_SIDE
     if as_rows == as_last > 0:
         raise PatchwhiteError(
-            f"{path} has shape {shape}, which could be {shape[0]:,} atoms of {format_shape(shape[1:])} values or {shape[-1]:,} "
+            f"{path} has shape {shape}, which could be {shape[0]:,} atoms of {format_shape(shape[1:])} values or "
+            f"{shape[-1]:,} "
             f"of {format_shape(shape[:-1])}: say where the atoms are, with --atoms rows or --atoms {other}"
         )
     return "rows" if as_rows >= as_last else other

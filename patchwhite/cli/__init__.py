@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from patchwhite._errors import PatchwhiteError
 from patchwhite._limits import short_of_memory
 from patchwhite._outputs.folder import Terminated, identity_of, what_is_left
@@ -29,7 +31,9 @@ examples:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    atexit.register(gc.freeze)  # or Python would sift through all of matplotlib on its way out
+    """The exit status of one command. Without `arguments`, it is the command that this process was started for."""
+    if arguments is None:
+        _tune_process()
     out = before = None
     try:
         options = parse(arguments)
@@ -43,6 +47,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say(f"patchwhite: interrupted{f'; {what_is_left(out, before)}' if out else ''}", failed=True)
         return int(getattr(error, "code", INTERRUPTED))
     return 0
+
+
+def _tune_process() -> None:
+    """Changes for speed that only the owner of a process may make."""
+    atexit.register(gc.freeze)  # or Python would sift through all of matplotlib on its way out
+    # glibc keeps freed memory only up to the size of the largest block that it has seen freed.
+    # Without this one, images and blocks would get new pages from the kernel.
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _say(text: str, *, failed: bool = False) -> None:

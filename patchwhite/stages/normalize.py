@@ -138,7 +138,8 @@ def window_of(window: object, shape: Shape) -> Array | None:
     weights = _named_window(window, shape[-3:-1]) if isinstance(window, str) else np.array(window)
     if weights.shape not in (shape[-3:-1], shape[:-1], shape):
         raise PatchwhiteError(
-            f"window is {format_shape(weights.shape)}, and a patch is {format_shape(shape[:-1])}: give one of that shape"
+            f"window is {format_shape(weights.shape)}, and a patch is {format_shape(shape[:-1])}: "
+            "give one of that shape"
         )
     return np.broadcast_to(weights if weights.ndim == len(shape) else weights[..., None], shape).ravel()
 

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
-from patchwhite._formats.source import File, UnreadableError, kept_open
+from patchwhite._formats.open_files import kept_open
+from patchwhite._formats.source import File, UnreadableError
 from patchwhite._inputs.archives.members import (
     MOST_BYTES,
     TOO_LARGE,

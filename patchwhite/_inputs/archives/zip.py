@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from patchwhite._formats.source import File, kept_open
+from patchwhite._formats.open_files import kept_open
+from patchwhite._formats.source import File
 from patchwhite._inputs.archives.members import Contents, ReadWhole, member_name, note, sample_of
 
 

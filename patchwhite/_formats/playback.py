@@ -1,21 +1,13 @@
-"""What is kept from one read to the next: answers about a file, and decoders that only go forward."""
+"""Reading frames by number from a decoder that only goes forward."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import Array
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def remembered(function: Function) -> Function:
-    """For the last few files. A file that has changed is another."""
-    return cast(Function, lru_cache(16)(function))
 
 
 @dataclass
