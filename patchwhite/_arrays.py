@@ -1,5 +1,7 @@
 """Names for the arrays that every layer passes around, and how they are cut into blocks."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,10 @@ from patchwhite._errors import PatchwhiteError
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Values = Any
+"""A NumPy array or a PyTorch tensor, in a formula that serves both."""
+Curve = Callable[[Array], Array]
+"""From (..., channels) floats in 0-1, as encoded, to linear light. It is hashable, and it pickles."""
 
 BLOCK_VALUES = 2**19  # 2 MB of float32: a block stays in cache between the steps that touch it
 
@@ -52,6 +58,11 @@ def as_numbers(data: ArrayLike, name: str) -> Array:
 
 def is_tensor(data: object) -> bool:
     return hasattr(data, "detach") and hasattr(data, "cpu")
+
+
+def namespace_of(values: Values) -> Any:
+    """The module whose functions take these values: numpy or torch."""
+    return np if isinstance(values, np.ndarray) else sys.modules["torch"]
 
 
 def from_tensor(data: Any) -> Any:

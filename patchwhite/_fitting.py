@@ -12,22 +12,12 @@ from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
+from patchwhite._moments.rounding import EPS64, Rounding
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_other_function
 from patchwhite.settings import MATRIX_NAMES, MODEL_NAMES, OF_THE_FILES, Settings, recorded
 from patchwhite.stages.normalize import Normalizer, window_of
-from patchwhite.stages.pca import (
-    EPS64,
-    UNEVEN,
-    Basis,
-    Rounding,
-    as_matrix,
-    decompose,
-    float32_suffices,
-    precision_of,
-    product_type,
-)
-from patchwhite.stages.whiten import METHODS
+from patchwhite.stages.pca import UNEVEN, Basis, FitOptions, as_matrix, fit_basis, measure_matrix, product_type
 
 OF_THE_DATA = OF_THE_FILES | {"nodata", "dtype", "fit_on"}  # fits may differ in these and still be merged
 
@@ -38,9 +28,7 @@ class Statistics:
 
     moments: Moments
     """Of the normalized rows."""
-    precision: float
-    product_precision: float
-    """The machine epsilons of the rows, and of the products behind the moments."""
+    rounding: Rounding
     shape: Shape | None = None
     """A patch's sides and channels; None unless the rows are patches."""
     scale: IntensityScale | None = None
@@ -55,7 +43,7 @@ class Statistics:
         matrix = as_matrix(rows)
         check_fit(matrix.shape[1], "use fewer features, and check that the samples are in rows")
         dtype = product_type(matrix) if rough else np.float64
-        return cls(Moments.of_matrix(matrix, dtype, workers), precision_of(matrix), float(np.finfo(dtype).eps))
+        return cls(*measure_matrix(matrix, dtype, workers))
 
     def covariance(self, settings: Settings) -> Array:
         covariance = self.moments.covariance(settings["center"], settings["ddof"])
@@ -81,10 +69,10 @@ def merged(one: tuple[Statistics, Settings], other: tuple[Statistics, Settings])
             )
     refuse_other_function(settings["preprocess"], theirs["preprocess"])
     scale = first.scale.merged(second.scale, settings) if first.scale and second.scale else None
-    precisions = max(first.precision, second.precision), max(first.product_precision, second.product_precision)
+    rounding = first.rounding.merged(second.rounding)
     columns = first.feature_names or second.feature_names
     classes = first.classes if first.classes == second.classes else tuple(sorted({*first.classes, *second.classes}))
-    statistics = Statistics(first.moments + second.moments, *precisions, first.shape, scale, columns, classes)
+    statistics = Statistics(first.moments + second.moments, rounding, first.shape, scale, columns, classes)
     # What describes the files of just one fit is not the merged model's. A function is better than its name.
     own: Any = {name: None for name in OF_THE_FILES | {"nodata"} if ours_as_saved[name] != theirs_as_saved[name]}
     return statistics, settings | own | ({"preprocess": theirs["preprocess"]} if callable(theirs["preprocess"]) else {})
@@ -98,52 +86,33 @@ def normalizer_for(settings: Settings, shape: Shape | None) -> Normalizer:
     )
 
 
-def added_variance(basis: Basis, settings: Settings) -> float:
-    return settings["epsilon"] + settings["relative_epsilon"] * float(basis.eigenvalues.mean())
-
-
-def fit_pca(statistics: Statistics, settings: Settings, known: Basis | None = None) -> Basis:
-    """The basis with its cut. If the eigenvectors are `known`, only the cut is new."""
-    covariance, standardize = statistics.covariance(settings), METHODS[settings["method"]].standardizes
-    removed: Array | float | None = None
-    if statistics.scale and statistics.shape:
-        # Without contrast, the values were rounded while they still had their patch's mean in them.
-        removed = statistics.scale.level.typical * (settings["remove_mean"] != "none" and settings["contrast"] is None)
-        if (window := window_of(settings["window"], statistics.shape)) is not None:
-            removed = removed * window
-    rounding = Rounding(statistics.precision, statistics.product_precision, removed)
-    whole = known or decompose(
-        statistics.moments, covariance, rounding, center=settings["center"], standardize=standardize
-    )
-    basis = whole.cut(settings["variance"], settings["components"], settings["skip_components"])
-    if not (statistics.scale or standardize) and statistics.product_precision == EPS64:
-        _check_accuracy(covariance, basis, settings)
-    return basis
-
-
-Remeasure = Callable[[Statistics], Statistics]
+Remeasure = Callable[[], Moments]
 """Goes over the same data again, with float64 products."""
 
 
-def remeasuring(rows: ArrayLike, workers: int | None) -> Remeasure:
-    return lambda rough: replace(
-        rough, moments=Moments.of_matrix(as_matrix(rows), np.float64, workers), product_precision=EPS64
-    )
-
-
-def precise_pca(statistics: Statistics, settings: Settings, again: Remeasure | None) -> tuple[Statistics, Basis]:
-    """The data are gone over `again` only if a direction that is to be kept may be too weak for float32 products."""
-    basis = fit_pca(statistics, settings)
-    if again is None or statistics.product_precision == EPS64:
-        return statistics, basis
-    # Mean removal and a small sample make directions that are known to be null. Others may only seem so.
-    removed = {"none": 0, "patch": 1, "channel": (statistics.shape or (1,))[-1]}[settings["remove_mean"]]
-    most = min(len(basis.mean) - removed * bool(statistics.scale), statistics.moments.count - settings["center"])
-    wanted = most if settings["variance"] == 1 else min(most, settings["components"] or 0)
-    if float32_suffices(basis, statistics.moments, wanted, added_variance(basis, settings)):
-        return statistics, basis
-    statistics = again(statistics)
-    return statistics, fit_pca(statistics, settings)
+def fit_pca(
+    statistics: Statistics, settings: Settings, in_float64: Remeasure | None = None, known: Basis | None = None
+) -> tuple[Statistics, Basis]:
+    """The statistics in the end, and their basis. If the eigenvectors are `known`, only the cut is new."""
+    options, removed, null = FitOptions.of(settings), None, 0
+    normalizer = normalizer_for(settings, statistics.shape if statistics.scale else None)
+    if statistics.scale and statistics.shape:
+        # Without contrast, the values were rounded while they still had their patch's mean in them.
+        removed = statistics.scale.level.typical * (settings["remove_mean"] != "none" and settings["contrast"] is None)
+        if normalizer.window is not None:
+            removed = removed * normalizer.window  # type: ignore[assignment]
+        null = {"none": 0, "patch": 1, "channel": statistics.shape[-1]}[settings["remove_mean"]]
+    if known:
+        basis = options.cut(known)
+    else:
+        rounding = statistics.rounding._replace(removed=removed)
+        basis, moments, rounding = fit_basis(
+            statistics.moments, rounding, options, in_float64, null_directions=null, clear=normalizer.cleared
+        )
+        statistics = replace(statistics, moments=moments, rounding=rounding)
+    if not (statistics.scale or options.standardize) and statistics.rounding.products == EPS64:
+        _check_accuracy(statistics.covariance(settings), basis, settings)
+    return statistics, basis
 
 
 def _check_accuracy(covariance: Array, basis: Basis, settings: Settings) -> None:
@@ -153,7 +122,7 @@ def _check_accuracy(covariance: Array, basis: Basis, settings: Settings) -> None
         return
     values = basis.eigenvalues[basis.kept]
     with np.errstate(divide="ignore", invalid="ignore"):
-        gains = (values + added_variance(basis, settings)) ** -0.5
+        gains = (values + FitOptions.of(settings).added_variance(basis)) ** -0.5
         errors = (basis.components @ covariance @ basis.components.T - np.diag(values)) * np.outer(gains, gains)
     # The matrices mix every column into every other, which costs digits of its own.
     if not np.abs(errors).max() + EPS64 * gains[-1] / gains[0] < 1e-6:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 from patchwhite import _limits as limits
 from patchwhite._engine.job import Job, open_job
 from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import Statistics, merged, precise_pca, remeasuring
+from patchwhite._fitting import Statistics, fit_pca, merged
 from patchwhite._inputs.config import Config, read_config
 from patchwhite._inputs.survey import Inputs
+from patchwhite._moments import Moments
 from patchwhite._options import image_settings, matrix_settings
 from patchwhite._outputs.records import write_config, write_sources
 from patchwhite._outputs.rows import import_zarr
@@ -65,7 +66,7 @@ def run(
             warm_up()
         if model is None:
             statistics = job.measure(keep=True)  # 1. sample, and 2. normalize, block by block
-            statistics, basis = precise_pca(statistics, chosen, job.measure_in_float64)  # 3. PCA
+            statistics, basis = fit_pca(statistics, chosen, job.measure_in_float64)  # 3. PCA
             model = fit_whitening(statistics, basis, chosen)
         job.whiten(model)  # 4. whiten
         job.pack()
@@ -138,7 +139,7 @@ def fit_matrix(
         chosen |= {"patch_size": drawn["patch_size"], "color": drawn["color"]}
     with algebra_threads(rows.shape[1]):  # once and not in each stage, which a small fit would notice
         statistics = replace(Statistics.of_matrix(rows, chosen["workers"], rough=True), shape=shape)
-        return fit_model(statistics, chosen, remeasuring(rows, chosen["workers"]))
+        return fit_model(statistics, chosen, partial(Moments.of_matrix, rows, np.float64, chosen["workers"]))
 
 
 @documenting(name for name in MATRIX_NAMES if name != "workers")

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from patchwhite._arrays import Array, Shape, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError, format_shape
-from patchwhite._fitting import Remeasure, Statistics, added_variance, fit_pca, normalizer_for, precise_pca
+from patchwhite._fitting import Remeasure, Statistics, fit_pca, normalizer_for
 from patchwhite._formats.open_files import OpenFiles
 from patchwhite._images.filters import correlate
 from patchwhite._inputs.images import Fitted, Images
@@ -35,7 +35,7 @@ from patchwhite.settings import (
     patch_size,
 )
 from patchwhite.stages.normalize import Normalizer
-from patchwhite.stages.pca import Basis
+from patchwhite.stages.pca import Basis, FitOptions
 from patchwhite.stages.whiten import METHODS, Affine, factors_of, whitening_matrices
 
 
@@ -99,7 +99,7 @@ class Model:
     @property
     def epsilon(self) -> float:
         """What is added to each eigenvalue, by either epsilon setting."""
-        return added_variance(self.basis, self.settings)
+        return FitOptions.of(self.settings).added_variance(self.basis)
 
     @property
     def gains(self) -> Array:
@@ -115,7 +115,7 @@ class Model:
     def log_det(self) -> float:
         """The sum of the log gains: the log-Jacobian of the whitening on the kept subspace."""
         standardizing = 0.0
-        if METHODS[self.settings["method"]].standardizes:
+        if FitOptions.of(self.settings).standardize:
             standardizing = np.log(np.linalg.svdvals(self.components / self.basis.scale)).sum()
         return float(np.log(self.gains).sum() + standardizing)
 
@@ -201,8 +201,8 @@ class Model:
         old, new = self.settings, resolve(model_settings(self.settings), settings, matrix=not self._statistics.scale)
         if new["ddof"] != old["ddof"] and new["contrast"] is not None:
             raise PatchwhiteError("with contrast, ddof shapes the patches, so changing it needs a new fit")
-        seen = [(each["center"], each["ddof"], METHODS[each["method"]].standardizes) for each in (old, new)]
-        basis = fit_pca(self._statistics, new, self.basis if seen[0] == seen[1] else None)
+        seen = [(each["center"], each["ddof"], FitOptions.of(each).standardize) for each in (old, new)]
+        _, basis = fit_pca(self._statistics, new, known=self.basis if seen[0] == seen[1] else None)
         return fit_whitening(self._statistics, basis, new)
 
     def conv_weights(self, *, prepared: bool = False) -> tuple[Array, Array]:
@@ -377,13 +377,13 @@ ModelOrFile = Model | str | os.PathLike[str]
 
 
 def fit_whitening(statistics: Statistics, basis: Basis, settings: Settings) -> Model:
-    matrices = whitening_matrices(basis, settings["method"], added_variance(basis, settings))
+    matrices = whitening_matrices(basis, settings["method"], FitOptions.of(settings).added_variance(basis))
     return Model(only_of_model(settings), basis, *matrices, statistics)
 
 
 def fit_model(statistics: Statistics, settings: Settings, again: Remeasure | None = None) -> Model:
     """The one way from moments to a model. Every kind of fit differs only in how it gets them."""
-    return fit_whitening(*precise_pca(statistics, settings, again), settings)
+    return fit_whitening(*fit_pca(statistics, settings, again), settings)
 
 
 def as_model(model: ModelOrFile, preprocess: Callable[[Array], Array] | None = None) -> Model:

@@ -1,6 +1,7 @@
 """scikit-learn transformers over the same core."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, needs_extra
-from patchwhite._fitting import Statistics, merged, remeasuring
+from patchwhite._fitting import Statistics, merged
+from patchwhite._moments import Moments
 from patchwhite._resolving import resolve
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import Method, RemoveMean, Settings
@@ -76,7 +78,7 @@ class Whitener(_Transformer):
         rows, names = self._first(X)
         settings = resolve(self.get_params(), matrix=True)
         statistics = replace(Statistics.of_matrix(rows, settings["workers"], rough=True), feature_names=names)
-        model = fit_model(statistics, settings, remeasuring(rows, self.workers))
+        model = fit_model(statistics, settings, partial(Moments.of_matrix, rows, np.float64, self.workers))
         return self._adopt(_Fit(model._statistics, settings, model))
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:

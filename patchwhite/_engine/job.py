@@ -24,13 +24,14 @@ from patchwhite._inputs.images import Images
 from patchwhite._inputs.survey import Inputs
 from patchwhite._inputs.urls import without_secrets
 from patchwhite._moments import Moments, exact
+from patchwhite._moments.rounding import EPS32, EPS64, Rounding
 from patchwhite._outputs.folder import OutputFolder, output_folder
 from patchwhite._outputs.rows import Cache
 from patchwhite._preprocessing.scale import RANGE
 from patchwhite._threads import algebra_threads
 from patchwhite.model import Model
 from patchwhite.settings import Settings
-from patchwhite.stages.pca import EPS32, EPS64, FLOAT32_RANGE
+from patchwhite.stages.pca import FLOAT32_RANGE
 from patchwhite.stages.sample import share_out
 from patchwhite.stages.whiten import METHODS
 
@@ -91,7 +92,7 @@ class Job:
         self.plan, result = collection.run(collection.plan, work_for, collection.executor, "fitting")
         return self._statistics(result)
 
-    def measure_in_float64(self, rough: Statistics) -> Statistics:
+    def measure_in_float64(self) -> Moments:
         """The same patches again, for directions that are too weak for float32 products."""
         self._measuring = replace(self._measuring, moments="float64")
         if self._cache is None or self.plan is None:
@@ -99,7 +100,7 @@ class Job:
         else:
             work = partial(from_cache, self._cache, Pass(moments="float64"))
             moments = self.output.executor.total(work, self.plan.tasks, "refining").moments
-        return replace(rough, moments=moments, product_precision=EPS64)
+        return moments
 
     def whiten(self, model: Model) -> None:
         """Write the whitened patches."""
@@ -226,7 +227,7 @@ class Job:
         # Folding the steps into exact moments leaves rounding too, though less than float32 values have.
         precisions = (EPS32, EPS64) if self._white else (float(np.finfo(self.dtype).eps),) * 2
         scale, classes = self.collection.images.scale(self.ranges, result.level), self.collection.catalog.classes
-        return Statistics(moments, *precisions, self.shape, scale, classes=tuple(classes or ()))
+        return Statistics(moments, Rounding(*precisions), self.shape, scale, classes=tuple(classes or ()))
 
     def _widest_output(self) -> int:
         width = self.sampler.width

@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array
-from patchwhite._formats.source import Curve, ReadOptions
+from patchwhite._arrays import Array, Curve
+from patchwhite._formats.source import ReadOptions
 
 ORIENTATION = 274
 XMP_ORIENTATION = re.compile(rb"""tiff:Orientation(?:=["']|>)([1-8])""")

@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape
+from patchwhite._arrays import Array, Curve, Shape
 from patchwhite._errors import PatchwhiteError
 
 Region = tuple[slice, ...]
@@ -132,8 +132,6 @@ class Stored(NamedTuple):
         return Stored(pixels, parts[0].alpha, np.concatenate(valid, axis) if holes else None)
 
 
-Curve = Callable[[Array], Array]
-"""From (..., channels) floats in 0-1, as encoded, to linear light. It is hashable, and it pickles."""
 Reader = Callable[[File, Array, Region | None], Stored]
 """Decodes a file's images of these ascending indices: whole, or just a region if their layout has chunks."""
 

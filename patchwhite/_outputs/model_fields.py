@@ -11,6 +11,7 @@ import numpy as np
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Statistics
 from patchwhite._moments import Moments
+from patchwhite._moments.rounding import Rounding
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import resolve
 from patchwhite.settings import (
@@ -42,8 +43,8 @@ def saved_fields(model: "Model") -> dict[str, Any]:
         "scale": model.basis.scale,
         "sample_mean": statistics.moments.mean,
         "scatter": statistics.moments.scatter,
-        "precision": statistics.precision,
-        "product_precision": statistics.product_precision,
+        "precision": statistics.rounding.values,
+        "product_precision": statistics.rounding.products,
         "intensity_scale": json.dumps(statistics.scale and asdict(statistics.scale)),
         "window": np.ones(len(model.mean)) if model._normalizer.window is None else model._normalizer.window,
         "feature_names": np.array(statistics.feature_names, str),
@@ -81,7 +82,7 @@ def from_fields(make: type["Model"], fields: dict[str, Any]) -> "Model":
     moments = Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"])
     precisions = float(fields["precision"]), float(fields["product_precision"])
     names, classes = tuple(fields["feature_names"].tolist()), tuple(map(str, fields["classes"].tolist()))
-    statistics = Statistics(moments, *precisions, shape, scale, names, classes)
+    statistics = Statistics(moments, Rounding(*precisions), shape, scale, names, classes)
     whole = Basis(fields["mean"], fields["scale"], fields["eigenvalues"], fields["eigenvectors"], slice(None))
     basis = whole.cut(settings["variance"], settings["components"], settings["skip_components"])
     model = make(settings, basis, fields["whitening"], fields["dewhitening"], statistics)
@@ -111,7 +112,7 @@ def _check_ranges(model: "Model") -> None:
         *model.eigenvalues[: model.rank],
         *(statistics.shape or ()),
     ]
-    positive += [each * (1 - each) for each in (statistics.precision, statistics.product_precision)]  # below 1
+    positive += [each * (1 - each) for each in (statistics.rounding.values, statistics.rounding.products)]  # below 1
     not_negative = [*statistics.moments.scatter.diagonal(), *-np.diff(model.eigenvalues)]
     if scale:
         room = float(np.finfo(model.settings["dtype"]).max)

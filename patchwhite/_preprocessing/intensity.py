@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from patchwhite._arrays import Array, spans
-from patchwhite._formats.source import Curve
+from patchwhite._arrays import Array, Curve, spans
 
 # BT.601, in thousandths. Whole weights are exact in floating point, so RGB gray equals gray.
 LUMA = (299, 587, 114)

@@ -37,7 +37,7 @@ from patchwhite._report.diagnostics import (
     temporal_power,
 )
 from patchwhite.stages.draw import enlarge
-from patchwhite.stages.whiten import METHODS
+from patchwhite.stages.pca import FitOptions
 
 if TYPE_CHECKING:
     from patchwhite.model import Model
@@ -84,7 +84,7 @@ def covariance(model: "Model", ax: Target = None) -> Figure:
         return correlations(model, matrices, ax)
     figure, axes = panels(ax, 1, 2, (5.6, 3.3), left=0.03, bottom=0.12, top=0.9, wspace=0.08)
     titles = ["before", "after"]
-    if METHODS[model.settings["method"]].standardizes:
+    if FitOptions.of(model.settings).standardize:
         matrices, titles[0] = (correlation(matrices[0]), matrices[1]), "before (correlation)"
     for each, matrix, title in zip(axes, matrices, titles, strict=True):
         peak = float(np.abs(matrix).max())

@@ -9,8 +9,7 @@ import numpy as np
 from patchwhite._arrays import Array, Shape
 from patchwhite._moments import Moments
 from patchwhite.settings import Method, Settings
-from patchwhite.stages.pca import Basis
-from patchwhite.stages.whiten import METHODS
+from patchwhite.stages.pca import Basis, FitOptions
 
 if TYPE_CHECKING:
     from patchwhite.model import Model
@@ -41,7 +40,7 @@ class Whiteness:
 
 def coefficient_method(model: "Model") -> Method:
     """The method that gives this model's whitened components, and does not rotate them back."""
-    return "pca-cor" if METHODS[model.settings["method"]].standardizes else "pca"
+    return "pca-cor" if FitOptions.of(model.settings).standardize else "pca"
 
 
 def whiteness_of(model: "Model", patches: Array) -> Whiteness:

@@ -1,18 +1,21 @@
 """Stage 3: from the rows' covariance to its eigenvectors, its numerical rank and the cut."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from patchwhite._arrays import Array, as_numbers, peek
 from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments
+from patchwhite._moments.rounding import EPS32, EPS64, Rounding, precision_of
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
+from patchwhite.settings import Method
 
-EPS32, EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
 FLOAT32_RANGE = (1e-12, 1e15)  # beyond it, sums of squares underflow or overflow
 WORTH_FLOAT32 = 10**8  # products: with fewer, float64 takes milliseconds
 TRUSTED = 400  # how many times the rounding of float32 products a kept eigenvalue must be
@@ -62,6 +65,36 @@ class Basis:
         return replace(self, kept=slice(skip, stop), uncut=not skip and (variance == 1 or components == size))
 
 
+@dataclass(frozen=True)
+class FitOptions:
+    """The settings that turn moments into a whitening."""
+
+    center: bool
+    ddof: int
+    variance: float | None
+    components: int | None
+    skip_components: int
+    method: Method
+    epsilon: float
+    relative_epsilon: float
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "FitOptions":
+        return cls(**{name: settings[name] for name in cls.__dataclass_fields__})
+
+    @property
+    def standardize(self) -> bool:
+        """Whether PCA is of the correlation matrix."""
+        return self.method.endswith("-cor")
+
+    def cut(self, basis: Basis) -> Basis:
+        return basis.cut(self.variance, self.components, self.skip_components)
+
+    def added_variance(self, basis: Basis) -> float:
+        """What is added to each eigenvalue, by either epsilon."""
+        return self.epsilon + self.relative_epsilon * float(basis.eigenvalues.mean())
+
+
 def pca(
     rows: ArrayLike,
     variance: float | None = None,
@@ -80,30 +113,68 @@ def pca(
     (array([2. , 0.5]), array([[1., 0.]]))
     """
     cut = {"variance": variance, "components": components, "skip_components": skip_components}
-    given = resolve(cut | {"center": center, "ddof": ddof})
+    options = FitOptions.of(resolve(cut | {"center": center, "ddof": ddof}))
     matrix = as_matrix(rows)
-    for dtype in (product_type(matrix), np.float64):
-        moments, rounding = Moments.of_matrix(matrix, dtype), Rounding(precision_of(matrix), float(np.finfo(dtype).eps))
-        covariance = moments.covariance(given["center"], given["ddof"])
-        whole = decompose(moments, covariance, rounding, center=given["center"])
-        basis = whole.cut(given["variance"], given["components"], given["skip_components"])
-        wanted = len(covariance) if given["variance"] == 1 else min(len(covariance), given["components"] or 0)
-        if dtype is np.float64 or float32_suffices(basis, moments, wanted):
-            break
-    return basis
+    moments, rounding = measure_matrix(matrix, product_type(matrix))
+    return fit_basis(moments, rounding, options, partial(Moments.of_matrix, matrix, np.float64)).basis
+
+
+class Solution(NamedTuple):
+    """A basis, with the moments that it came from in the end."""
+
+    basis: Basis
+    moments: Moments
+    rounding: Rounding
+
+
+def fit_basis(
+    moments: Moments,
+    rounding: Rounding,
+    options: FitOptions,
+    in_float64: Callable[[], Moments] | None = None,
+    *,
+    null_directions: int = 0,
+    clear: Callable[[Array], Array] = np.asarray,
+) -> Solution:
+    """The principal components of these moments, with the cut.
+
+    Args:
+        in_float64: goes over the same rows again. It is called only if the moments came from float32 products, and
+            a direction that is to be kept may be too weak for those.
+        null_directions: how many directions are known to have no variance, such as a patch's mean.
+        clear: takes such directions out of each row of a matrix.
+    """
+    covariance = clear(clear(moments.covariance(options.center, options.ddof)).T)
+    basis = options.cut(decompose(moments, covariance, rounding, options))
+    if in_float64 is None or rounding.products == EPS64 or _float32_suffices(basis, moments, options, null_directions):
+        return Solution(basis, moments, rounding)
+    return fit_basis(in_float64(), rounding._replace(products=EPS64), options, clear=clear)
+
+
+def _float32_suffices(basis: Basis, moments: Moments, options: FitOptions, null_directions: int) -> bool:
+    """Whether every direction that is kept, or was asked for, stands well above the rounding of float32 products."""
+    possible = min(len(basis.mean) - null_directions, degrees_of_freedom(moments.count, options.center))
+    asked = possible if options.variance == 1 else min(possible, options.components or 0)
+    weakest = basis.eigenvalues[max(asked, basis.kept.stop) - 1] + options.added_variance(basis)
+    variances = moments.scatter.diagonal() / moments.count / basis.scale**2
+    return bool(weakest > TRUSTED * EPS32 * np.linalg.norm(variances))
+
+
+def degrees_of_freedom(count: int, center: bool) -> int:
+    """The highest rank that so many rows can have."""
+    return count - 1 if center else count
 
 
 def product_type(matrix: Array) -> type[np.floating[Any]]:
-    """float32 for a large matrix of that type, whose caller can go over it again if `float32_suffices` says no."""
-    large = matrix.dtype == np.float32 and matrix.size * matrix.shape[1] > WORTH_FLOAT32
-    return np.float32 if large and FLOAT32_RANGE[0] < np.abs(peek(matrix)).max() < FLOAT32_RANGE[1] else np.float64
+    """The type to multiply a matrix in first: float32 for a large one of that type, and else float64."""
+    if matrix.dtype != np.float32 or matrix.size * matrix.shape[1] <= WORTH_FLOAT32:
+        return np.float64
+    return np.float32 if FLOAT32_RANGE[0] < np.abs(peek(matrix)).max() < FLOAT32_RANGE[1] else np.float64
 
 
-def float32_suffices(basis: Basis, moments: Moments, wanted: int, epsilon: float = 0) -> bool:
-    """Whether the kept directions, and the first `wanted`, stand well above the rounding of float32 products."""
-    weakest = basis.eigenvalues[max(wanted, basis.kept.stop) - 1] + epsilon
-    variances = moments.scatter.diagonal() / moments.count / basis.scale**2
-    return bool(weakest > TRUSTED * EPS32 * np.linalg.norm(variances))
+def measure_matrix(matrix: Array, dtype: DTypeLike, workers: int | None = None) -> tuple[Moments, Rounding]:
+    """The moments of a matrix's rows by products in `dtype`, and the rounding that is in them."""
+    return Moments.of_matrix(matrix, dtype, workers), Rounding(precision_of(matrix), float(np.finfo(dtype).eps))
 
 
 def as_matrix(rows: ArrayLike) -> Array:
@@ -113,64 +184,38 @@ def as_matrix(rows: ArrayLike) -> Array:
     return matrix
 
 
-def precision_of(matrix: Array) -> float:
-    """The machine epsilon of the values. Widening float32 fractions to float64 does not undo their rounding."""
-    if matrix.dtype != np.float64:
-        return float(np.finfo(matrix.dtype).eps) if matrix.dtype.kind == "f" else EPS64
-    few = peek(matrix)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return EPS32 if (few.astype(np.float32) == few).all() and (few % 0.25).any() else EPS64
-
-
-class Rounding(NamedTuple):
-    """How much variance can come from rounding alone."""
-
-    values: float
-    """The machine epsilon of the rows."""
-    products: float
-    """The machine epsilon of the products behind their covariance."""
-    removed: Array | float | None = None
-    """The size of each feature's part in any mean that the rows were rounded with and then lost; None if unknown."""
-
-    def along(self, directions: Array, moments: Moments) -> Array:
-        """For each of these rows of weights, the variance that rounding gives the weighted sum."""
-        removed = 0 if self.removed is None else self.removed
-        noise: Array = np.square(directions) @ (self.values**2 * (moments.power + removed**2))
-        if self.removed is not None:
-            return noise
-        # A mean that someone subtracted leaves one error in all of a row's values, on the scale of that mean.
-        spreads = np.sqrt(moments.scatter.diagonal().clip(0) / moments.count)
-        noise += np.square(min(16 * self.values, 2e-6) * (np.abs(directions) @ spreads))
-        noise += np.square(min(256 * self.values, 4e-3) * (directions @ spreads))
-        return noise
-
-
-def decompose(
-    moments: Moments, covariance: Array, rounding: Rounding, *, center: bool, standardize: bool = False
-) -> Basis:
+def decompose(moments: Moments, covariance: Array, rounding: Rounding, options: FitOptions) -> Basis:
     """Every real direction of the covariance or, if the features are to be standardized, of the correlation."""
     size, variances = len(covariance), covariance.diagonal()
-    varies = variances > rounding.values**2 * (moments.power + (0 if rounding.removed is None else rounding.removed**2))
+    varies = variances > rounding.in_features(moments)
     if not varies.any():
         raise NoVarianceError(moments.count)
     # Small features would drown in the rounding of large ones, so what is real is then judged in their own units.
     uneven = variances.max() > UNEVEN * variances[varies].min()
-    scale = np.sqrt(np.where(varies, variances, 1)) if standardize or uneven else np.ones(size)
-    matrix = covariance * np.outer(varies / scale, varies / scale) if standardize or uneven else covariance
+    scale, matrix = np.ones(size), covariance
+    if options.standardize or uneven:
+        scale = np.sqrt(np.where(varies, variances, 1))
+        matrix = covariance * np.outer(varies / scale, varies / scale)
     with algebra_threads(size):
         values, vectors = np.linalg.eigh(matrix)
         values, vectors = values[::-1], vectors.T[::-1]
         # Each entry is off by about epsilon times its size. The solver adds its own error.
         floor = 4 * rounding.products * np.linalg.norm(matrix.diagonal()) + max(size, 16) * EPS64 * values[0]
-        real = np.flatnonzero(values > floor + rounding.along(vectors / scale, moments))[: moments.count - center]
+        real = np.flatnonzero(values > floor + rounding.along(vectors / scale, moments))
+        real = real[: degrees_of_freedom(moments.count, options.center)]
         if not len(real):
             raise NoVarianceError(moments.count)
         values, vectors = values[real], vectors[real]
-        if uneven and not standardize:
-            values, vectors, scale = *_unscaled(values, vectors, scale * varies), np.ones(size)
-    mean = moments.mean if center else np.zeros(size)
-    vectors = _signed(vectors, tie=max(1e-9, 8 * rounding.products))
-    return Basis(mean, scale, np.append(values, np.zeros(size - len(values))), vectors, slice(0, len(values)))
+        if uneven and not options.standardize:
+            values, vectors = _unscaled(values, vectors, scale * varies)
+            scale = np.ones(size)
+    return Basis(
+        mean=moments.mean if options.center else np.zeros(size),
+        scale=scale,
+        eigenvalues=np.append(values, np.zeros(size - len(values))),
+        eigenvectors=_signed(vectors, tie=max(1e-9, 8 * rounding.products)),
+        kept=slice(0, len(values)),
+    )
 
 
 class NoVarianceError(PatchwhiteError):

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from patchwhite._arrays import Array, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError
+from patchwhite._moments.rounding import EPS64
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads, by_blocks
-from patchwhite.stages.pca import EPS64, Basis
+from patchwhite.stages.pca import Basis
 
 LONG_ROW = 8192  # values: more than NumPy would copy to a buffer
 THIN = 0.45  # below this share of components, two thin products beat one square one
@@ -67,10 +68,8 @@ def _cholesky(basis: Basis, epsilon: float) -> Matrices:
     return np.tril(np.linalg.inv(lower)), lower
 
 
-class Method(NamedTuple):
+class Formula(NamedTuple):
     matrices: Callable[[Basis, float], Matrices]
-    standardizes: bool = False
-    """Whether PCA is of the correlation matrix."""
 
     @property
     def keeps_layout(self) -> bool:
@@ -84,11 +83,11 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "zca": Method(_zca),
-    "pca": Method(_pca),
-    "zca-cor": Method(_zca, standardizes=True),
-    "pca-cor": Method(_pca, standardizes=True),
-    "cholesky": Method(_cholesky),
+    "zca": Formula(_zca),
+    "pca": Formula(_pca),
+    "zca-cor": Formula(_zca),
+    "pca-cor": Formula(_pca),
+    "cholesky": Formula(_cholesky),
 }
 
 
