@@ -118,7 +118,7 @@ def fit_pca(
 def _check_accuracy(covariance: Array, basis: Basis, settings: Settings) -> None:
     """Refuse a matrix whose small columns drown in the rounding of its large ones."""
     variances = covariance.diagonal()[covariance.diagonal() > 0]
-    if variances.max() < UNEVEN * variances.min():
+    if not len(variances) or variances.max() < UNEVEN * variances.min():
         return
     values = basis.eigenvalues[basis.kept]
     with np.errstate(divide="ignore", invalid="ignore"):

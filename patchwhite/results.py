@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError, format_shape
-from patchwhite._inputs.catalog import Names
+from patchwhite._names import ImageNames
 
 if TYPE_CHECKING:
     from patchwhite.model import Model
@@ -29,7 +29,7 @@ class Sample:
     """The name of each label."""
     skipped: list[dict[str, str]]
     """The source and the reason, for each that could give no patch."""
-    _names: Names
+    _names: ImageNames
     _splits: dict[str, slice]
     _patch: Shape
     _downscale: float

@@ -134,12 +134,12 @@ class Collection:
 
     def skipped(self) -> list[dict[str, str]]:
         """The files that could not be read, and the images known to have no valid position."""
-        reasons = dict(self.catalog.unreadable)
+        reasons = [(each.name, each.reason) for each in self.catalog.skipped]
         for image in np.flatnonzero(self.capacities == 0).tolist():
-            reasons[self.catalog.name_of(image)] = (
-                "no usable position" if self._most[image] else "too small for a patch"
+            reasons.append(
+                (self.catalog.name_of(image), "no usable position" if self._most[image] else "too small for a patch")
             )
-        return [{"source": name, "reason": reason} for name, reason in reasons.items()]
+        return [{"source": name, "reason": reason} for name, reason in reasons]
 
     def nothing_usable(self) -> str:
         return (
@@ -182,7 +182,8 @@ class Collection:
         needs = [self.sampler.scans_needed(each, bool(catalog.masks)) if each.chunks else 0 for each in catalog.layouts]
         passes = catalog.per_image(needs) * np.sign(self._most)
         for image in np.flatnonzero(passes).tolist():
-            (source, place), name = catalog.image(image), catalog.name_of(image)
+            source, place = catalog.image(image)
+            name = source.first_id + place
             where = source, np.array([place]), np.array([image])
             slabs = len(InSlabs(self.sampler, *where).slabs)
             try:
@@ -195,9 +196,7 @@ class Collection:
                         self.sampler.wholes.get(name, WholeImage()), scan, precision
                     )
             except UnreadableError as error:
-                if self.settings["on_error"] == "stop":
-                    raise
-                facts.unreadable.append((error.name, error.reason))
+                facts.unreadable.append(self.sampler.reading.on_error.handle(error, name))
                 continue
             self.sampler.counts[name] = scan.counts
             facts.capacities.append((np.array([image]), np.array([sum(scan.counts)])))
@@ -206,8 +205,8 @@ class Collection:
     def _learn(self, facts: ImageFacts) -> None:
         for images, capacities in facts.capacities:
             self.capacities[images] = capacities
-        if unreadable := dict(facts.unreadable):
-            kept = np.repeat(self.catalog.readable(unreadable), self.catalog.counts)
+        if unreadable := facts.unreadable:
+            kept = self.catalog.images_outside(unreadable)
             self.images = replace(self.images, catalog=self.catalog.without(unreadable))
             self.capacities, self._most = self.capacities[kept], self._capacities_by_size()
 

@@ -13,6 +13,7 @@ from patchwhite._engine.plan import Task
 from patchwhite._engine.slabs import InSlabs
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import Source, UnreadableError
+from patchwhite._inputs.on_error import Skipped
 from patchwhite._preprocessing.intensity import Scaling
 from patchwhite.stages.sample import (
     Stream,
@@ -31,7 +32,7 @@ class ImageFacts:
     capacities: list[tuple[Array, Array]] = field(default_factory=list)
     """Images that have fewer valid positions than their size allows, and how many."""
     ranges: list[Array] = field(default_factory=list)
-    unreadable: list[tuple[str, str]] = field(default_factory=list)
+    unreadable: list[Skipped] = field(default_factory=list)
     short: list[int] = field(default_factory=list)
     """Images that could not give their rows."""
 
@@ -90,7 +91,7 @@ class Cutter:
     def decoded(self, cutting: bool = True) -> Iterator[tuple[Decoded | InSlabs, slice]]:
         """The task's images, with their place among them."""
         for source, indices, place in self.task.batches():
-            images = self.task.images[place]
+            images, self._id = self.task.images[place], source.first_id
             try:
                 decoded = self._open(source, indices, images, cutting and int(self.task.counts[place].sum()))
             except UnreadableError as error:
@@ -109,9 +110,7 @@ class Cutter:
         return Decoded(self.sampler, stack, images, self.sampler.grid.starts(stack.pixels.shape[1:-1]), expected)
 
     def _skip(self, error: UnreadableError) -> None:
-        if self.sampler.reading.settings["on_error"] == "stop":
-            raise error
-        self.facts.unreadable.append((error.name, error.reason))
+        self.facts.unreadable.append(self.sampler.reading.on_error.handle(error, self._id))
 
     def _until_unreadable(self, located: Iterable[Located]) -> Iterator[Located]:
         """An image that is read in pieces may fail at any of them."""

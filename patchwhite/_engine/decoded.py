@@ -36,9 +36,9 @@ class Sampler:
     min_contrast: float
     as_bytes: bool = False
     """Whether patches stay the bytes that they are stored as, and the steps are left to whoever takes them."""
-    wholes: dict[str, WholeImage] = field(default_factory=dict)
-    counts: dict[str, list[int]] = field(default_factory=dict)
-    """By name, what scans found of large images."""
+    wholes: dict[int, WholeImage] = field(default_factory=dict)
+    counts: dict[int, list[int]] = field(default_factory=dict)
+    """By id, what scans found of large images."""
 
     @property
     def width(self) -> int:

@@ -178,9 +178,7 @@ class Job:
             # Images that the sample did not need may turn out to have holes, or be unreadable.
             for some, counted in result.facts.capacities:
                 capacities[some] = counted
-            capacities *= np.repeat(
-                collection.catalog.readable(dict(result.facts.unreadable)), collection.catalog.counts
-            )
+            capacities *= collection.catalog.images_outside(result.facts.unreadable)
         return None
 
     def _write(self, work: Pass, width: int, label: str) -> None:
@@ -254,7 +252,7 @@ def _examples_in(result: TaskResult) -> Examples | None:
 
 def refuse_changed(facts: ImageFacts, catalog: Catalog) -> None:
     """For a pass over images that are known to be able to give their rows."""
-    for name in [name for name, _ in facts.unreadable] + [*map(catalog.name_of, facts.short)]:
+    for name in [each.name for each in facts.unreadable] + [*map(catalog.name_of, facts.short)]:
         raise PatchwhiteError(f"{name} has changed since the job began: start it again")
 
 

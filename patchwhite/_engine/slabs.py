@@ -40,7 +40,7 @@ class InSlabs:
 
     def __init__(self, sampler: Sampler, source: Source, indices: Array, images: Array) -> None:
         self.sampler, self.source, self.indices, self.images = sampler, source, indices, images
-        layout, name, grid = source.layout, source.name_of(int(indices[0])), sampler.grid
+        layout, name, grid = source.layout, source.first_id + int(indices[0]), sampler.grid
         self.starts = grid.starts(tuple(sampler.reading.extents(np.array(layout.extent)).tolist()))
         self.cell = cell_of(layout)
         self.thickness = max(1, SLAB_PIXELS // math.prod(layout.extent[1:]) // self.cell[0]) * self.cell[0]

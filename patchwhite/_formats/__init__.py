@@ -2,16 +2,15 @@
 
 import importlib
 import io
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from patchwhite._formats.source import File, Layout, ReadOptions, Source, Stored, UnreadableError, decoding
+from patchwhite._formats.source import File, Layout, ReadOptions, Source, Stored, decoding
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -68,17 +67,6 @@ def describe_file(file: File, options: ReadOptions) -> list[Source]:
         sources.append(Source(file, layout, None if alone else count))
         count += layout.shape[0]
     return sources
-
-
-def each_image_once(described: Iterable[Source | UnreadableError]) -> Iterator[Source | UnreadableError]:
-    """Any file of an OME set stands for the whole set, so only the first met counts. GDAL's .msk files are masks."""
-    met: dict[str, File] = {}
-    for each in described:
-        if isinstance(each, Source) and (leader := getattr(each.layout.read, "leader", None)):
-            if met.setdefault(os.path.realpath(leader), each.file) == each.file:
-                yield each
-        elif not each.name.endswith(".msk"):
-            yield each
 
 
 def _layouts(file: File, options: ReadOptions) -> list[Layout]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, Curve, Shape
 from patchwhite._errors import PatchwhiteError
+from patchwhite._names import IN_MEMORY
 
 Region = tuple[slice, ...]
 """A slice with a start and a stop for each axis of an image's extent."""
@@ -177,6 +178,9 @@ class Source:
     mask: "Source | None" = None
     labels: Sequence[Any] = ()
     """One for each image, if it has its own."""
+    first_id: int = 0
+    key_start: int = IN_MEMORY
+    """As in `ImageNames`. A source has its id once it is in a catalog."""
 
     @property
     def name(self) -> str:

@@ -19,6 +19,7 @@ from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.datasets import is_path, is_single
 from patchwhite._inputs.images import Images
 from patchwhite._inputs.memory import is_array
+from patchwhite._inputs.on_error import Skipped
 from patchwhite._inputs.reader import Reading, Stack
 from patchwhite._inputs.survey import Inputs
 from patchwhite._outputs.folder import FILTERED, output_folder
@@ -130,8 +131,8 @@ def filter_files(
         tasks = [(image, folder.new / file) for image, file in zip(images, files, strict=True)]
         results = executor.each(work, tasks, "filtering")
         done = {images[at].name: (files[at], each) for at, each in enumerate(results) if isinstance(each, Filtered)}
-        failed = {images[at].name: each.reason for at, each in enumerate(results) if isinstance(each, UnreadableError)}
-        unreadable = catalog.without(failed).unreadable
+        failed = [each for each in results if isinstance(each, Skipped)]
+        unreadable = catalog.without(failed).skipped
         opened.check_scales(np.concatenate([each.ranges for _, each in done.values()]))
         own: dict[str, Any] = {}
         if isinstance(how, OneOverF):
@@ -151,7 +152,7 @@ def filter_files(
             "filter": "model" if model else "1/f",
             **own,
             "outputs": {name: file for name, (file, _) in done.items()},
-            "skipped": [{"source": name, "reason": reason} for name, reason in unreadable.items()],
+            "skipped": [{"source": name, "reason": reason} for name, reason, _ in unreadable],
             "passed_over": dict(catalog.passed_over),
         }
         return folder.finish(summary)
@@ -159,14 +160,12 @@ def filter_files(
 
 def _filter_to(
     reading: Reading, apply: "partial[Array]", workers: int | None, shown: int, task: tuple[Image, Path]
-) -> Filtered | UnreadableError:
+) -> Filtered | Skipped:
     image, path = task
     try:
         stack, ranges = image.read(reading)
     except UnreadableError as error:
-        if reading.settings["on_error"] == "stop":
-            raise
-        return UnreadableError(error.name, error.reason)
+        return reading.on_error.handle(error, image.source.first_id)
     after = apply(stack, workers)
     tags = georeferencing(image.source.file) if reading.settings["downscale"] == 1 else []
     write_tiff(path, after, tags, rgb=reading.settings["color"] == "rgb")

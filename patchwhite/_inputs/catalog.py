@@ -3,84 +3,103 @@
 import os
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import ARRAY, File, Layout, Source, Store
+from patchwhite._inputs.memory import NO_FILE
+from patchwhite._inputs.on_error import Skipped
+from patchwhite._names import UNNUMBERED, ImageNames
 
 NAMES_AT_ONCE = 4096
-UNNUMBERED = -1
-
-
-@dataclass(frozen=True)
-class Names:
-    """The images' names, spelled out only when asked for: a stack may hold a million."""
-
-    files: Array
-    numbers: Array
-    counts: Array
-
-    def __iter__(self) -> Iterator[str]:
-        for name, number, count in zip(map(os.fsdecode, self.files), self.numbers, self.counts, strict=True):
-            yield from [name] if number == UNNUMBERED else (f"{name}[{at}]" for at in range(number, number + count))
+SOURCE = np.dtype(
+    [
+        ("first_id", np.int64),  # the id of its first image
+        ("file_id", np.int64),  # the same for the sources of one file
+        ("kind", np.int64),  # where in the catalog's `table` its store and layout are
+        ("number", np.int64),  # as in `ImageNames`
+        ("key_start", np.int64),
+        ("address", np.int64, 2),  # as in `File`
+    ]
+)
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """Each array has an entry for each source."""
+    """Sources, each of one image or a stack of like ones.
+
+    An image's index is its place among those that can be read, and is what `positions` hold. Leaving a file out
+    changes the later indices, but no id.
+    """
 
     files: Array
-    """Their names, as bytes."""
-    addresses: Array
-    kinds: Array
-    """Where in `table` their store and layout are."""
-    numbers: Array
+    """The name of each source's file, as bytes."""
+    sources: Array
+    """A SOURCE record for each."""
     table: list[tuple[Store, Layout]]
     masks: list[Source] | None = None
     labels: Array | None = None
     """For each image, its place in `classes`."""
     classes: list[str] | None = None
-    unreadable: dict[str, str] = field(default_factory=dict)
-    """The reason for each file that was left out."""
+    skipped: tuple[Skipped, ...] = ()
+    """The files that were left out."""
     passed_over: Counter[str] = field(default_factory=Counter)
     """By suffix, how many files a search met in picture formats that it does not read."""
 
     @classmethod
     def of(cls, sources: Iterable[Source]) -> "Catalog":
+        """These sources, with ids in the order in which they come."""
         table: dict[tuple[Store, Layout], int] = {}
-        names, addresses, kinds, numbers = [np.zeros(0, "S")], array("q"), array("i"), array("i")
-        numbered = _numbered(sources)
-        while some := list(islice(numbered, NAMES_AT_ONCE)):
-            names.append(np.array([os.fsencode(source.name) for source in some]))
-            for source in some:
-                addresses.extend(source.file.address)
-                kinds.append(table.setdefault((source.file.store, source.layout), len(table)))
-                numbers.append(UNNUMBERED if source.first is None else source.first)
-        return cls(
-            np.concatenate(names), np.reshape(addresses, (-1, 2)), np.array(kinds), np.array(numbers), list(table)
-        )
+        packed_names, names, records = [], [], array("q")
+        first_id, file_id, last_file = 0, 0, NO_FILE
+        for source in sources:
+            if source.file is not last_file or source.file is NO_FILE:
+                file_id = first_id
+            # Images in memory are named by their place among all the images.
+            number = first_id if source.name == ARRAY else source.first
+            kind = table.setdefault((source.file.store, source.layout), len(table))
+            records.extend((first_id, file_id, kind, UNNUMBERED if number is None else number, source.key_start))
+            records.extend(source.file.address)
+            names.append(os.fsencode(source.name))
+            if len(names) == NAMES_AT_ONCE:
+                packed_names.append(np.array(names))
+                names.clear()
+            first_id += source.layout.shape[0]
+            last_file = source.file
+        return cls(np.concatenate([*packed_names, np.array(names, "S")]), np.frombuffer(records, SOURCE), list(table))
 
     def __len__(self) -> int:
         """The number of sources."""
-        return len(self.kinds)
+        return len(self.sources)
 
     def __getitem__(self, entry: int) -> Source:
-        (store, layout), number = self.table[self.kinds[entry]], int(self.numbers[entry])
-        file = File(os.fsdecode(self.files[entry]), store, tuple(self.addresses[entry].tolist()))
-        return Source(file, layout, None if number == UNNUMBERED else number, self.masks[entry] if self.masks else None)
+        first_id, _, kind, number, key_start, address = self.sources.item(entry)
+        store, layout = self.table[kind]
+        return Source(
+            File(os.fsdecode(self.files[entry]), store, tuple(address.tolist())),
+            layout,
+            first=None if number == UNNUMBERED else number,
+            mask=self.masks[entry] if self.masks else None,
+            first_id=first_id,
+            key_start=key_start,
+        )
 
     def __iter__(self) -> Iterator[Source]:
         return map(self.__getitem__, range(len(self)))
 
+    @property
+    def kinds(self) -> Array:
+        """For each source, its place in `layouts`."""
+        return self.sources["kind"]
+
     @cached_property
     def layouts(self) -> list[Layout]:
-        """Each layout once, as `kinds` numbers them."""
+        """Each layout once."""
         return [layout for _, layout in self.table]
 
     @cached_property
@@ -98,9 +117,11 @@ class Catalog:
         return int(self.firsts[-1])
 
     def per_image(self, per_layout: Iterable[object]) -> Array:
+        """A value for each image, from one for each layout."""
         return np.repeat(np.array(list(per_layout))[self.kinds], self.counts, axis=0)
 
     def entries_of(self, images: Array) -> Array:
+        """For each of these image indices, its source's place in the catalog."""
         return np.searchsorted(self.firsts, images, side="right") - 1
 
     def image(self, index: int) -> tuple[Source, int]:
@@ -113,38 +134,38 @@ class Catalog:
         return source.name_of(place)
 
     def first_of(self, layout: Layout) -> Source:
+        """The first source that has this layout."""
         return self[int(np.argmax(self.kinds == self.layouts.index(layout)))]
 
-    def names(self) -> Names:
-        return Names(self.files, self.numbers, self.counts)
+    def names(self) -> ImageNames:
+        sources = self.sources
+        return ImageNames(self.files, sources["number"], self.counts, sources["first_id"], sources["key_start"])
 
-    def readable(self, unreadable: dict[str, str]) -> Array:
-        """For each source, whether it is none of these."""
-        return ~np.isin(self.files, [os.fsencode(name) for name in unreadable])
+    def images_outside(self, skipped: Sequence[Skipped]) -> Array:
+        """For each image, whether it is in none of these files."""
+        return np.repeat(~np.isin(self.sources["file_id"], self._file_ids(skipped)), self.counts)
 
-    def without(self, unreadable: dict[str, str]) -> "Catalog":
-        """Numbered afresh, the rest give just what they would without those files."""
-        kept, unreadable = self.readable(unreadable), self.unreadable | unreadable
+    def without(self, skipped: Sequence[Skipped]) -> "Catalog":
+        """The catalog of the other files. With their new indices, they give just what they would without these."""
+        file_ids = self._file_ids(skipped)
+        once = np.sort(np.unique(file_ids, return_index=True)[1])
+        all_skipped = (*self.skipped, *(skipped[place] for place in once))
+        kept = ~np.isin(self.sources["file_id"], file_ids)
         if not kept.any():
-            name, reason = next(iter(unreadable.items()))
-            raise PatchwhiteError(f"no images among the inputs could be read; {name}: {reason}")
-        used, kinds = np.unique(self.kinds[kept], return_inverse=True)
+            first = all_skipped[0]
+            raise PatchwhiteError(f"no images among the inputs could be read; {first.name}: {first.reason}")
+        sources = self.sources[kept]
+        used, sources["kind"] = np.unique(sources["kind"], return_inverse=True)
         return replace(
             self,
             files=self.files[kept],
-            addresses=self.addresses[kept],
-            kinds=kinds.astype(np.int32),
-            numbers=self.numbers[kept],
+            sources=sources,
             table=[self.table[kind] for kind in used],
             masks=self.masks and [self.masks[entry] for entry in np.flatnonzero(kept)],
             labels=None if self.labels is None else self.labels[kept.repeat(self.counts)],
-            unreadable=unreadable,
+            skipped=all_skipped,
         )
 
-
-def _numbered(sources: Iterable[Source]) -> Iterator[Source]:
-    """Images in memory are named by their place among all the images."""
-    count = 0
-    for source in sources:
-        yield replace(source, first=count) if source.name == ARRAY else source
-        count += source.layout.shape[0]
+    def _file_ids(self, skipped: Sequence[Skipped]) -> Array:
+        entries = np.searchsorted(self.sources["first_id"], [each.image_id for each in skipped], side="right") - 1
+        return self.sources["file_id"][entries]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -138,8 +138,9 @@ class Search:
 
 
 def _root_of(pattern: str) -> str:
-    root = os.path.join("", *takewhile(lambda part: not glob.has_magic(part), Path(pattern).parts))
-    return root + "/" * (root == pattern)
+    """The folder in which a glob searches, spelled as the pattern has it."""
+    root = os.path.dirname(re.split(r"[*?[]", pattern)[0])
+    return root + "/" if root == pattern else root
 
 
 def _walk(folder: str, seen: set[str]) -> Iterator[NameAndLink]:

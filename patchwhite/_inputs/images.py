@@ -10,6 +10,7 @@ from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.source import Layout, ReadOptions, Source, UnreadableError
 from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.on_error import OnError
 from patchwhite._inputs.reader import Reading, Stack, WholeImage
 from patchwhite._inputs.survey import Inputs, Mapper, survey
 from patchwhite._preprocessing.intensity import half_step, srgb_to_linear
@@ -69,7 +70,15 @@ class Images:
             options = replace(
                 options, fitted_axes=own["axes"], fitted_variable=own["variable"], fitted_extent=fitted.scale.extent
             )
-        catalog = survey(inputs, settings, options, mapper, fitted.classes if fitted else ())
+        catalog = survey(
+            inputs,
+            options,
+            labels=settings["labels"],
+            known_classes=fitted.classes if fitted else (),
+            mask=settings["mask"],
+            on_error=OnError(settings["on_error"] == "skip"),
+            mapper=mapper,
+        )
         if nodata is not None and not (fitted and nodata == fitted.settings["nodata"]):
             _check_nodata(catalog, nodata)
         colors = {"gray": 1, "rgb": 3, "bands": catalog.layouts[0].shape[-1]}[settings["color"]]
@@ -167,9 +176,8 @@ class Images:
         region = (slice((length - some) // 2, (length + some) // 2), *(slice(0, side) for side in rest))
         try:
             return self.reading.prepared(source, indices, source.read(indices, region), region, None, WholeImage())
-        except UnreadableError:
-            if self.reading.settings["on_error"] == "stop":
-                raise
+        except UnreadableError as error:
+            self.reading.on_error.handle(error)
             return None
 
     def _fault(self, ranges: Array) -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from patchwhite._arrays import Array, Shape, as_numbers
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.source import ARRAY
-from patchwhite._inputs.catalog import Names
+from patchwhite._names import ImageNames
 from patchwhite._outputs.folder import SUMMARY
 
 UNCHECKED = "To cut them all the same, give the bare array of positions, or a copy of positions.npy in another folder"
@@ -49,7 +49,7 @@ class Positions:
         splits = {name: slice(*ends) for name, ends in summary.get("splits", {}).items()}
         return cls(rows, sources, config.get("downscale", 1), splits)
 
-    def check_pairs(self, images: Names, downscale: float) -> None:
+    def check_pairs(self, images: ImageNames, downscale: float) -> None:
         """Images are paired by their order, so one more or less on either side would shift all that follow."""
         if self.sources is None:
             return

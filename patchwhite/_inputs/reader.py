@@ -10,6 +10,7 @@ from patchwhite._arrays import Array, from_tensor, joined
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import Layout, Region, Source, Stored
 from patchwhite._inputs.masks import usable_by
+from patchwhite._inputs.on_error import OnError
 from patchwhite._preprocessing.intensity import Scaling, half_step, log_floors, srgb_to_linear, standardize, take_log
 from patchwhite._preprocessing.resample import Shrinking, shrunk_extents
 from patchwhite._preprocessing.scale import pixel_type, ranges_of, stated_white
@@ -64,6 +65,10 @@ class Reading:
     """For each pixel type, the stored value that becomes 1.0."""
     floors: dict[str, float]
     """For each type of integer, what zero counts as under the log."""
+
+    @property
+    def on_error(self) -> OnError:
+        return OnError(self.settings["on_error"] == "skip")
 
     def extents(self, stored: Array) -> Array:
         return shrunk_extents(stored, self.settings["downscale"])

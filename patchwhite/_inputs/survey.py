@@ -13,7 +13,7 @@ import numpy as np
 
 from patchwhite._arrays import spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats import describe_file, each_image_once
+from patchwhite._formats import describe_file
 from patchwhite._formats.source import ARRAY, Disk, File, Layout, ReadOptions, Source, UnreadableError, decoding
 from patchwhite._inputs.archives import ARCHIVE, list_archive
 from patchwhite._inputs.archives.members import MISSING
@@ -34,13 +34,13 @@ from patchwhite._inputs.find import Listing, Search, is_container, is_image, is_
 from patchwhite._inputs.labels import Labels
 from patchwhite._inputs.masks import masks_for
 from patchwhite._inputs.memory import NO_FILE, describe_arrays, describe_zarr
+from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.urls import Remote, is_url
 from patchwhite._threads import on_threads
-from patchwhite.settings import Settings
 
 Inputs = Any
 """A path, a URL, an array, a tensor, a PIL image or encoded bytes; or a list, dataset or generator of these."""
-Described = Source | UnreadableError
+Described = Source | Skipped
 
 
 class FileImages(NamedTuple):
@@ -59,31 +59,40 @@ REQUESTS_AT_ONCE = 16
 UNREADABLE = Layout((1, 0, 0, 0), np.dtype(np.uint8), np.take)  # type: ignore[arg-type]
 
 
-def survey(inputs: Inputs, settings: Settings, options: ReadOptions, mapper: Mapper, known: Sequence[str]) -> Catalog:
-    """List the images. `mapper` may read the files' headers elsewhere. `known` classes keep their numbers."""
-    labels, search = Labels(settings["labels"]), Search(options.clips, settings["mask"])
-    headers = _Headers(options, settings["on_error"] == "skip", labels.by_folder, labels.own)
-    unreadable: dict[str, str] = {}
+def survey(
+    inputs: Inputs,
+    options: ReadOptions,
+    *,
+    labels: Any,
+    known_classes: Sequence[str],
+    mask: Any,
+    on_error: OnError,
+    mapper: Mapper,
+) -> Catalog:
+    """The catalog of the inputs. `mapper` may read the files' headers elsewhere. Known classes keep their numbers."""
+    gathered, search = Labels(labels), Search(options.clips, mask)
+    walk = _Walk(_Headers(options, on_error, gathered.by_folder, gathered.own), search, gathered, mapper)
+    skipped: dict[int, Skipped] = {}
 
-    def noted(described: Described) -> Source:
-        source = (
-            described if isinstance(described, Source) else Source(NO_FILE._replace(name=described.name), UNREADABLE)
-        )
-        if isinstance(described, UnreadableError):
-            unreadable[described.name] = described.reason
-        elif options.clips:
-            source = as_clips(source)
-        labels.add(source, isinstance(described, Source))
-        return source
+    def sources() -> Iterator[Source]:
+        for entry, described in enumerate(_each_image_once(walk.sources(inputs))):
+            if isinstance(described, Skipped):
+                skipped[entry] = described
+                source = Source(NO_FILE._replace(name=described.name), UNREADABLE)
+            else:
+                source = as_clips(described) if options.clips else described
+            gathered.add(source, readable=entry not in skipped)
+            yield source
 
-    catalog = Catalog.of(map(noted, each_image_once(_Walk(headers, search, labels, mapper).sources(inputs))))
+    catalog = Catalog.of(sources())
     if not len(catalog):
         raise PatchwhiteError("no images given")
-    numbers, classes = labels.numbered(known)
+    numbers, classes = gathered.numbered(known_classes)
     catalog = replace(catalog, labels=numbers, classes=classes, passed_over=search.passed_over)
-    if settings["mask"] is not None:
-        catalog = replace(catalog, masks=masks_for(catalog, settings["mask"], options))
-    catalog = catalog.without(unreadable) if unreadable else catalog
+    if mask is not None:
+        catalog = replace(catalog, masks=masks_for(catalog, mask, options))
+    if skipped:
+        catalog = catalog.without([each._replace(image_id=catalog[entry].first_id) for entry, each in skipped.items()])
     _check(catalog, options)
     return catalog
 
@@ -93,7 +102,7 @@ class _Headers:
     """Describes files. It pickles, so that a cluster's workers can do that."""
 
     options: ReadOptions
-    skip: bool
+    on_error: OnError
     by_folder: bool
     own_labels: bool
 
@@ -108,13 +117,10 @@ class _Headers:
                     raise ValueError("its label is missing")
                 sources = describe()
         except UnreadableError as error:
-            return [self._skipped(error)]
-        return [*sources] if label is None else [replace(source, labels=[label]) for source in sources]
-
-    def _skipped(self, error: UnreadableError) -> UnreadableError:
-        if not self.skip:
-            raise error
-        return UnreadableError(error.name, error.reason)  # without the frames that it came through
+            return [self.on_error.handle(error)]
+        if label is None:
+            return [*sources]
+        return [replace(source, labels=[label]) for source in sources]
 
     def _named(self, store: Disk | Remote, name: str) -> FileImages:
         if is_zarr(name):
@@ -125,16 +131,18 @@ class _Headers:
         with decoding(name):
             archive = store.file(name)
         contents = list_archive(archive, partial(is_image, clips=self.options.clips), self.options.variable)
-        images: list[Described] = [self._skipped(contents.fault)] if contents.fault else []
+        images: list[Described] = [self.on_error.handle(contents.fault)] if contents.fault else []
         if not (contents.members or images):
             raise PatchwhiteError(f"no images in {name}")
-        classes = _folders_within([member.file.name.removeprefix(name) for member in contents.members] * self.by_folder)
-        for place, (file, label, fault) in enumerate(contents.members):
+        labels = [member.label for member in contents.members]
+        if self.by_folder:
+            labels = _folders_within([member.file.name.removeprefix(name) for member in contents.members])
+        for (file, _, fault), label in zip(contents.members, labels, strict=True):
             if fault:
-                images.append(self._skipped(UnreadableError(file.name, fault)))
+                images.append(self.on_error.handle(UnreadableError(file.name, fault)))
                 continue
             describe = partial(describe_file, file, self.options)
-            images += self.attempt(file.name, describe, classes[place] if self.by_folder else label)
+            images += self.attempt(file.name, describe, label)
         return FileImages(images, contents.classes, contents.others)
 
 
@@ -225,19 +233,30 @@ class _Walk:
         at_once = 1 if is_container(os.fsdecode(listing.names[0])) else FILES_AT_ONCE
         batches = [listing.names[some] for some in spans(len(listing.names), at_once)]
         results = chain.from_iterable(self.mapper(partial(self.headers, listing.store), batches))
-        for name, owner, found in zip(listing.names, listing.owners, results, strict=True):
+        for name, owner, found in zip(map(os.fsdecode, listing.names), listing.owners, results, strict=True):
             self.labels.names = found.classes or self.labels.names
             for other in found.others:
                 self.search.takes(other)
             label = labels[owner]
             if self.labels.by_folder:
-                label = _class_of(os.fsdecode(name), listing.roots[owner], several or (at_once == 1 < len(batches)))
+                label = _class_of(name, listing.roots[owner], several or (at_once == 1 < len(batches)))
+            key_start = _key_start(name, listing.roots[owner])
             for each in found.images:
-                yield (
-                    each
-                    if label is None or not isinstance(each, Source) or each.labels
-                    else replace(each, labels=[label])
-                )
+                if isinstance(each, Skipped):
+                    yield each
+                elif label is None or each.labels:
+                    yield replace(each, key_start=key_start)
+                else:
+                    yield replace(each, key_start=key_start, labels=[label])
+
+
+def _key_start(name: str, root: str | None) -> int:
+    """Where the keys begin in the names of a file's images: past the archive or folder in which they were found."""
+    if ARCHIVE.search(name) and not name.lower().endswith(".parquet"):
+        return len(name)
+    if root is None:
+        return len(os.path.dirname(name.rstrip("/")))
+    return len(root)
 
 
 def _stack_axes(tensor: Any, options: ReadOptions) -> str | None:
@@ -256,6 +275,17 @@ def _class_of(name: str, root: str | None, several: bool) -> str | None:
     else:
         folder = next(iter(PurePath(name).relative_to(root).parts[:-1]), "")
     return (unquote(folder) if name.startswith("http") and is_url(name) else folder) or None
+
+
+def _each_image_once(described: Iterable[Described]) -> Iterator[Described]:
+    """Any file of an OME set stands for the whole set, so only the first met counts. GDAL's .msk files are masks."""
+    met: dict[str, File] = {}
+    for each in described:
+        if isinstance(each, Source) and (leader := getattr(each.layout.read, "leader", None)):
+            if met.setdefault(os.path.realpath(leader), each.file) == each.file:
+                yield each
+        elif not each.name.endswith(".msk"):
+            yield each
 
 
 def _check(catalog: Catalog, options: ReadOptions) -> None:
