@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from patchwhite import _limits as limits
-from patchwhite._engine.job import Job, open_job
+from patchwhite._engine.passes import Job, open_job
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Statistics, fit_pca, merged
 from patchwhite._inputs.config import Config, read_config

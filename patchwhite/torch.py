@@ -16,7 +16,7 @@ from patchwhite._errors import PatchwhiteError, needs_extra
 from patchwhite._inputs.config import Config
 from patchwhite._inputs.survey import Inputs
 from patchwhite._options import image_settings
-from patchwhite._preprocessing.intensity import Scaling
+from patchwhite._preprocessing.conversion import Scaling
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_others
 from patchwhite.model import Model, ModelOrFile, as_model

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import patchwhite as pw
-from patchwhite._engine import decoded, plan, slabs
+from patchwhite._engine import plan, sampler, slabs
 from patchwhite._formats.source import Source
 
 PATCH = (3, 4, 5)
@@ -136,8 +136,8 @@ def test_the_moving_components_of_a_pan_move_with_it(camera):
 
 
 def in_small_pieces(patches, slab=300):
-    patches.setattr(decoded, "LARGE", 0)
-    patches.setattr(decoded, "LARGE_TO_SCAN", 0)
+    patches.setattr(sampler, "LARGE", 0)
+    patches.setattr(sampler, "LARGE_TO_SCAN", 0)
     patches.setattr(slabs, "SLAB_PIXELS", slab)
     patches.setattr(slabs, "SMALLEST_CELL", 2)
     patches.setattr(plan, "SMALLEST_TASK", 2000)

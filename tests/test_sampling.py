@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import patchwhite as pw
 from patchwhite._engine import plan
-from patchwhite._engine.job import open_job
+from patchwhite._engine.passes import open_job
 from patchwhite._formats.source import Source
 from patchwhite._resolving import resolve
 

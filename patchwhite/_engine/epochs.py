@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from patchwhite._arrays import Array, spans
-from patchwhite._engine.blocks import Pass, from_images
-from patchwhite._engine.job import open_job, refuse_changed
+from patchwhite._engine.loop import Pass, from_images
+from patchwhite._engine.passes import open_job, refuse_changed
 from patchwhite._engine.plan import plan_tasks
 from patchwhite._engine.threads import Threads
 from patchwhite._formats.open_files import OpenFiles

@@ -20,7 +20,7 @@ from patchwhite._report.diagnostics import Whiteness, coefficient_method, pooled
 from patchwhite.model import Model, fit_model
 
 if TYPE_CHECKING:
-    from patchwhite._engine.job import Examples, Job
+    from patchwhite._engine.passes import Examples, Job
 
 FOLDS = 4
 MOST_IMAGES = 200  # in a fold, unless they hold too few patches

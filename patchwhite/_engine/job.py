@@ -1,277 +1,228 @@
-"""One job on patches: its passes over the images, and where their rows go."""
+"""A job's images, how many patches each can give, and the plans that follow from that.
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+Headers and masks tell how many positions an image has at most, so no image is decoded just to be counted. Only
+if one then cannot give its share, being unreadable or full of holes, is the plan made again.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
 from patchwhite import _limits as limits
-from patchwhite._arrays import Array
-from patchwhite._engine import executor_for
-from patchwhite._engine.blocks import Pass, Step, TaskResult, from_cache, from_every_position, from_images
-from patchwhite._engine.collection import SMALLER, Collection, Work, ranges_in
-from patchwhite._engine.cutting import ImageFacts
-from patchwhite._engine.output import InMemory, OnDisk
-from patchwhite._engine.plan import Plan, plan_tasks
-from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import Statistics, normalizer_for
+from patchwhite._arrays import Array, spans
+from patchwhite._engine.loop import TaskResult, count_positions
+from patchwhite._engine.picking import ImageFacts
+from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
+from patchwhite._engine.sampler import Sampler
+from patchwhite._engine.slabs import SLAB_PIXELS, InSlabs, Scan, whole_image
+from patchwhite._engine.threads import Threads
+from patchwhite._errors import PatchwhiteError, format_shape, some_of
+from patchwhite._formats.source import Source, UnreadableError
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.images import Images
-from patchwhite._inputs.survey import Inputs
-from patchwhite._inputs.urls import without_secrets
-from patchwhite._moments import Moments, exact
-from patchwhite._moments.rounding import EPS32, EPS64, Rounding
-from patchwhite._outputs.folder import OutputFolder, output_folder
-from patchwhite._outputs.rows import Cache
+from patchwhite._inputs.masks import usable_by
+from patchwhite._inputs.positions import Positions
+from patchwhite._inputs.reader import WholeImage
 from patchwhite._preprocessing.scale import RANGE
-from patchwhite._threads import algebra_threads
-from patchwhite.model import Model
-from patchwhite.settings import Settings
-from patchwhite.stages.pca import FLOAT32_RANGE
-from patchwhite.stages.sample import share_out
-from patchwhite.stages.whiten import METHODS
+from patchwhite.settings import DEFAULT_COUNT, Settings, patch_size
+from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out, shuffled_rows, split_images
+
+SMALLER = "use a smaller patch_size, with downscale to cover the same area"
+BYTES_PER_DECODED_VALUE = 12
+SCAN_TASKS = 16
+Work = Callable[[Task], TaskResult]
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Some prepared patches from all over the images."""
-
-    positions: Array
-    patches: Array
-
-
-class Job:
-    """`measure` and then `whiten` read each image once where that pays, by keeping its patches in between."""
-
-    def __init__(self, inputs: Inputs, collection: Collection, folder: OutputFolder | None, drawing: bool) -> None:
-        self.collection, self.folder, self.settings = collection, folder, collection.settings
-        self.dtype, self.shape = (
-            self.settings["dtype"],
-            (*collection.sampler.grid.patch, collection.sampler.reading.channels),
+class Collection:
+    def __init__(self, images: Images, settings: Settings, executor: Threads) -> None:
+        self.images, self.settings, self.executor = images, settings, executor
+        grid = Grid(patch_size(settings), settings["border"], settings["stride"] or 1)
+        self.sampler = Sampler(images.reading, grid, settings["seed"], settings["min_contrast"])
+        self.images = images.in_pieces(lambda layout: self.sampler.in_pieces(layout, bool(self.catalog.masks)))
+        self._most = self._capacities_by_size()
+        self.capacities, self._exact = self._most.copy(), False
+        """The most that each image can give, and whether it is known to give that much."""
+        limits.check_width(self.sampler.width, SMALLER)
+        if settings["contrast"] is not None and self.sampler.width <= settings["ddof"]:
+            raise PatchwhiteError("with contrast, ddof must be below the number of values in a patch")
+        image = BYTES_PER_DECODED_VALUE * max(
+            (4 * SLAB_PIXELS if each.chunks else math.prod(each.extent)) * each.shape[-1]
+            for each in self.catalog.layouts
         )
-        self.normalizer = normalizer_for(self.settings, self.shape)
-        # Linear steps can be folded into the moments and the whitening, so that 8-bit patches need none of their own.
-        self._white = collection.images.white_of_bytes() if self.normalizer.linear and exact.is_fast() else None
-        self.sampler = replace(collection.sampler, as_bytes=self._white is not None)
-        self._measuring = Pass(moments="uint8") if self._white else Pass((self.normalizer,), moments=self.dtype)
-        place = self.sampler.grid, self.sampler.width, np.dtype(self.dtype), collection.executor
-        self.output = OnDisk(*place, folder, self.settings["format"]) if folder else InMemory(*place)
-        self.inputs, self.drawing = _printable(inputs), drawing
-        """What the user gave, and whether figures will be drawn."""
-        self.examples: Examples | None = None
-        """Evenly spaced among the patches: a few thousand if `drawing`, and else a few hundred."""
-        self.ranges = np.zeros(0, RANGE)
-        """Of the images that were read, unless their type states its white."""
-        self.plan: Plan | None = None
-        """That of the sample, once a pass has shown that the images can give it."""
-        self._cache: Cache | None = None
-
-    def sample(self) -> None:
-        """Write the prepared patches."""
-        self.sampler = self.collection.sampler
-        self._write(Pass(), self.sampler.width, "sampling")
-        self.pack()
-
-    def measure(self, *, keep: bool = False) -> Statistics:
-        """Sample and normalize the patches, and take their moments. `keep` them if `whiten` is to follow."""
-        collection, work = self.collection, self._measuring
-        limits.check_fit(self.sampler.width, SMALLER)
-        if self.settings["fit_on"] == "all":
-            return self._statistics(self._measure_all(work, keep))
-
-        def work_for(plan: Plan) -> Work:
-            self._cache = self.output.begin(plan, self._widest_output(), np.dtype(work.moments)) if keep else None
-            positions = None if self._cache is None else self.output.positions
-            kept = replace(work, positions=positions, rows=self._cache, every=self._every(plan))
-            return partial(from_images, self.sampler, kept)
-
-        self.plan, result = collection.run(collection.plan, work_for, collection.executor, "fitting")
-        return self._statistics(result)
-
-    def measure_in_float64(self) -> Moments:
-        """The same patches again, for directions that are too weak for float32 products."""
-        self._measuring = replace(self._measuring, moments="float64")
-        if self._cache is None or self.plan is None:
-            moments = self.moments_of(self.collection.splits["train"])
-        else:
-            work = partial(from_cache, self._cache, Pass(moments="float64"))
-            moments = self.output.executor.total(work, self.plan.tasks, "refining").moments
-        return moments
-
-    def whiten(self, model: Model) -> None:
-        """Write the whitened patches."""
-        width = len(model.whitening)
-        if self.plan is None:
-            self._write(Pass(self.steps_to_white(model)), width, "whitening")
-            return
-        rows, total = self.output.new_rows(self.plan, width), self.output.executor.total
-        if self._cache is not None:
-            rest = Pass(self.steps_to_white(model)[-1:], rows=rows)
-            total(partial(from_cache, self._cache, rest), self.plan.tasks, "whitening")
-            return
-        work = Pass(self.steps_to_white(model), self.output.positions, rows)
-        result = total(partial(from_images, self.sampler, work), self.plan.tasks, "whitening")
-        refuse_changed(result.facts, self.collection.catalog)
-
-    def steps_to_white(self, model: Model) -> tuple[Step, ...]:
-        if self._white:
-            return (model._affine_of_bytes(self.dtype, self._white),)
-        return self.normalizer, model._affine(self.dtype)
-
-    def counts(self, model: Model) -> dict[str, Any]:
-        """For the summary."""
-        catalog = self.collection.catalog
-        counts: dict[str, Any] = {
-            "n_images": catalog.n_images,
-            "n_patches": self.plan.count if self.plan else model.n_samples,
-        }
-        splits = {name: [rows.start, rows.stop] for name, rows in self.split_rows.items()}
-        return counts | {"classes": catalog.classes, "splits": splits}
+        each = image + limits.TASK_MATRICES * 8 * self.sampler.width**2
+        executor.workers = limits.affordable_workers(executor.workers, each)
+        self.given = None if settings["positions"] is None else self._checked(Positions.of(settings["positions"]))
+        self._scan_large_images()
+        if self.catalog.masks and settings["downscale"] == 1:
+            self._count_by_masks()
+        if settings["split"] and settings["fit_on"] == "all" and settings["on_error"] == "skip":
+            self.count_exactly(everywhere=True)  # an image that was dropped after the fit would change the splits
 
     @property
-    def split_rows(self) -> dict[str, slice]:
-        return self.plan.splits if self.plan and len(self.plan.splits) > 1 else {}
+    def catalog(self) -> Catalog:
+        return self.images.catalog
 
-    def pack(self) -> None:
-        """Complete what was written."""
-        assert self.plan
-        self.output.pack(self.plan, self.collection.catalog.labels)
+    @property
+    def splits(self) -> dict[str, Array]:
+        """The ascending images of each split. Without `split`, all are in train."""
+        shares, labels, count = self.settings["split"], self.catalog.labels, self.catalog.n_images
+        if self.given and self.given.splits:
+            return {name: np.unique(self.given.rows[rows, 0]) for name, rows in self.given.splits.items()}
+        if not shares:
+            return {"train": np.arange(count)}
+        parts = split_images(np.zeros(count, int) if labels is None else labels, shares, self.settings["seed"])
+        return dict(zip(("train", "test") if len(parts) == 2 else ("train", "val", "test"), parts, strict=True))
 
-    def left_out(self) -> dict[str, Any]:
-        """For the summary."""
-        return {"skipped": self.collection.skipped(), "passed_over": dict(self.collection.catalog.passed_over)}
-
-    def moments_of(self, images: Array, where: Callable[[Array], Array] | None = None) -> Moments:
-        """The part of the fit's moments that these ascending images gave, at the positions that `where` accepts.
-
-        A fit on all positions cannot be divided within an image, so with `where` its sample stands in for it.
-        """
-        collection, work = self.collection, replace(self._measuring, where=where)
-        if self.settings["fit_on"] == "all" and where is None:
-            tasks, measure = collection.plan_all(images).tasks, self._on_every_position(work)
-        else:
-            tasks = []
-            for task in (self.plan or collection.plan()).tasks:
-                places = np.flatnonzero(np.isin(task.images, images)).tolist()
-                # Each task hands back a d x d matrix, so many small images are better sifted than taken apart.
-                whole = len(places) > min(8, len(task.images) - 1)
-                tasks += [task] if whole else [task.only(collection.catalog, at) for at in places]
-            sifted = replace(work, where=lambda at: np.isin(at[:, 0], images) & (where(at) if where else True))
-            measure = partial(from_images, self.sampler, sifted)
-        return self._moments_in(collection.executor.total(measure, tasks, "checking")) if tasks else Moments.none()
-
-    def fresh(self, images: Array, count: int, where: Callable[[Array], Array] | None = None) -> Examples | None:
-        """Up to `count` patches of these ascending images by another seed, less those that `where` does not accept."""
-        collection, sampler = self.collection, replace(self.sampler, seed=self.sampler.seed + 1)
-        capacities, work = collection.capacities.copy(), partial(from_images, sampler, Pass(every=1, where=where))
-        while capacities[images].any():
-            plan = plan_tasks(
-                collection.catalog, images, share_out(count, capacities[images], sampler.seed), sampler.width
-            )
-            result = collection.executor.total(work, plan.tasks, "checking")
-            if not (result.facts.short or result.facts.unreadable):
-                return _examples_in(result)
-            # Images that the sample did not need may turn out to have holes, or be unreadable.
-            for some, counted in result.facts.capacities:
-                capacities[some] = counted
-            capacities *= collection.catalog.images_outside(result.facts.unreadable)
-        return None
-
-    def _write(self, work: Pass, width: int, label: str) -> None:
-        def work_for(plan: Plan) -> Work:
-            self.output.begin(plan, width)
-            sinks = replace(work, positions=self.output.positions, rows=self.output.new_rows(plan, width))
-            return partial(from_images, self.sampler, replace(sinks, every=self._every(plan)))
-
-        self.plan, result = self.collection.run(self.collection.plan, work_for, self.output.executor, label)
-        self._keep_examples(result)
-
-    def _measure_all(self, work: Pass, keep: bool) -> TaskResult:
-        collection = self.collection
-        if keep:
-            self.output.check(collection.plan(), self._widest_output())
-
-        def work_for(plan: Plan) -> Work:
-            return self._on_every_position(replace(work, every=self._every(plan)))
-
-        result = collection.run(collection.plan_all, work_for, collection.executor, "fitting")[1]
-        if not result.level.rows:
-            raise PatchwhiteError(collection.nothing_usable())
-        return result
-
-    def _on_every_position(self, work: Pass) -> Work:
-        sampler = replace(self.sampler, grid=replace(self.sampler.grid, stride=1), counts={})
-        return partial(from_every_position, sampler, work, self.normalizer)
-
-    def _moments_in(self, result: TaskResult) -> Moments:
-        if not result.products.sums.size:
-            return result.moments
-        with algebra_threads(self.sampler.width):
-            return result.moments + self.normalizer.of_moments(result.products.moments(self._white or 1))
-
-    def _statistics(self, result: TaskResult) -> Statistics:
-        self._keep_examples(result)
-        moments, peak = self._moments_in(result), result.level.peak
-        out_of_range = self.dtype == "float32" and peak and not FLOAT32_RANGE[0] < peak < FLOAT32_RANGE[1]
-        if out_of_range or not moments.finite:
-            raise PatchwhiteError(
-                f"some intensities are too extreme to square in {self.dtype} (a typical peak is {peak:.3g}): "
-                "set max_value to rescale them, or nodata if they mark missing pixels"
-            )
-        # Folding the steps into exact moments leaves rounding too, though less than float32 values have.
-        precisions = (EPS32, EPS64) if self._white else (float(np.finfo(self.dtype).eps),) * 2
-        scale, classes = self.collection.images.scale(self.ranges, result.level), self.collection.catalog.classes
-        return Statistics(moments, Rounding(*precisions), self.shape, scale, classes=tuple(classes or ()))
-
-    def _widest_output(self) -> int:
-        width = self.sampler.width
+    def plan(self) -> Plan:
+        settings, width = self.settings, self.sampler.width
+        if self.given:
+            return plan_positions(self.catalog, self.given.rows.astype(np.int64), self.given.splits, width)
+        quotas = self.quotas(settings["seed"])
+        plan = plan_splits(self.catalog, self.splits, quotas, width)
         return (
-            width if METHODS[self.settings["method"]].keeps_layout else min(width, self.settings["components"] or width)
+            replace(plan, order=shuffled_rows(plan.splits.values(), settings["seed"])) if settings["shuffle"] else plan
         )
 
-    def _every(self, plan: Plan) -> int:
-        return -(-plan.count // (min(5000, max(500, 2**21 // self.sampler.width)) if self.drawing else 256))
+    def plan_all(self, images: Array | None = None) -> Plan:
+        """Each of these images once, or each that is fitted on, for a pass over all of its positions."""
+        images = self.splits["train"] if images is None else images
+        whole = plan_tasks(self.catalog, images, np.sign(self._most[images]), self.sampler.width)
+        every = replace(self.sampler.grid, stride=1).capacity(self._extents())
+        return replace(whole, count=int(self.catalog.per_image(every)[images].sum()))
 
-    def _keep_examples(self, result: TaskResult) -> None:
-        self.examples, self.ranges = _examples_in(result), ranges_in(result)
+    def quotas(self, seed: int) -> Array:
+        asked = self.settings["count"]
+        if self.settings["stride"] or (asked or 1) > self.capacities.sum():
+            self.count_exactly()
+        available = int(self.capacities.sum())
+        if not available:
+            raise PatchwhiteError(self.nothing_usable())
+        if asked and asked > available:
+            raise PatchwhiteError(
+                f"count is {asked:,}, but only {available:,} patches exist: lower count, or add images"
+            )
+        return share_out(asked or (available if self.settings["stride"] else DEFAULT_COUNT), self.capacities, seed)
+
+    def run(
+        self, planner: Callable[[], Plan], work_for: Callable[[Plan], Work], executor: Threads, label: str
+    ) -> tuple[Plan, TaskResult]:
+        """A pass in which every image gave what was planned."""
+        while True:
+            plan = planner()
+            result = executor.total(work_for(plan), plan.tasks, label)
+            # A pass over all positions counts them on another grid than a stride does.
+            other_grid = planner == self.plan_all and self.settings["stride"]
+            self._learn(replace(result.facts, capacities=[]) if other_grid else result.facts)
+            if not (result.facts.short or result.facts.unreadable):
+                self.images.check_scales(ranges_in(result))
+                return plan, result
+
+    def count_exactly(self, *, everywhere: bool = False) -> None:
+        """Decode the images whose headers do not settle how many valid positions they have."""
+        everywhere = everywhere or (bool(self.catalog.masks) and self.settings["downscale"] > 1)
+        while not self._exact:
+            doubtful = self.catalog.per_image(
+                everywhere or self.sampler.may_have_holes(each) for each in self.catalog.layouts
+            )
+            plan = plan_tasks(self.catalog, np.arange(len(doubtful)), doubtful * np.sign(self.capacities), 0)
+            self._exact = True
+            if plan.tasks:
+                self._learn(self.executor.total(partial(count_positions, self.sampler), plan.tasks, "counting").facts)
+
+    def skipped(self) -> list[dict[str, str]]:
+        """The files that could not be read, and the images known to have no valid position."""
+        reasons = [(each.name, each.reason) for each in self.catalog.skipped]
+        for image in np.flatnonzero(self.capacities == 0).tolist():
+            reasons.append(
+                (self.catalog.name_of(image), "no usable position" if self._most[image] else "too small for a patch")
+            )
+        return [{"source": name, "reason": reason} for name, reason in reasons]
+
+    def nothing_usable(self) -> str:
+        return (
+            f"no usable position in {some_of(list(self.catalog.names()))}: every "
+            f"{format_shape(self.sampler.grid.patch)} patch is below min_contrast or has a masked, nodata, NaN or "
+            "transparent pixel. Use a smaller patch_size, or loosen mask, nodata or min_contrast"
+        )
+
+    def _checked(self, positions: Positions) -> Positions:
+        if self.settings["on_error"] == "skip":
+            raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
+        positions.check_pairs(self.catalog.names(), self.settings["downscale"])
+        positions.check_inside(self.catalog.per_image(self._extents()), self.sampler.grid.patch)
+        return positions
+
+    def _extents(self) -> Array:
+        return self.images.reading.extents(np.array([layout.extent for layout in self.catalog.layouts]))
+
+    def _capacities_by_size(self) -> Array:
+        grid, extents = self.sampler.grid, self._extents()
+        if not (capacities := grid.capacity(extents)).any():
+            largest = int((extents / grid.patch).min(axis=1).argmax())
+            kind = "clip (frames x height x width)" if len(grid.patch) == 3 else "image"
+            border = f" inside a border of {grid.border}" if grid.border else ""
+            raise PatchwhiteError(
+                f"patch_size {format_shape(grid.patch)}{border} is larger than every {kind}: the largest, "
+                f"{self.catalog.first_of(self.catalog.layouts[largest]).name}, is {format_shape(extents[largest])}. "
+                "Use a smaller patch_size"
+            )
+        return self.catalog.per_image(capacities)
+
+    def _count_by_masks(self) -> None:
+        whole = self.catalog.per_image(layout.chunks is None for layout in self.catalog.layouts)
+        if tasks := plan_tasks(self.catalog, np.arange(len(whole)), whole * np.sign(self._most), 0).tasks:
+            self._learn(self.executor.total(partial(_count_by_masks, self.sampler.grid), tasks, "counting").facts)
+
+    def _scan_large_images(self) -> None:
+        """Count their valid positions, and find what the steps on whole images need."""
+        catalog, facts, precision = self.catalog, ImageFacts(), float(np.finfo(self.settings["dtype"]).eps)
+        needs = [self.sampler.scans_needed(each, bool(catalog.masks)) if each.chunks else 0 for each in catalog.layouts]
+        passes = catalog.per_image(needs) * np.sign(self._most)
+        for image in np.flatnonzero(passes).tolist():
+            source, place = catalog.image(image)
+            name = source.first_id + place
+            where = source, np.array([place]), np.array([image])
+            slabs = len(InSlabs(self.sampler, *where).slabs)
+            try:
+                for _ in range(passes[image]):
+                    work = partial(_scan, replace(self.sampler, counts={}), where)
+                    scan = reduce(
+                        Scan.merged, self.executor.each(work, spans(slabs, -(-slabs // SCAN_TASKS)), "scanning")
+                    )
+                    self.sampler.wholes[name] = whole_image(
+                        self.sampler.wholes.get(name, WholeImage()), scan, precision
+                    )
+            except UnreadableError as error:
+                facts.unreadable.append(self.sampler.reading.on_error.handle(error, name))
+                continue
+            self.sampler.counts[name] = scan.counts
+            facts.capacities.append((np.array([image]), np.array([sum(scan.counts)])))
+        self._learn(facts)
+
+    def _learn(self, facts: ImageFacts) -> None:
+        for images, capacities in facts.capacities:
+            self.capacities[images] = capacities
+        if unreadable := facts.unreadable:
+            kept = self.catalog.images_outside(unreadable)
+            self.images = replace(self.images, catalog=self.catalog.without(unreadable))
+            self.capacities, self._most = self.capacities[kept], self._capacities_by_size()
 
 
-def _printable(inputs: Inputs) -> Inputs:
-    if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
-        return [*map(_printable, inputs)]
-    return without_secrets(inputs) if isinstance(inputs, str) else inputs
+def ranges_in(result: TaskResult) -> Array:
+    return np.concatenate([np.zeros(0, RANGE), *result.facts.ranges], dtype=RANGE)
 
 
-def _examples_in(result: TaskResult) -> Examples | None:
-    return Examples(*map(np.concatenate, zip(*result.examples, strict=True))) if result.examples else None
+def _scan(sampler: Sampler, where: tuple[Source, Array, Array], slabs: slice) -> Scan:
+    return InSlabs(sampler, *where).scan(slabs)
 
 
-def refuse_changed(facts: ImageFacts, catalog: Catalog) -> None:
-    """For a pass over images that are known to be able to give their rows."""
-    for name in [each.name for each in facts.unreadable] + [*map(catalog.name_of, facts.short)]:
-        raise PatchwhiteError(f"{name} has changed since the job began: start it again")
-
-
-@contextmanager
-def open_job(
-    inputs: Inputs,
-    settings: Settings,
-    model: Model | None = None,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    files: tuple[str, ...] = (),
-    drawing: bool = False,
-) -> Iterator[Job]:
-    """List the images, and hold the folder `out` for these `files`. With a `model`, they are read as its own were."""
-    with ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(output_folder(out, overwrite, files))
-        executor = stack.enter_context(executor_for(settings))
-        images = Images.open(inputs, settings, model._fitted() if model else None, executor.survey).looked_at()
-        if folder:
-            folder.claim(["labels.npy"] * ("positions.npy" in files and images.catalog.labels is not None))
-            folder.protect(map(os.fsdecode, images.catalog.files))
-        yield Job(inputs, Collection(images, settings, executor), folder, drawing and folder is not None)
+def _count_by_masks(grid: Grid, task: Task) -> TaskResult:
+    facts = ImageFacts()
+    for source, indices, place in task.batches():
+        usable = over_windows(usable_by(source, indices), grid.patch, np.logical_and)
+        counts = [np.count_nonzero(each) for each in on_grid(usable, grid.starts(source.layout.extent))]
+        facts.capacities.append((task.images[place], np.array(counts)))
+    return TaskResult(facts=facts)

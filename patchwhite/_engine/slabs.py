@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from patchwhite._arrays import Array, Shape
-from patchwhite._engine.decoded import Decoded, Located, Sampler, numbered_ranges
+from patchwhite._engine.sampler import Decoded, Located, Sampler, numbered_ranges
 from patchwhite._formats.source import Layout, Source, Stored
 from patchwhite._inputs.reader import Stack, WholeImage
 from patchwhite._moments import Moments
-from patchwhite._preprocessing.intensity import log_floors
+from patchwhite._preprocessing.conversion import log_floors
 from patchwhite.stages.sample import ValidPositions
 
 SLAB_PIXELS = 2**22

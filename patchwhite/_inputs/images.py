@@ -13,7 +13,7 @@ from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.on_error import OnError
 from patchwhite._inputs.reader import Reading, Stack, WholeImage
 from patchwhite._inputs.survey import Inputs, Mapper, survey
-from patchwhite._preprocessing.intensity import half_step, srgb_to_linear
+from patchwhite._preprocessing.conversion import half_step, srgb_to_linear
 from patchwhite._preprocessing.scale import (
     FLOAT,
     RANGE,

@@ -11,7 +11,7 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import Layout, Region, Source, Stored
 from patchwhite._inputs.masks import usable_by
 from patchwhite._inputs.on_error import OnError
-from patchwhite._preprocessing.intensity import Scaling, half_step, log_floors, srgb_to_linear, standardize, take_log
+from patchwhite._preprocessing.conversion import Scaling, half_step, log_floors, srgb_to_linear, standardize, take_log
 from patchwhite._preprocessing.resample import Shrinking, shrunk_extents
 from patchwhite._preprocessing.scale import pixel_type, ranges_of, stated_white
 from patchwhite.settings import Settings

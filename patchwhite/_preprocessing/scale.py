@@ -9,7 +9,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, Shape, peek
 from patchwhite._errors import PatchwhiteError
-from patchwhite._preprocessing.intensity import Scaling, half_step, srgb_to_linear, white_of
+from patchwhite._preprocessing.conversion import Scaling, half_step, srgb_to_linear, white_of
 from patchwhite.settings import steps_of
 
 WILD = 10  # 12 bits in 16 are 16 times too dark; a dim photograph still has bright spots

@@ -16,7 +16,7 @@ from patchwhite._report.diagnostics import variances_along
 from patchwhite.settings import nonlinear_steps
 
 if TYPE_CHECKING:
-    from patchwhite._engine.job import Job
+    from patchwhite._engine.passes import Job
     from patchwhite.model import Model
 
 SAMPLES_PER_DIMENSION = 10

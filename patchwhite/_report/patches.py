@@ -19,7 +19,7 @@ from patchwhite._threads import algebra_threads
 from patchwhite.stages.pca import components_for
 
 if TYPE_CHECKING:
-    from patchwhite._engine.job import Job
+    from patchwhite._engine.passes import Job
     from patchwhite.model import Model
 
 VARIANCES = (0.8, 0.9, 0.95, 0.99, 0.999, 1.0)

@@ -9,7 +9,7 @@ from patchwhite._outputs.folder import FILTERED
 from patchwhite._report import BEFORE_AFTER, PAGE, findings
 
 if TYPE_CHECKING:
-    from patchwhite._engine.job import Job
+    from patchwhite._engine.passes import Job
     from patchwhite.model import Model
 
 MOST_SKIPPED = 5

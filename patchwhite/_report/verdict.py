@@ -11,7 +11,7 @@ from patchwhite._report.diagnostics import Whiteness, gains_under
 from patchwhite._report.summary import counted
 
 if TYPE_CHECKING:
-    from patchwhite._engine.job import Job
+    from patchwhite._engine.passes import Job
     from patchwhite.model import Model
 
 CLOSE, ROUGH = 1.25, 2  # the factor within which 90% of the variances lie

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from patchwhite._arrays import Array, block_rows, joined, spans
-from patchwhite._engine.decoded import Decoded, Located, Sampler
 from patchwhite._engine.plan import Task
+from patchwhite._engine.sampler import Decoded, Located, Sampler
 from patchwhite._engine.slabs import InSlabs
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import Source, UnreadableError
 from patchwhite._inputs.on_error import Skipped
-from patchwhite._preprocessing.intensity import Scaling
+from patchwhite._preprocessing.conversion import Scaling
 from patchwhite.stages.sample import (
     Stream,
     draw_ranks,

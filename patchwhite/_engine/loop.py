@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from patchwhite._arrays import Array, block_rows, peek, spans
-from patchwhite._engine.cutting import Block, Cutter, ImageFacts, numbered_rows
-from patchwhite._engine.decoded import Decoded, Located, Sampler
+from patchwhite._engine.picking import Block, Cutter, ImageFacts, numbered_rows
 from patchwhite._engine.plan import Task
+from patchwhite._engine.sampler import Decoded, Located, Sampler
 from patchwhite._moments import Moments
 from patchwhite._moments.autocorrelation import all_patch_moments, pays_off, tiles
 from patchwhite._moments.exact import ByteProducts
