@@ -9,9 +9,10 @@ result.patches, result.positions, result.model
 from patchwhite._errors import PatchwhiteError
 from patchwhite._images.job import one_over_f
 from patchwhite._images.reassemble import reassemble
+from patchwhite._loading import load
 from patchwhite._version import __version__
 from patchwhite.api import fit, fit_matrix, merge, run, sample
-from patchwhite.model import Model, load
+from patchwhite.model import Model
 from patchwhite.results import Result, Sample
 from patchwhite.settings import Settings
 from patchwhite.stages.draw import grid

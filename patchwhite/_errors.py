@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 
 class PatchwhiteError(ValueError):
@@ -33,3 +34,9 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
 def format_shape(shape: Sequence[int]) -> str:
     """A size as people write it: 16x16x3."""
     return "x".join(map(str, shape))
+
+
+def import_zarr() -> Any:
+    with needs_extra("dask", "Zarr"):
+        import zarr
+    return zarr

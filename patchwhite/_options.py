@@ -1,28 +1,58 @@
-"""The settings of one job: from its config, its keywords and the model it applies."""
+"""From a config, keywords and any model to a job's settings, and from those to the values that do the work."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from patchwhite._engine.job import Job, Sampling
+from patchwhite._engine.threads import Threads
+from patchwhite._formats.open_files import OpenFiles
 from patchwhite._inputs.config import Config, read_config
+from patchwhite._inputs.images import InputOptions, open_images
+from patchwhite._inputs.survey import Inputs
+from patchwhite._limits import short_of_memory
+from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._resolving import refuse_others, resolve, under_model
-from patchwhite.model import Model, ModelOrFile, as_model
+from patchwhite.model import Model
 from patchwhite.settings import MATRIX_NAMES, Settings
 
 
 def image_settings(
     config: Config, given: Mapping[str, Any], model: ModelOrFile | None = None, *, applies: bool = True
 ) -> tuple[Settings, Model | None]:
-    """With the model that was given or, if the job `applies` models, the one that the config names."""
+    """The settings, and the model: the one given or, if the job `applies` models, the one that the config names."""
     configured, arguments = read_config(config)
     chosen = arguments.model if model is None and applies else model
     if chosen is None:
         return resolve(configured, given), None
     applied = as_model(chosen, given.get("preprocess"))
-    return under_model(applied._fitted().settings, configured, given), applied
+    applied._require_images()
+    return under_model(applied.settings, configured, given), applied
 
 
 def matrix_settings(configured: Mapping[str, Any], given: Mapping[str, Any], model: Model | None = None) -> Settings:
-    """A config's image settings are passed over, so that one preset serves both kinds of data."""
+    """The settings for a matrix. A config's image settings are passed over, so that one preset serves both kinds."""
     refuse_others(given, MATRIX_NAMES, "applies to images, not to a matrix")
     configured = {name: value for name, value in configured.items() if name in MATRIX_NAMES}
     return resolve(configured, given, matrix=True) if model is None else under_model(model.settings, configured, given)
+
+
+@contextmanager
+def running(workers: int | None, scheduler: Any = None) -> Iterator[Threads]:
+    """The executor of one job. The files that the job opens are closed when the block ends."""
+    with short_of_memory(), OpenFiles().in_use():
+        if scheduler is None:
+            yield Threads(workers)
+            return
+        from patchwhite._engine.dask import connect
+
+        with connect(scheduler, workers) as cluster:
+            yield cluster
+
+
+@contextmanager
+def open_job(inputs: Inputs, settings: Settings, model: Model | None = None) -> Iterator[Job]:
+    """A job on the patches of these inputs. With a `model`, they are read as its own images were."""
+    with running(settings["workers"], settings["scheduler"]) as executor:
+        catalog, reader = open_images(inputs, InputOptions.of(settings, model), executor.survey)
+        yield Job(catalog, reader, Sampling.of(settings), executor)

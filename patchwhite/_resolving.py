@@ -22,23 +22,8 @@ from patchwhite.settings import (
     Settings,
     choices,
     model_settings,
-    name_of,
     recorded,
 )
-
-
-def refuse_other_function(one: object, other: object) -> None:
-    """Two functions of one name, as all lambdas are, must have the same code and close over the same numbers."""
-
-    def essence(function: Any) -> object:
-        code = getattr(function := getattr(function, "func", function), "__code__", None)
-        held = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-        held += [*(getattr(function, "__defaults__", None) or ()), *(code.co_consts if code else ())]
-        return code and (code.co_code, code.co_names), [each for each in held if isinstance(each, int | float)]
-
-    if callable(one) and callable(other) and essence(one) != essence(other):
-        raise PatchwhiteError(f"preprocess stands for two different functions, both called {name_of(one)}: use one")
-
 
 Layer = Mapping[str, Any]
 # Two ways to say one thing: within a layer they conflict, and a later layer's choice displaces the other.
@@ -76,8 +61,10 @@ def under_model(fitted: Layer, *layers: Layer) -> Settings:
                 f"{name} = {reprlib.repr(value)} and the model contradict each other: it was fitted with {name} = "
                 f"{reprlib.repr(theirs[name])}. Leave {name} out, or make a model that has it"
             )
-    refuse_other_function(own["preprocess"], ChainMap(*given[::-1]).get("preprocess"))
-    changes = ({name: layer[name] for name in layer.keys() - fixed} for layer in given)
+    # A function of the right name goes on, to be held to the model's own once it can be tried.
+    changes = (
+        {name: value for name, value in layer.items() if name not in fixed or callable(value)} for layer in given
+    )
     return resolve({name: own[name] for name in own.keys() - OF_THE_FILES}, *changes)
 
 
@@ -91,9 +78,9 @@ def checked(layer: Layer) -> dict[str, Any]:
 
 
 def refuse_others(given: Layer, known: Iterable[str], why: str) -> None:
-    """A setting that would be ignored is an error."""
-    for name in checked(given).keys() - set(known):
-        raise PatchwhiteError(f"{name} {why}: leave it out")
+    """Raise for a setting that would be ignored."""
+    if others := sorted(checked(given).keys() - set(known)):
+        raise PatchwhiteError(f"{others[0]} {why}: leave it out")
 
 
 def _is_on(value: object) -> bool:

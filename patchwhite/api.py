@@ -10,27 +10,29 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite import _limits as limits
-from patchwhite._engine.passes import Job, open_job
-from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import Statistics, fit_pca, merged
+from patchwhite._engine import passes
+from patchwhite._engine.job import Job
+from patchwhite._engine.output import InMemory, OnDisk, Output
+from patchwhite._engine.passes import Drawn
+from patchwhite._errors import PatchwhiteError, import_zarr
+from patchwhite._fitting import Statistics, fit_pca
 from patchwhite._inputs.config import Config, read_config
 from patchwhite._inputs.survey import Inputs
+from patchwhite._loading import ModelOrFile, load_without_function
 from patchwhite._moments import Moments
-from patchwhite._options import image_settings, matrix_settings
-from patchwhite._outputs.records import write_config, write_sources
-from patchwhite._outputs.rows import import_zarr
-from patchwhite._report import PATCH_REPORT, warm_up
-from patchwhite._report.summary import summarize_job
+from patchwhite._options import image_settings, matrix_settings, open_job
+from patchwhite._preprocessing import Preprocessing, require_same
+from patchwhite._preprocessing.user_function import UserFunction
+from patchwhite._recording import Recorder, recording
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
-from patchwhite.model import Model, ModelOrFile, fit_model, fit_whitening, load_without_functions
+from patchwhite.model import Model, fit_model, fit_whitening
 from patchwhite.results import Result, Sample
-from patchwhite.settings import ABOUT, MATRIX_NAMES, FitSettings, Settings, documenting, nonlinear_steps
-from patchwhite.stages.pca import as_matrix
+from patchwhite.settings import ABOUT, MATRIX_NAMES, OF_THE_FILES, FitSettings, Settings, documenting
+from patchwhite.stages.pca import FitOptions, as_matrix, product_type
+from patchwhite.stages.whiten import METHODS
 
 Folder = str | os.PathLike[str]
-RECORDS = ("model.npz", "config.toml", "sources.json")
 
 
 @documenting(ABOUT)
@@ -60,21 +62,21 @@ def run(
     ((1000, 16), 15)
     """
     chosen, model = image_settings(config, settings, model)
-    files = (*_row_files(chosen, out), *RECORDS, *PATCH_REPORT * figures)
-    with open_job(inputs, chosen, model, out, overwrite, files, figures) as job:
-        if job.drawing:
-            warm_up()
+    row_files = _row_files(chosen["format"], out)
+    with (
+        recording(inputs, chosen, out, overwrite, figures, row_files) as recorder,
+        open_job(inputs, chosen, model) as job,
+    ):
+        recorder.begin(job)
+        output, drawn = _output_for(job, recorder, chosen, model), None
         if model is None:
-            statistics = job.measure(keep=True)  # 1. sample, and 2. normalize, block by block
-            statistics, basis = fit_pca(statistics, chosen, job.measure_in_float64)  # 3. PCA
+            statistics, drawn = passes.measure(job, recorder.n_examples, output)  # 1. sample, and 2. normalize
+            in_float64 = partial(passes.measure_in_float64, job, drawn, output)
+            statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64)  # 3. PCA
             model = fit_whitening(statistics, basis, chosen)
-        job.whiten(model)  # 4. whiten
-        job.pack()
-        summary = summarize_job(job, model)
-        if job.drawing:
-            _draw(job, model, summary)  # 5. draw
-        summary = _finish(job, model, summary)
-        return Result(**_sampled(job), model=model, summary=summary)
+        drawn = passes.whiten(job, model, output, recorder.n_examples, drawn)  # 4. whiten
+        summary = recorder.finish(job, drawn, model)  # 5. draw
+        return Result(**_sample_fields(job, drawn, output), model=model, summary=summary)
 
 
 @documenting(name for name in ABOUT if name != "format")
@@ -94,17 +96,13 @@ def fit(
 def _fit(
     inputs: Inputs, out: Folder | None, config: Config, overwrite: bool, figures: bool, settings: Settings
 ) -> tuple[Model, dict[str, Any]]:
+    """The model, and the summary that the command prints."""
     chosen, _ = image_settings(config, _without_format(settings), applies=False)
-    with open_job(inputs, chosen, None, out, overwrite, (*RECORDS, *PATCH_REPORT * figures), figures) as job:
-        if job.drawing:
-            warm_up()
-        if job.folder:
-            limits.check_disk(limits.model_bytes(job.sampler.width), job.folder.path, "write to a larger disk")
-        model = fit_model(job.measure(), chosen, job.measure_in_float64)
-        summary = summarize_job(job, model)
-        if job.drawing:
-            _draw(job, model, summary)
-        return model, _finish(job, model, summary)
+    with recording(inputs, chosen, out, overwrite, figures) as recorder, open_job(inputs, chosen) as job:
+        recorder.begin(job)
+        statistics, drawn = passes.measure(job, recorder.n_examples)
+        model = fit_model(statistics, chosen, partial(passes.measure_in_float64, job, drawn))
+        return model, recorder.finish(job, drawn, model)
 
 
 @documenting(name for name in ABOUT if name != "format")
@@ -113,8 +111,8 @@ def sample(
 ) -> Sample:
     """The patches that `run` would draw with the same arguments: read and cut, but not normalized."""
     with open_job(inputs, *image_settings(config, _without_format(settings), model)) as job:
-        job.sample()
-        return Sample(**_sampled(job))
+        output = InMemory(job.sampler, job.sampler.width, job.executor)
+        return Sample(**_sample_fields(job, passes.write_prepared(job, output), output))
 
 
 @documenting(MATRIX_NAMES)
@@ -130,15 +128,18 @@ def fit_matrix(
     array([2. , 0.5])
     """
     chosen = matrix_settings(read_config(config)[0], settings)
-    rows, shape = as_matrix(x), None
+    rows, preprocessing = as_matrix(x), Preprocessing()
     if patch_shape is not None:
         shape = (*np.atleast_1d(patch_shape).tolist(), 1)[: max(3, np.size(patch_shape))]
         if len(shape) not in (3, 4) or math.prod(shape) != rows.shape[1]:
             raise PatchwhiteError(f"patch_shape {patch_shape} is not the (h, w[, c]) of rows of {rows.shape[1]} values")
-        drawn = resolve({"patch_size": shape[:-1], "color": {1: "gray", 3: "rgb"}.get(shape[-1], "bands")})
-        chosen |= {"patch_size": drawn["patch_size"], "color": drawn["color"]}
+        layout = resolve({"patch_size": shape[:-1], "color": {1: "gray", 3: "rgb"}.get(shape[-1], "bands")})
+        chosen |= {"patch_size": layout["patch_size"], "color": layout["color"]}
+        preprocessing = Preprocessing(shape, color=layout["color"])
     with algebra_threads(rows.shape[1]):  # once and not in each stage, which a small fit would notice
-        statistics = replace(Statistics.of_matrix(rows, chosen["workers"], rough=True), shape=shape)
+        statistics = replace(
+            Statistics.of_matrix(rows, product_type(rows), chosen["workers"]), preprocessing=preprocessing
+        )
         return fit_model(statistics, chosen, partial(Moments.of_matrix, rows, np.float64, chosen["workers"]))
 
 
@@ -155,17 +156,31 @@ def merge(models: Iterable[ModelOrFile], **settings: Unpack[FitSettings]) -> Mod
     given = [models] if isinstance(models, Model | str | os.PathLike) else list(models)
     if not given:
         raise PatchwhiteError("there is nothing to merge: give some models")
-    loaded = (each if isinstance(each, Model) else load_without_functions(each) for each in given)
+    loaded = (each if isinstance(each, Model) else load_without_function(each) for each in given)
     fits = (each.replace(**settings) if settings else each for each in loaded)
-    return fit_model(*reduce(merged, ((each._statistics, each.settings) for each in fits)))
+    return fit_model(*reduce(_merged, ((each._statistics, each.settings) for each in fits)))
 
 
-def _row_files(settings: Settings, out: Folder | None) -> tuple[str, ...]:
-    if settings["format"] == "zarr":
+def _merged(one: tuple[Statistics, Settings], other: tuple[Statistics, Settings]) -> tuple[Statistics, Settings]:
+    """The statistics and settings of two fits together."""
+    (first, ours), (second, theirs) = one, other
+    statistics = first.merged(second)
+    our_options, their_options = vars(FitOptions.of(ours)), vars(FitOptions.of(theirs))
+    for name in our_options:
+        require_same(name, our_options[name], their_options[name], f"give merge the {name} that you want")
+    # What describes the files of just one fit is not the merged model's.
+    changes: Any = {name: None for name in OF_THE_FILES | {"nodata"} if ours.get(name) != theirs.get(name)}
+    if function := statistics.preprocessing.find(UserFunction):
+        changes["preprocess"] = function.preprocess
+    return statistics, ours | changes
+
+
+def _row_files(format: str, out: Folder | None) -> tuple[str, ...]:
+    if format == "zarr":
         if out is None:
             raise PatchwhiteError('format "zarr" is for patches on disk: give out= a folder')
         import_zarr()
-    return f"patches.{settings['format']}", "positions.npy"
+    return f"patches.{format}", "positions.npy"
 
 
 def _without_format(settings: Settings) -> Settings:
@@ -174,34 +189,26 @@ def _without_format(settings: Settings) -> Settings:
     return settings
 
 
-def _sampled(job: Job) -> dict[str, Any]:
-    patches, positions, labels = job.output.open()
+def _output_for(job: Job, recorder: Recorder, settings: Settings, model: Model | None) -> Output:
+    widest = job.sampler.width
+    if model:
+        widest = len(model.whitening)
+    elif settings["components"] and not METHODS[settings["method"]].keeps_layout:
+        widest = min(widest, settings["components"])
+    if recorder.folder is None:
+        return InMemory(job.sampler, widest, job.executor)
+    return OnDisk(job.sampler, widest, job.executor, recorder.folder, settings["format"])
+
+
+def _sample_fields(job: Job, drawn: Drawn, output: Output) -> dict[str, Any]:
+    patches, positions, labels = output.open()
     return {
         "patches": patches,
         "positions": positions,
         "labels": labels,
-        "classes": job.collection.catalog.classes,
-        "_patch": job.shape,
-        "_downscale": job.settings["downscale"],
-        "_splits": job.split_rows,
-        "skipped": job.collection.skipped(),
-        "_names": job.collection.catalog.names(),
-        "_steps": nonlinear_steps(job.settings, "read"),
+        "classes": job.catalog.classes,
+        "skipped": job.skipped(),
+        "_names": job.catalog.names(),
+        "_splits": drawn.split_rows,
+        "_preprocessing": job.preprocessing,
     }
-
-
-def _draw(job: Job, model: Model, summary: dict[str, Any]) -> None:
-    """Check the whiteness, add that to the summary, and write the figures and the page."""
-    from patchwhite._report.patches import write_patch_report
-
-    write_patch_report(job, model, summary)
-
-
-def _finish(job: Job, model: Model, summary: dict[str, Any]) -> dict[str, Any]:
-    """Complete the output folder, if there is one."""
-    if job.folder is None:
-        return summary
-    model.save(job.folder.new / "model.npz")
-    write_config(job.settings, job.folder.new / "config.toml", applied=job.collection.images.fitted is not None)
-    write_sources(job.collection.catalog.names(), job.folder.new / "sources.json")
-    return job.folder.finish(summary)

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array
-from patchwhite._report import charts
+from patchwhite._report import charts, patch_grids
 from patchwhite._report import grids as pictures
 from patchwhite._report import tables as table_charts
 from patchwhite._report.canvas import Target
 from patchwhite._report.charts import before_after, covariance, spectrum
-from patchwhite._report.diagnostics import whiteness_of
+from patchwhite._whiteness import whiteness_of
 from patchwhite.model import Model
 from patchwhite.results import Sample
 
@@ -54,17 +54,17 @@ def filters(model: Model, ax: Target = None) -> Figure:
 
 def patches_raw(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """Some of the patches, each about its own mean."""
-    return picture(pictures.raw(model, _shown(model, patches)).picture, ax)
+    return picture(patch_grids.raw(model, _shown(model, patches)).picture, ax)
 
 
 def patches_reconstructed(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """The same patches, from the kept components."""
-    return picture(pictures.reconstructed(model, _shown(model, patches)).picture, ax)
+    return picture(patch_grids.reconstructed(model, _shown(model, patches)).picture, ax)
 
 
 def patches_whitened(model: Model, patches: ArrayLike, ax: Target = None) -> Figure:
     """The same patches, whitened, in pixel positions whatever the method."""
-    return picture(pictures.whitened(model, _shown(model, patches)).picture, ax)
+    return picture(patch_grids.whitened(model, _shown(model, patches)).picture, ax)
 
 
 def power_spectrum(model: Model, patches: ArrayLike, ax: Target = None, *, label: str | None = None) -> Figure:
@@ -100,5 +100,6 @@ def _shown(model: Model, patches: ArrayLike) -> Array:
 
 
 def _prepared(model: Model, patches: ArrayLike) -> Array:
-    rows = model._rows(patches)[0]
-    return model._preparing(patches, rows, None if isinstance(patches, Sample) else True)[0](rows)
+    rows, _ = model._rows(patches)
+    prepare, _ = model._preparing(patches, rows, None if isinstance(patches, Sample) else True)
+    return prepare(rows)

@@ -1,119 +1,27 @@
 """What the jobs return."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-from numpy.typing import DTypeLike
+from patchwhite._errors import PatchwhiteError
+from patchwhite._sample import Sample
+from patchwhite.model import Model
 
-from patchwhite._arrays import Array, Shape
-from patchwhite._errors import PatchwhiteError, format_shape
-from patchwhite._names import ImageNames
-
-if TYPE_CHECKING:
-    from patchwhite.model import Model
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Sample:
-    """Patches and where they came from. NumPy takes it for its `patches`."""
-
-    patches: Array
-    """(n, d), each flattened in (height, width, channel) order."""
-    positions: Array
-    """(n, 3): image index, top row, left column. For clips, (n, 4): clip, frame, top, left."""
-    labels: Array | None
-    """(n,) integers, if the images have labels."""
-    classes: list[str] | None
-    """The name of each label."""
-    skipped: list[dict[str, str]]
-    """The source and the reason, for each that could give no patch."""
-    _names: ImageNames
-    _splits: dict[str, slice]
-    _patch: Shape
-    _downscale: float
-    _steps: list[str]
-    """The reading steps that changed its values."""
-
-    @cached_property
-    def sources(self) -> list[str]:
-        """Each image's name, by index."""
-        return list(self._names)
-
-    @cached_property
-    def splits(self) -> dict[str, "Sample"]:
-        """With `split`: the rows of "train", of "test" and perhaps of "val", without a copy."""
-        return {name: self._part(rows) for name, rows in self._splits.items()}
-
-    def _part(self, rows: slice) -> "Sample":
-        patches: Any = self.patches[rows] if isinstance(self.patches, np.ndarray) else _SomeRows(self.patches, rows)
-        labels = None if self.labels is None else self.labels[rows]
-        return replace(self, patches=patches, positions=self.positions[rows], labels=labels, _splits={})
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.patches.shape
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.patches[index]
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(self.patches, dtype, copy=copy)
-
-    def _is_prepared_for(self, steps: list[str], patch: Shape | None) -> bool:
-        if patch and self._patch != patch:
-            raise PatchwhiteError(
-                f"this sample has {format_shape(self._patch)} patches, and the model is for {format_shape(patch)}"
-            )
-        if self._steps != steps:
-            raise PatchwhiteError(
-                f"this sample was read with {' and '.join(self._steps) or 'no step'}, and the model's images with "
-                f"{' and '.join(steps) or 'no step'}: use sample(images, model=model)"
-            )
-        return True
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self):,} patches of {self.shape[1]} values>"
+__all__ = ["Result", "Sample"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Sample):
     """Whitened patches, (n, k) for the pca methods, with their model."""
 
-    model: "Model"
+    model: Model
     summary: dict[str, Any]
     """What summary.json holds."""
 
-    def _is_prepared_for(self, steps: list[str], patch: Shape | None) -> bool:
+    def _require_unwhitened(self) -> None:
         raise PatchwhiteError("this is a result of run, whose patches are whitened already: give those of sample")
 
     def _repr_html_(self) -> str:
-        from patchwhite._report.page import card
+        from patchwhite._report.card import card
 
         return card(self.model, self.summary, self.patches)
-
-
-class _SomeRows:
-    """Consecutive rows of a Zarr array, which would load them if it were sliced."""
-
-    def __init__(self, array: Any, rows: slice) -> None:
-        self._array, self._rows = array, range(rows.start, rows.stop)
-        self.shape, self.dtype, self.ndim = (len(self._rows), array.shape[1]), array.dtype, 2
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        rows, *columns = index if isinstance(index, tuple) else (index,)
-        if isinstance(rows, int | np.integer):
-            return self._array[self._rows[rows], *columns]
-        if isinstance(rows, slice) and (some := self._rows[rows]).step > 0:
-            return self._array[some.start : some.stop : some.step, *columns]
-        return self._array[np.arange(self._rows.start, self._rows.stop)[rows]][:, *columns]
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[:], dtype)

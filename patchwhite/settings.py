@@ -1,4 +1,7 @@
-"""Every setting, once. Keywords, flags, TOML keys and the manual's table all follow from here."""
+"""Every setting, once. Keywords, flags, TOML keys and the manual's table all follow from here.
+
+Steps apply in the order in which their settings stand here. `_preprocessing/step.py` says how to add one.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -26,20 +29,10 @@ RemoveMean = Literal["patch", "channel", "none"]
 Method = Literal["zca", "pca", "zca-cor", "pca-cor", "cholesky"]
 
 
-class Step(NamedTuple):
-    """What a setting does on the way from stored pixels to whitened rows, when it is on."""
-
-    needs: Literal["pixel", "patch", "image"]
-    linear: bool
-    off: object = None
-    """The value that turns it off."""
-
-
 class About(NamedTuple):
     stage: str
     default: object
     help: str
-    step: Step | None = None
 
 
 class FitSettings(TypedDict, total=False):
@@ -93,26 +86,21 @@ class Settings(FitSettings, total=False):
     ]
     linear: Annotated[
         bool,
-        About(
-            "read",
-            False,
-            "decode to linear light, by the file's own curve or else as sRGB",
-            Step("pixel", False, False),
-        ),
+        About("read", False, "decode to linear light, by the file's own curve or else as sRGB"),
     ]
     preprocess: Annotated[
         Any,
-        About("read", None, "in Python, a function from one scaled (h, w, c) image to another", Step("image", False)),
+        About("read", None, "in Python, a function from one scaled (h, w, c) image to another"),
     ]
-    downscale: Annotated[Factor, About("read", 1.0, "shrink each image by this factor", Step("image", True, 1))]
+    downscale: Annotated[Factor, About("read", 1.0, "shrink each image by this factor")]
     resample: Annotated[
         Literal["triangle", "box", "nearest"],
         About("read", "triangle", "how downscale shrinks; nearest is not anti-aliased"),
     ]
-    log: Annotated[bool, About("read", False, "take log intensities, finite at zero", Step("pixel", False, False))]
+    log: Annotated[bool, About("read", False, "take log intensities, finite at zero")]
     standardize: Annotated[
         bool,
-        About("read", False, "bring each channel of each image to mean 0 and variance 1", Step("image", False, False)),
+        About("read", False, "bring each channel of each image to mean 0 and variance 1"),
     ]
     labels: Annotated[
         Any,
@@ -156,19 +144,12 @@ class Settings(FitSettings, total=False):
     nodata: Annotated[float | None, About("sample", None, "a stored pixel value that is not data")]
     remove_mean: Annotated[
         RemoveMean,
-        About(
-            "normalize",
-            "patch",
-            "subtract one mean per patch, or one per patch and channel",
-            Step("patch", True, "none"),
-        ),
+        About("normalize", "patch", "subtract one mean per patch, or one per patch and channel"),
     ]
-    contrast: Annotated[
-        Amount | None, About("normalize", None, "divide each patch by sqrt(its variance + this)", Step("patch", False))
-    ]
+    contrast: Annotated[Amount | None, About("normalize", None, "divide each patch by sqrt(its variance + this)")]
     window: Annotated[
         Any,
-        About("normalize", None, "then multiply each patch by hann, gaussian, disk, or an array", Step("patch", True)),
+        About("normalize", None, "then multiply each patch by hann, gaussian, disk, or an array"),
     ]
     fit_on: Annotated[
         Literal["sample", "all"],
@@ -212,17 +193,17 @@ def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def only_of_model(settings: Settings) -> Settings:
-    """With all others at their defaults."""
+    """The settings that a model keeps, with all others at their defaults."""
     return cast(Settings, DEFAULTS | model_settings(settings))
 
 
 def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """As a file holds them: a function by its name alone."""
+    """The settings as a file holds them: a function by its name alone."""
     return {name: name_of(value) if callable(value) else value for name, value in settings.items()}
 
 
 def name_of(function: Any) -> str:
-    """A partial's plain arguments are part of its name.
+    """A function's name. That of a partial includes the arguments that are numbers.
 
     >>> name_of(partial(round, ndigits=2))
     'round(ndigits=2)'
@@ -232,20 +213,6 @@ def name_of(function: Any) -> str:
     arguments = [("", value) for value in function.args] + [(f"{k}=", v) for k, v in sorted(function.keywords.items())]
     shown = [key + (repr(value) if isinstance(value, int | float) else "...") for key, value in arguments]
     return f"{name_of(function.func)}({', '.join(shown)})"
-
-
-def steps_of(settings: Mapping[str, Any], *stages: str) -> dict[str, Step]:
-    """The steps that are on in these stages, in the order that they apply.
-
-    >>> list(steps_of(DEFAULTS | {"log": True}, "read", "normalize"))
-    ['log', 'remove_mean']
-    """
-    declared = {name: step for name in in_stages(*stages) if (step := ABOUT[name].step)}
-    return {name: step for name, step in declared.items() if settings[name] != step.off}
-
-
-def nonlinear_steps(settings: Mapping[str, Any], *stages: str) -> list[str]:
-    return [name for name, step in steps_of(settings, *stages).items() if not step.linear]
 
 
 def documenting(names: Iterable[str]) -> Callable[[Function], Function]:
@@ -260,8 +227,9 @@ def documenting(names: Iterable[str]) -> Callable[[Function], Function]:
 
 
 def meaning(name: str) -> str:
+    """A setting's help, after the words that it accepts."""
     words = ", ".join(f"`{word}`" for word in choices(name))
-    return f"{words and words + ': '}{ABOUT[name].help}"
+    return f"{words}: {ABOUT[name].help}" if words else ABOUT[name].help
 
 
 def choices(name: str) -> list[str]:
@@ -270,8 +238,9 @@ def choices(name: str) -> list[str]:
     return [word for option in options for word in get_args(option) if isinstance(word, str)]
 
 
-def patch_size(settings: Settings) -> tuple[int, ...]:
-    size = settings["patch_size"]
+def patch_size(settings: Mapping[str, Any]) -> tuple[int, ...]:
+    """A patch's sides."""
+    size: int | tuple[int, ...] = settings["patch_size"]
     return (size, size) if isinstance(size, int) else size
 
 

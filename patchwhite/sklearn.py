@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, needs_extra
-from patchwhite._fitting import Statistics, merged
+from patchwhite._fitting import Statistics
 from patchwhite._moments import Moments
+from patchwhite._preprocessing import Preprocessing
 from patchwhite._resolving import resolve
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import Method, RemoveMean, Settings
-from patchwhite.stages.normalize import Normalizer
+from patchwhite.stages.normalize import normalize_by_blocks
+from patchwhite.stages.pca import product_type
 
 with needs_extra("sklearn", "patchwhite.sklearn"):
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -31,7 +33,7 @@ class _Transformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # ty
 
 
 @dataclass
-class _Fit:
+class _LazyFit:
     """The model is solved when it is first needed, so that a batch costs only its moments."""
 
     statistics: Statistics
@@ -77,18 +79,18 @@ class Whitener(_Transformer):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         rows, names = self._first(X)
         settings = resolve(self.get_params(), matrix=True)
-        statistics = replace(Statistics.of_matrix(rows, settings["workers"], rough=True), feature_names=names)
+        statistics = replace(Statistics.of_matrix(rows, product_type(rows), settings["workers"]), feature_names=names)
         model = fit_model(statistics, settings, partial(Moments.of_matrix, rows, np.float64, self.workers))
-        return self._adopt(_Fit(model._statistics, settings, model))
+        return self._adopt(_LazyFit(model._statistics, settings, model))
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add a batch of any size. The result is that of one fit on all the batches."""
         settings, earlier = resolve(self.get_params(), matrix=True), getattr(self, "_fit", None)
         rows, names = (self._checked(X, reset=False), earlier.statistics.feature_names) if earlier else self._first(X)
-        statistics = replace(Statistics.of_matrix(rows, self.workers), feature_names=names)
+        statistics = replace(Statistics.of_matrix(rows, np.float64, self.workers), feature_names=names)
         if earlier:
-            statistics = merged((earlier.statistics, settings), (statistics, settings))[0]
-        return self._adopt(_Fit(statistics, settings))
+            statistics = earlier.statistics.merged(statistics)
+        return self._adopt(_LazyFit(statistics, settings))
 
     def transform(self, X: ArrayLike) -> Array:
         return self.model_.transform(self._checked(X, reset=False), workers=self.workers)
@@ -140,7 +142,7 @@ class Whitener(_Transformer):
         blank = Whitener()
         return blank._checked(X, reset=True), tuple(getattr(blank, "feature_names_in_", ()))
 
-    def _adopt(self, fitted: _Fit) -> Self:
+    def _adopt(self, fitted: _LazyFit) -> Self:
         """Nothing changes before this, so a fit that fails leaves the earlier one whole."""
         self._fit, self.n_features_in_ = fitted, len(fitted.statistics.moments.mean)
         self.__dict__.pop("feature_names_in_", None)
@@ -164,20 +166,20 @@ class PatchNormalizer(_Transformer):
         self.ddof = ddof
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        self._normalizer(validate_data(self, X, dtype=FLOATS).shape[1])
+        self._preprocessing(validate_data(self, X, dtype=FLOATS).shape[1])
         return self
 
     def transform(self, X: ArrayLike) -> Array:
         rows = validate_data(self, X, reset=False, dtype=FLOATS)
-        return self._normalizer(rows.shape[1]).on_threads(rows)
+        return normalize_by_blocks(self._preprocessing(rows.shape[1]).normalize, rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
 
-    def _normalizer(self, width: int) -> Normalizer:
+    def _preprocessing(self, width: int) -> Preprocessing:
         settings = resolve({"remove_mean": self.remove_mean, "contrast": self.contrast, "ddof": self.ddof})
         if self.channels < 1 or width % self.channels or width <= settings["ddof"]:
             raise PatchwhiteError(f"rows of {width} values do not fit channels={self.channels} and ddof={self.ddof}")
-        return Normalizer(self.channels, settings["remove_mean"], settings["contrast"], settings["ddof"])
+        return Preprocessing.of(settings, (1, width // self.channels, self.channels))

@@ -3,8 +3,8 @@
 import json
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import asdict
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 import msgspec
@@ -15,12 +15,16 @@ from patchwhite._engine.epochs import Epochs
 from patchwhite._errors import PatchwhiteError, needs_extra
 from patchwhite._inputs.config import Config
 from patchwhite._inputs.survey import Inputs
-from patchwhite._options import image_settings
-from patchwhite._preprocessing.conversion import Scaling
+from patchwhite._loading import ModelOrFile, as_model
+from patchwhite._options import image_settings, open_job
+from patchwhite._preprocessing import Preprocessing
+from patchwhite._preprocessing.conversion import Conversion
+from patchwhite._preprocessing.cut_patches import conversion_for
+from patchwhite._preprocessing.patch_steps import Window
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_others
-from patchwhite.model import Model, ModelOrFile, as_model
-from patchwhite.settings import ABOUT, Settings, model_settings, recorded
+from patchwhite.model import Model
+from patchwhite.settings import ABOUT, DEFAULTS, Settings, model_settings, recorded
 
 with needs_extra("torch", "patchwhite.torch"):
     import torch
@@ -30,24 +34,24 @@ with needs_extra("torch", "patchwhite.torch"):
 Sides = int | tuple[int, ...]
 
 
+PIXEL_TYPES = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.int8, torch.int16, torch.int32, torch.int64)
+MOST_LOOKED_AT = 50_000  # values of a batch
+
+
 class _Layer(nn.Module):
     """Takes what `model.transform` takes. All that decides its output is in its buffers and its extra state."""
 
     def __init__(self, model: Model, prepared: bool | None, max_value: float | None, **more: Any) -> None:
         super().__init__()
-        statistics = model._statistics
-        self._adopt(
-            more
-            | {
-                "settings": recorded(model_settings(model.settings))
-                | ({} if statistics.scale else {"remove_mean": "none"}),
-                "scale": statistics.scale and asdict(statistics.scale),
-                "shape": statistics.shape,
-                "keeps_layout": model.keeps_layout,
-                "prepared": prepared,
-                "max_value": max_value,
-            }
-        )
+        state = {
+            "settings": recorded(model_settings(model.settings)),
+            "scale": msgspec.to_builtins(model._preprocessing.scale),
+            "shape": model._preprocessing.shape,
+            "keeps_layout": model.keeps_layout,
+            "prepared": prepared,
+            "max_value": max_value,
+        }
+        self._adopt(more | state)
 
     def get_extra_state(self) -> Tensor:
         """JSON in a tensor, which every way of saving weights can hold."""
@@ -60,54 +64,64 @@ class _Layer(nn.Module):
         return f"{self.settings['method']}, patch_shape={self.patch_shape}"
 
     def _adopt(self, state: dict[str, Any]) -> None:
-        self._state, self.settings = state, state["settings"]
-        self.patch_shape = (state["shape"][-1], *state["shape"][:-1]) if state["shape"] else ()
-        self._scale = msgspec.convert(state["scale"], IntensityScale | None)
-        self._settled: dict[torch.dtype, Scaling | None] = {}
+        self._state = state
+        self.settings = DEFAULTS | state["settings"]
+        shape = tuple(state["shape"] or ())
+        self.patch_shape = (shape[-1], *shape[:-1]) if shape else ()
+        self._preprocessing = Preprocessing()
+        if state["scale"]:
+            scale = msgspec.convert(state["scale"], IntensityScale)
+            self._preprocessing = replace(Preprocessing.of(self.settings, shape), scale=scale)
+        # What each type tells on its own is worked out now, since `torch.compile` could not follow that.
+        self._by_type: dict[torch.dtype, Conversion | None] = {}
+        self._faults: dict[torch.dtype, str] = {}
+        for dtype in (torch.float32, *PIXEL_TYPES):
+            try:
+                self._by_type[dtype] = self._conversion_for(dtype, None)
+            except PatchwhiteError as error:
+                self._faults[dtype] = str(error)
+        self._checked: set[torch.dtype] = set()
 
     def _keep(self, **arrays: Array) -> None:
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(np.array(array, self.settings["dtype"], order="C")))
 
     def _prepared(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
-        """Through the reading steps, by the model's own rules."""
-        values, scaling = pixels.to(dtype), self._scaling(pixels)
-        if scaling is None:
+        """The pixels after the reading steps, by the model's own rules."""
+        values = pixels.to(dtype)
+        if self._preprocessing.scale is None:
             return values
-        values = values / scaling.white
-        if self.settings["linear"]:
-            values = torch.where(values <= 0.04045, values / 12.92, ((values.clamp(min=0) + 0.055) / 1.055) ** 2.4)
-        return values if scaling.log_floor is None else values.masked_fill(values <= 0, scaling.log_floor).log()
+        conversion = self._conversion(pixels)
+        return values if conversion is None else conversion.of_tensor(values)
 
-    def _scaling(self, pixels: Tensor) -> Scaling | None:
-        """Looking at values makes a GPU wait, so that stops once a batch has settled how its type is read."""
-        if self._scale is None or pixels.dtype in self._settled:
-            return self._settled.get(pixels.dtype)
-        if torch.compiler.is_compiling():
-            return Scaling(*rule) if (rule := self._rule(pixels.dtype)) else None
-        scaling = None
-        with suppress(RuntimeError, NotImplementedError):  # meta and vmapped tensors have no values to look at
-            if not _is_traced() and pixels.numel():
-                few = from_tensor(pixels.detach().flatten()[:: pixels.numel() // 50_000 | 1])
-                rows = few[
-                    : len(few) // (count := min(len(few), pixels.numel() // math.prod(self.patch_shape) or 1)) * count
-                ]
-                scaling = self._ask(pixels.dtype, rows.reshape(count, -1))
-                with suppress(PatchwhiteError):  # where the values decided, they must be looked at each time
-                    self._settled[pixels.dtype] = self._ask(pixels.dtype, None)
-                return scaling
-        return self._ask(pixels.dtype, None)
+    def _conversion(self, pixels: Tensor) -> Conversion | None:
+        """What brings these pixels through the reading steps; None if they are prepared.
 
-    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-    def _rule(self, dtype: torch.dtype) -> tuple[Any, ...] | None:
-        scaling = self._ask(dtype, None)
-        return (1, scaling.dtype, scaling.white, scaling.log_floor) if scaling else None
+        Looking at values makes a GPU wait, so that stops once a batch has settled how its type is read.
+        """
+        kind = torch.float32 if pixels.is_floating_point() else pixels.dtype
+        if kind not in self._checked and _has_values(pixels):
+            conversion = self._conversion_for(kind, self._some_rows(pixels))
+            if kind in self._by_type:  # where the values decided, they must be looked at each time
+                self._checked.add(kind)
+            return conversion
+        if kind in self._faults:
+            raise PatchwhiteError(self._faults[kind])
+        return self._by_type[kind]
 
-    def _ask(self, dtype: torch.dtype, rows: Array | None) -> Scaling | None:
-        assert self._scale
-        stored = np.dtype("float32" if dtype.is_floating_point else str(dtype).removeprefix("torch."))
-        choices = self._state["prepared"], self._state["max_value"]
-        return self._scale.scaling_for(self.settings, stored, np.dtype("float64"), rows, *choices)
+    def _conversion_for(self, kind: torch.dtype, rows: Array | None) -> Conversion | None:
+        if self._preprocessing.scale is None:
+            return None
+        stored = np.dtype(str(kind).removeprefix("torch."))
+        prepared, max_value = self._state["prepared"], self._state["max_value"]
+        return conversion_for(self._preprocessing, stored, np.dtype(np.float64), rows, prepared, max_value)
+
+    def _some_rows(self, pixels: Tensor) -> Array:
+        """Values from all over a batch, in as many rows as it has room for patches."""
+        step = pixels.numel() // MOST_LOOKED_AT | 1  # odd, so as not to keep to one column
+        few: Array = from_tensor(pixels.detach().flatten()[::step])
+        count = min(len(few), max(1, pixels.numel() // math.prod(self.patch_shape)))
+        return few[: len(few) // count * count].reshape(count, -1)
 
 
 class _OnPatches(_Layer):
@@ -116,28 +130,24 @@ class _OnPatches(_Layer):
 
     def __init__(self, model: Model, prepared: bool | None, max_value: float | None, **more: Any) -> None:
         super().__init__(model, prepared, max_value, **more)
-        window = 1 if model._normalizer.window is None else model._normalizer.window
-        self._keep(mean=model._normalizer.raw_mean(model.mean), whitening=model.whitening * window)
+        if window := _final_window(model._preprocessing):
+            self._keep(mean=window.preimage(model.mean), whitening=window.fold(model.whitening))
+        else:
+            self._keep(mean=model.mean, whitening=model.whitening)
+
+    def _adopt(self, state: dict[str, Any]) -> None:
+        super()._adopt(state)
+        if _final_window(self._preprocessing):  # it is in the buffers
+            self._preprocessing = replace(self._preprocessing, normalizing=self._preprocessing.normalizing[:-1])
 
     def _whitened(self, rows: Tensor) -> Tensor:
-        """Prepared (..., d) rows, whose channels vary fastest."""
-        return _product(self._normalized(rows) - self.mean, self.whitening)
+        """Prepared (..., d) rows, whose channels vary fastest, after normalizing and whitening."""
+        return _product(self._preprocessing.normalize(rows) - self.mean, self.whitening)
 
-    def _normalized(self, rows: Tensor) -> Tensor:
-        remove_mean, contrast = self.settings["remove_mean"], self.settings["contrast"]
-        if remove_mean == "none" and contrast is None:
-            return rows
-        groups = rows.unflatten(-1, (-1, self.patch_shape[0] if remove_mean == "channel" else 1))
-        means = groups.mean(-2, keepdim=True)
-        centered = groups if remove_mean == "none" else groups - means
-        if contrast is not None:
-            deviations = centered - centered.mean(-2, keepdim=True)
-            variances = deviations.square().sum((-2, -1), keepdim=True) / (len(self.mean) - self.settings["ddof"])
-            rounding = 2 * torch.finfo(rows.dtype).eps * means.abs().amax(-1, keepdim=True)
-            flat = variances + contrast <= rounding.square() * (not contrast)
-            # Masked before the root as well as after, or a flat patch's gradient would be NaN.
-            centered = centered * (variances + contrast).masked_fill(flat, 1).rsqrt().masked_fill(flat, 0)
-        return torch.flatten(centered, -2)
+
+def _final_window(preprocessing: Preprocessing) -> Window | None:
+    last = preprocessing.normalizing[-1] if preprocessing.normalizing else None
+    return last if isinstance(last, Window) else None
 
 
 class Whiten(_OnPatches):
@@ -239,8 +249,19 @@ class WhiteningConv2d(_Layer):
 
 
 def _is_traced() -> bool:
-    """Under `torch.jit.trace`, sizes and values are not to be looked at."""
+    """Whether `torch.jit.trace` is at work, under which sizes and values are not to be looked at."""
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def _has_values(pixels: Tensor) -> bool:
+    """Whether the values can be looked at: not while compiling or tracing, under `vmap`, or on the meta device."""
+    if torch.compiler.is_compiling() or _is_traced() or pixels.is_meta or not pixels.numel():
+        return False
+    try:
+        from_tensor(pixels.detach()[(0,) * pixels.ndim])
+    except (RuntimeError, NotImplementedError):
+        return False
+    return True
 
 
 def _check_images(images: Tensor, patch_shape: tuple[int, ...]) -> None:
@@ -258,15 +279,13 @@ def _product(rows: Tensor, matrix: Tensor) -> Tensor:
 
 def _no_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     device = tensor.device.type
-    return (
-        torch.autocast(device, enabled=False)
-        if device != "meta" and torch.is_autocast_enabled(device)
-        else nullcontext()
-    )
+    if device != "meta" and torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()
 
 
 def _exact_type(weight: Tensor, operation: str) -> torch.dtype:
-    """Whitening amplifies rounding. Where float32 may be cut to TF32 or bfloat16, float64 is out of that reach."""
+    """The type to compute in: float64 where float32 may be cut to TF32 or bfloat16, since whitening amplifies that."""
     return torch.float64 if weight.dtype == torch.float32 and _is_cut(weight.device.type, operation) else weight.dtype
 
 
@@ -295,9 +314,12 @@ class PatchDataset(IterableDataset[Any]):
         )
         self.model = as_model(model, settings.get("preprocess"))
         chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "positions": None}
-        self._epochs, self._workers = Epochs(self.model, inputs, chosen), chosen["workers"]
-        self.classes = self._epochs.collection.catalog.classes
-        self._passes, self._rank = 0, _rank()
+        with open_job(inputs, chosen, self.model) as job:
+            self._epochs = Epochs(job, self.model)
+        self.classes = self._epochs.catalog.classes
+        self._workers = chosen["workers"]
+        self._passes = 0
+        self._rank = _rank()
         self._epoch = torch.tensor(-1).share_memory_()  # workers that outlive an epoch see it change
 
     def set_epoch(self, epoch: int) -> None:
@@ -307,30 +329,34 @@ class PatchDataset(IterableDataset[Any]):
         self._epoch.fill_(epoch)
 
     def __len__(self) -> int:
-        """Ranks get equal shares, since one with a batch more would wait for the others for ever."""
-        self._rank = _rank() or self._rank
-        return self._epochs.count // (self._rank or (0, 1))[1]
+        """This rank's share. All are equal, since a rank with a batch more would wait for the others for ever."""
+        _, n_ranks = self._known_rank()
+        return self._epochs.count // n_ranks
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_rank": _rank() or self._rank}  # a spawned worker is in no process group
 
     def __iter__(self) -> Iterator[Any]:
-        # New workers each start from a copy whose count never moves, but their loader gives them a new seed.
-        worker, chosen, count = get_worker_info(), int(self._epoch), len(self)
-        epoch = (chosen, 0) if chosen >= 0 else (self._passes, worker.seed - worker.id if worker else 0)
+        worker, count = get_worker_info(), len(self)
+        epoch = (int(self._epoch), 0)
+        if self._epoch < 0:
+            # New workers each start from a copy whose count never moves, but their loader gives them a new seed.
+            epoch = (self._passes, worker.seed - worker.id if worker else 0)
         self._passes += 1
-        first, (place, places) = (
-            count * (self._rank or (0, 1))[0],
-            (worker.id, worker.num_workers) if worker else (0, 1),
-        )
-        share = slice(first + count * place // places, first + count * (place + 1) // places)
-        labels = self._epochs.collection.catalog.labels
+        rank, _ = self._known_rank()
+        place, places = (worker.id, worker.num_workers) if worker else (0, 1)
+        share = slice(count * rank + count * place // places, count * rank + count * (place + 1) // places)
+        labels = self._epochs.catalog.labels
         for rows, positions in self._epochs.shuffled(epoch, share, self._workers or (1 if worker else None)):
             patches = self._shaped(rows).unbind()
             yield from patches if labels is None else zip(patches, labels[positions[:, 0]].tolist(), strict=True)
 
+    def _known_rank(self) -> tuple[int, int]:
+        self._rank = _rank() or self._rank
+        return self._rank or (0, 1)
+
     def _shaped(self, rows: Array) -> Tensor:
-        white, shape = torch.from_numpy(rows), self.model._statistics.shape
+        white, shape = torch.from_numpy(rows), self.model._preprocessing.shape
         return white.unflatten(1, shape).movedim(-1, 1).contiguous() if shape and self.model.keeps_layout else white
 
 

@@ -83,7 +83,7 @@ def test_links_lead_somewhere():
 
 def test_the_settings_table_is_the_declarations():
     lines = (ROOT / "docs/settings.md").read_text("utf-8").splitlines()
-    for name, (stage, default, meaning, _) in ABOUT.items():
+    for name, (stage, default, meaning) in ABOUT.items():
         shown = "unset" if default is None else f"`{str(default).lower()}`"
         words = ", ".join(f"`{word}`" for word in choices(name))
         assert f"| {stage} | `{name}` | {shown} | {words and words + ': '}{meaning} |" in lines

@@ -13,11 +13,18 @@ from patchwhite.sklearn import Whitener
 fast = pytest.mark.skipif(not exact.is_fast(), reason="NumKong is not installed, or has no kernel for this processor")
 
 
+def products_of(blocks):
+    products = exact.ByteProducts()
+    for block in blocks:
+        products.add(block)
+    return products
+
+
 @fast
 @given(st.integers(1, 70), st.lists(st.integers(1, 200), min_size=1, max_size=3), st.sampled_from([0, 250]))
 def test_byte_products_equal_float64(width, sizes, low):
     blocks = [np.random.default_rng(size).integers(low, 256, (size, width), np.uint8) for size in sizes]
-    moments = (exact.ByteProducts.of(blocks[:1]) + exact.ByteProducts.of(blocks[1:])).moments(255)
+    moments = (products_of(blocks[:1]) + products_of(blocks[1:])).moments(255)
     rows = np.concatenate(blocks) / 255
     assert moments.count == len(rows)
     close(moments.mean, rows.mean(axis=0), 1e-14)
@@ -26,7 +33,7 @@ def test_byte_products_equal_float64(width, sizes, low):
 
 @fast
 def test_a_long_block_of_white_does_not_overflow():
-    moments = exact.ByteProducts.of([np.full((200_000, 4), 255, np.uint8)]).moments()
+    moments = products_of([np.full((200_000, 4), 255, np.uint8)]).moments()
     assert (moments.count, moments.mean.tolist(), moments.scatter.any()) == (200_000, [255] * 4, False)
 
 

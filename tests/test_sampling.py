@@ -10,10 +10,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import patchwhite as pw
-from patchwhite._engine import plan
-from patchwhite._engine.passes import open_job
+from patchwhite._engine import passes, plan
+from patchwhite._engine.rereading import fresh_patches, moments_of
 from patchwhite._formats.source import Source
+from patchwhite._moments import Moments
+from patchwhite._options import open_job
 from patchwhite._resolving import resolve
+from patchwhite.model import fit_model
 
 sizes = st.tuples(st.integers(1, 14), st.integers(1, 14))
 
@@ -160,15 +163,16 @@ def test_an_image_is_decoded_once_or_not_at_all(images, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("fit_on", ["sample", "all"])
 def test_the_moments_of_some_images_are_their_part_of_the_fit(images, fit_on):
-    with open_job(images, resolve({"patch_size": 3, "count": 5000, "fit_on": fit_on, "dtype": "float64"})) as job:
-        whole = job.measure().moments
-        parts = job.moments_of(np.array([0, 2, 5])) + job.moments_of(np.array([1, 3, 4]))
-        fresh = job.fresh(np.array([1, 4]), 600, lambda positions: positions[:, 1] < 256)
+    settings = resolve({"patch_size": 3, "count": 5000, "fit_on": fit_on, "dtype": "float64"})
+    with open_job(images, settings) as job:
+        statistics, drawn = passes.measure(job, n_examples=1)
+        whole, model = statistics.moments, fit_model(statistics, settings)
+        parts = sum((moments_of(job, drawn, model, np.array(some)) for some in ([0, 2, 5], [1, 3, 4])), Moments.none())
+        fresh = fresh_patches(job, np.array([1, 4]), 600)
     assert parts.count == whole.count
     close(parts.scatter, whole.scatter)
     assert set(fresh.positions[:, 0]) == {1, 4}
-    assert fresh.positions[:, 1].max() < 256
-    assert 250 < len(fresh.patches) < 350
+    assert len(fresh.patches) == 600
 
 
 def test_a_mask_is_never_borrowed_from_another_subfolder(tmp_path, camera):

@@ -1,25 +1,13 @@
 """Running a job on patches.
 
-`collection` and `plan` cut it into tasks, `cutting` and `blocks` are what one task does, `threads` or `dask` runs
-them, and `job` drives those passes into an `output`.
+| module                        | has                                                                        |
+| ----------------------------- | -------------------------------------------------------------------------- |
+| `passes`                      | what `run` calls: measure the patches, and then whiten them                |
+| `job`, `plan`                 | the images and what each can give; cutting a pass into tasks               |
+| `loop`                        | what one task does: cut each batch into blocks, for the steps and the sinks |
+| `picking`, `sampler`, `slabs` | which patches of a batch are cut                                           |
+| `sinks`, `output`             | where the blocks go                                                        |
+| `threads`, `dask`             | where the tasks run                                                        |
+| `holdout`, `image_findings`   | the checks that read images again                                          |
+| `epochs`                      | the endless supply behind `PatchDataset`                                   |
 """
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from patchwhite._engine.threads import Threads
-from patchwhite._formats.open_files import OpenFiles
-from patchwhite._limits import short_of_memory
-from patchwhite.settings import Settings
-
-
-@contextmanager
-def executor_for(settings: Settings) -> Iterator[Threads]:
-    with short_of_memory(), OpenFiles().in_use():
-        if settings["scheduler"] is None:
-            yield Threads(settings["workers"])
-        else:
-            from patchwhite._engine.dask import connect
-
-            with connect(settings["scheduler"], settings["workers"]) as cluster:
-                yield cluster

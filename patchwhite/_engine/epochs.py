@@ -7,53 +7,69 @@ from functools import partial
 import numpy as np
 
 from patchwhite._arrays import Array, spans
-from patchwhite._engine.loop import Pass, from_images
-from patchwhite._engine.passes import open_job, refuse_changed
+from patchwhite._engine.job import Job, require_unchanged
+from patchwhite._engine.loop import Pass, run_task
+from patchwhite._engine.passes import steps_to_white
 from patchwhite._engine.plan import plan_tasks
+from patchwhite._engine.sampler import Sampler
+from patchwhite._engine.sinks import PositionSink, RowSink
 from patchwhite._engine.threads import Threads
 from patchwhite._formats.open_files import OpenFiles
-from patchwhite._inputs.survey import Inputs
 from patchwhite.model import Model
-from patchwhite.settings import Settings
+from patchwhite.stages.sample import share_out
 
 POOL_VALUES = 2**24  # what is made and shuffled at a time
 VISITS_PER_POOL = 256  # at least so many random visits to images fill it
 
 
 class Epochs:
-    def __init__(self, model: Model, inputs: Inputs, settings: Settings) -> None:
-        self.files = OpenFiles()
-        with open_job(inputs, settings, model) as job:
-            self.collection, self.sampler, self.dtype = job.collection, job.sampler, job.dtype
-            # A stream cannot be planned again halfway, so every image must be known to give its share.
-            self.collection.count_exactly(everywhere=settings["on_error"] == "skip")
-            self.collection.capacities *= np.isin(
-                np.arange(self.collection.catalog.n_images), self.collection.splits["train"]
-            )
-            self.count = int(self.collection.quotas(settings["seed"]).sum())
-            self.steps, self.width = job.steps_to_white(model), len(model.whitening)
+    """Draws from a job's training images. It outlives the job, and pickles."""
+
+    def __init__(self, job: Job, model: Model) -> None:
+        # A stream cannot be planned again halfway, so every image must be known to give its share.
+        job.count_positions(everywhere=job.reader.on_error.skips)
+        job.capacities[~np.isin(np.arange(job.catalog.n_images), job.splits()["train"])] = 0
+        self.count = int(job.quotas().sum())
+        self.catalog = job.catalog
+        self._capacities = job.capacities
+        self._sampler = job.sampler
+        self._steps = steps_to_white(job, model)
+        self._width = len(model.whitening)
+        self._files = OpenFiles()
 
     def shuffled(self, epoch: tuple[int, ...], share: slice, workers: int | None) -> Iterator[tuple[Array, Array]]:
         """Some of the epoch's rows, with their positions. All readers plan alike, so their shares never overlap."""
-        sampler, catalog = self.sampler, self.collection.catalog
-        random = np.random.default_rng([sampler.seed, *epoch])
-        sampler = replace(sampler, seed=int(random.integers(2**62)))
-        quotas, size = self.collection.quotas(sampler.seed), max(1, POOL_VALUES // sampler.width)
-        visits = _Visits(quotas, max(1, size // VISITS_PER_POOL), random)
-        pools = -(-(share.stop - share.start) // size)
-        for pool in spans(share.stop, -(-(share.stop - share.start) // pools), share.start) if pools else []:
-            before, count = visits.given_before(pool.start), pool.stop - pool.start
-            plan = plan_tasks(catalog, np.arange(len(quotas)), visits.given_before(pool.stop) - before, sampler.width)
-            tasks = [replace(t, quotas=quotas[t.images], skips=t.skips + before[t.images]) for t in plan.tasks]
-            rows, positions = (
-                np.empty((count, self.width), self.dtype),
-                np.empty((count, 1 + len(sampler.grid.patch)), int),
-            )
-            with self.files.in_use():
-                work = partial(from_images, sampler, Pass(self.steps, positions, rows))
-                refuse_changed(Threads(workers).total(work, tasks, "whitening").facts, catalog)
-            order = np.random.default_rng([sampler.seed, pool.start]).permutation(count)
-            yield from ((rows[order[some]], positions[order[some]]) for some in spans(count, 1024))
+        count = share.stop - share.start
+        if not count:
+            return
+        random = np.random.default_rng([self._sampler.seed, *epoch])
+        sampler = replace(self._sampler, seed=int(random.integers(2**62)))
+        quotas = share_out(self.count, self._capacities, sampler.seed)
+        largest_pool = max(1, POOL_VALUES // sampler.width)
+        visits = _Visits(quotas, max(1, largest_pool // VISITS_PER_POOL), random)
+        n_pools = -(-count // largest_pool)
+        for pool in spans(share.stop, -(-count // n_pools), share.start):
+            skips = visits.given_before(pool.start)
+            rows, positions = self._whitened(sampler, quotas, skips, visits.given_before(pool.stop) - skips, workers)
+            order = np.random.default_rng([sampler.seed, pool.start]).permutation(len(rows))
+            for some in spans(len(rows), 1024):
+                yield rows[order[some]], positions[order[some]]
+
+    def _whitened(
+        self, sampler: Sampler, quotas: Array, skips: Array, counts: Array, workers: int | None
+    ) -> tuple[Array, Array]:
+        """The rows and positions of so many patches of each image's quota, after those that it gave before."""
+        plan = plan_tasks(self.catalog, np.arange(len(quotas)), counts, sampler.width)
+        tasks = [
+            replace(task, quotas=quotas[task.images], skips=task.skips + skips[task.images]) for task in plan.tasks
+        ]
+        rows = np.empty((plan.count, self._width), sampler.reader.preprocessing.dtype)
+        positions = np.empty((plan.count, 1 + len(sampler.grid.patch)), int)
+        work = Pass(self._steps, (RowSink(rows), PositionSink(positions)))
+        with self._files.in_use():
+            result = Threads(workers).total(partial(run_task, sampler, work), tasks, "whitening")
+        require_unchanged(result, self.catalog)
+        return rows, positions
 
 
 class _Visits:
@@ -64,8 +80,10 @@ class _Visits:
         images = np.arange(len(quotas)).repeat(each)
         earlier = np.arange(len(images)) - (each.cumsum() - each)[images]
         order = random.permutation(len(images))
-        self.images, self.sizes = images[order], np.minimum(most, quotas[images] - most * earlier)[order]
-        self.starts, self.count = self.sizes.cumsum() - self.sizes, len(quotas)
+        self.images = images[order]
+        self.sizes = np.minimum(most, quotas[images] - most * earlier)[order]
+        self.starts = self.sizes.cumsum() - self.sizes
+        self.count = len(quotas)
 
     def given_before(self, row: int) -> Array:
         """How many of the rows before this one each image gives."""

@@ -5,162 +5,225 @@ if one then cannot give its share, being unreadable or full of holes, is the pla
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial, reduce
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from patchwhite import _limits as limits
-from patchwhite._arrays import Array, spans
-from patchwhite._engine.loop import TaskResult, count_positions
-from patchwhite._engine.picking import ImageFacts
+from patchwhite._arrays import Array
+from patchwhite._engine.loop import Pass, run_task
+from patchwhite._engine.picking import NoPatches
 from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
 from patchwhite._engine.sampler import Sampler
-from patchwhite._engine.slabs import SLAB_PIXELS, InSlabs, Scan, whole_image
+from patchwhite._engine.sinks import TaskResult
+from patchwhite._engine.slabs import SLAB_PIXELS, scan_image
 from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError, format_shape, some_of
-from patchwhite._formats.source import Source, UnreadableError
+from patchwhite._formats.source import UnreadableError
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._inputs.images import Images
 from patchwhite._inputs.masks import usable_by
 from patchwhite._inputs.positions import Positions
-from patchwhite._inputs.reader import WholeImage
-from patchwhite._preprocessing.scale import RANGE
-from patchwhite.settings import DEFAULT_COUNT, Settings, patch_size
+from patchwhite._inputs.preview import choose_slabs
+from patchwhite._inputs.reader import Batch, ImageReader
+from patchwhite._inputs.scale_check import check_scale
+from patchwhite._moments import exact
+from patchwhite._preprocessing import Preprocessing
+from patchwhite._preprocessing.scale import joined_ranges
+from patchwhite._preprocessing.step import nonlinear
+from patchwhite.settings import DEFAULT_COUNT, patch_size
 from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out, shuffled_rows, split_images
 
 SMALLER = "use a smaller patch_size, with downscale to cover the same area"
 BYTES_PER_DECODED_VALUE = 12
-SCAN_TASKS = 16
-Work = Callable[[Task], TaskResult]
 
 
-class Collection:
-    def __init__(self, images: Images, settings: Settings, executor: Threads) -> None:
-        self.images, self.settings, self.executor = images, settings, executor
-        grid = Grid(patch_size(settings), settings["border"], settings["stride"] or 1)
-        self.sampler = Sampler(images.reading, grid, settings["seed"], settings["min_contrast"])
-        self.images = images.in_pieces(lambda layout: self.sampler.in_pieces(layout, bool(self.catalog.masks)))
-        self._most = self._capacities_by_size()
-        self.capacities, self._exact = self._most.copy(), False
-        """The most that each image can give, and whether it is known to give that much."""
-        limits.check_width(self.sampler.width, SMALLER)
-        if settings["contrast"] is not None and self.sampler.width <= settings["ddof"]:
-            raise PatchwhiteError("with contrast, ddof must be below the number of values in a patch")
-        image = BYTES_PER_DECODED_VALUE * max(
-            (4 * SLAB_PIXELS if each.chunks else math.prod(each.extent)) * each.shape[-1]
-            for each in self.catalog.layouts
+@dataclass(frozen=True)
+class Sampling:
+    """The settings that decide which patches a job takes."""
+
+    grid: Grid
+    count: int | None
+    whole_grid: bool
+    """Whether every valid position of the grid is taken, and not a `count` of them."""
+    positions: Any
+    seed: int
+    min_contrast: float
+    split: tuple[float, ...] | None
+    shuffle: bool
+    fit_on_all: bool
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Sampling":
+        return cls(
+            grid=Grid(patch_size(settings), settings["border"], settings["stride"] or 1),
+            count=settings["count"],
+            whole_grid=settings["stride"] is not None,
+            positions=settings["positions"],
+            seed=settings["seed"],
+            min_contrast=settings["min_contrast"],
+            split=settings["split"],
+            shuffle=settings["shuffle"],
+            fit_on_all=settings["fit_on"] == "all",
         )
-        each = image + limits.TASK_MATRICES * 8 * self.sampler.width**2
-        executor.workers = limits.affordable_workers(executor.workers, each)
-        self.given = None if settings["positions"] is None else self._checked(Positions.of(settings["positions"]))
+
+
+class Job:
+    """The images of one job on patches. It learns of them as passes go over them, and plans each pass by that."""
+
+    def __init__(self, catalog: Catalog, reader: ImageReader, sampling: Sampling, executor: Threads) -> None:
+        self.sampling = sampling
+        self.executor = executor
+        self.sampler = Sampler(
+            reader, sampling.grid, sampling.seed, sampling.min_contrast, _byte_scale(catalog, reader)
+        )
+        self.catalog = choose_slabs(catalog, partial(self.sampler.reads_in_slabs, masked=bool(catalog.masks)))
+        self._capacities_by_size = self._count_by_size()
+        self.capacities = self._capacities_by_size.copy()
+        """The most patches that each image can give, as far as is known."""
+        self._counted = np.zeros(len(self.capacities), bool)
+        """Whether each has been read, and so is known to give that many."""
+        self._check_limits()
+        self.given = self._given_positions()
         self._scan_large_images()
-        if self.catalog.masks and settings["downscale"] == 1:
+        if catalog.masks and reader.preprocessing.downscale == 1:
             self._count_by_masks()
-        if settings["split"] and settings["fit_on"] == "all" and settings["on_error"] == "skip":
-            self.count_exactly(everywhere=True)  # an image that was dropped after the fit would change the splits
+        if sampling.split and sampling.fit_on_all and reader.on_error.skips:
+            self.count_positions(everywhere=True)  # an image that was dropped after the fit would change the splits
 
     @property
-    def catalog(self) -> Catalog:
-        return self.images.catalog
+    def reader(self) -> ImageReader:
+        return self.sampler.reader
 
     @property
+    def preprocessing(self) -> Preprocessing:
+        return self.sampler.reader.preprocessing
+
+    # Plans
+
     def splits(self) -> dict[str, Array]:
         """The ascending images of each split. Without `split`, all are in train."""
-        shares, labels, count = self.settings["split"], self.catalog.labels, self.catalog.n_images
+        shares, labels, count = self.sampling.split, self.catalog.labels, self.catalog.n_images
         if self.given and self.given.splits:
             return {name: np.unique(self.given.rows[rows, 0]) for name, rows in self.given.splits.items()}
         if not shares:
             return {"train": np.arange(count)}
-        parts = split_images(np.zeros(count, int) if labels is None else labels, shares, self.settings["seed"])
-        return dict(zip(("train", "test") if len(parts) == 2 else ("train", "val", "test"), parts, strict=True))
+        names = ("train", "test") if len(shares) == 2 else ("train", "val", "test")
+        parts = split_images(np.zeros(count, int) if labels is None else labels, shares, self.sampling.seed)
+        return dict(zip(names, parts, strict=True))
 
-    def plan(self) -> Plan:
-        settings, width = self.settings, self.sampler.width
+    def plan_sample(self) -> Plan:
+        """The plan of the job's own patches."""
+        width = self.sampler.width
         if self.given:
             return plan_positions(self.catalog, self.given.rows.astype(np.int64), self.given.splits, width)
-        quotas = self.quotas(settings["seed"])
-        plan = plan_splits(self.catalog, self.splits, quotas, width)
-        return (
-            replace(plan, order=shuffled_rows(plan.splits.values(), settings["seed"])) if settings["shuffle"] else plan
-        )
+        quotas = self.quotas()
+        plan = plan_splits(self.catalog, self.splits(), quotas, width)
+        if self.sampling.shuffle:
+            return replace(plan, order=shuffled_rows(plan.splits.values(), self.sampling.seed))
+        return plan
 
-    def plan_all(self, images: Array | None = None) -> Plan:
-        """Each of these images once, or each that is fitted on, for a pass over all of its positions."""
-        images = self.splits["train"] if images is None else images
-        whole = plan_tasks(self.catalog, images, np.sign(self._most[images]), self.sampler.width)
-        every = replace(self.sampler.grid, stride=1).capacity(self._extents())
-        return replace(whole, count=int(self.catalog.per_image(every)[images].sum()))
+    def plan_every_patch(self, images: Array | None = None) -> Plan:
+        """The plan for all positions of these images, or of all that are fitted on. No image is in two tasks."""
+        images = self.splits()["train"] if images is None else images
+        plan = plan_tasks(self.catalog, images, np.sign(self._capacities_by_size[images]), self.sampler.width)
+        counts = self.catalog.per_image(replace(self.sampler.grid, stride=1).capacity(self._extents()))
+        return replace(plan, count=int(counts[images].sum()))
 
-    def quotas(self, seed: int) -> Array:
-        asked = self.settings["count"]
-        if self.settings["stride"] or (asked or 1) > self.capacities.sum():
-            self.count_exactly()
+    def quotas(self) -> Array:
+        """How many patches each image is to give."""
+        asked = self.sampling.count
+        if self.sampling.whole_grid or (asked or 1) > self.capacities.sum():
+            self.count_positions()
         available = int(self.capacities.sum())
         if not available:
-            raise PatchwhiteError(self.nothing_usable())
+            raise self.nothing_usable()
         if asked and asked > available:
             raise PatchwhiteError(
                 f"count is {asked:,}, but only {available:,} patches exist: lower count, or add images"
             )
-        return share_out(asked or (available if self.settings["stride"] else DEFAULT_COUNT), self.capacities, seed)
+        count = available if self.sampling.whole_grid else asked or DEFAULT_COUNT
+        return share_out(count, self.capacities, self.sampling.seed)
+
+    # Passes
 
     def run(
-        self, planner: Callable[[], Plan], work_for: Callable[[Plan], Work], executor: Threads, label: str
+        self,
+        planner: Callable[[], Plan],
+        work_for: Callable[[Plan], Pass],
+        label: str,
+        executor: Threads | None = None,
     ) -> tuple[Plan, TaskResult]:
-        """A pass in which every image gave what was planned."""
+        """A pass in which every image gave what was planned, with its plan. Only here is a pass ever planned again."""
         while True:
             plan = planner()
-            result = executor.total(work_for(plan), plan.tasks, label)
-            # A pass over all positions counts them on another grid than a stride does.
-            other_grid = planner == self.plan_all and self.settings["stride"]
-            self._learn(replace(result.facts, capacities=[]) if other_grid else result.facts)
-            if not (result.facts.short or result.facts.unreadable):
-                self.images.check_scales(ranges_in(result))
+            result = self.run_tasks(work_for(plan), plan.tasks, label, executor)
+            self._learn(result)
+            if result.complete:
+                check_scale(self.catalog, self.reader, joined_ranges(result.ranges))
                 return plan, result
 
-    def count_exactly(self, *, everywhere: bool = False) -> None:
-        """Decode the images whose headers do not settle how many valid positions they have."""
-        everywhere = everywhere or (bool(self.catalog.masks) and self.settings["downscale"] > 1)
-        while not self._exact:
-            doubtful = self.catalog.per_image(
-                everywhere or self.sampler.may_have_holes(each) for each in self.catalog.layouts
-            )
-            plan = plan_tasks(self.catalog, np.arange(len(doubtful)), doubtful * np.sign(self.capacities), 0)
-            self._exact = True
-            if plan.tasks:
-                self._learn(self.executor.total(partial(count_positions, self.sampler), plan.tasks, "counting").facts)
+    def run_tasks(self, work: Pass, tasks: list[Task], label: str, executor: Threads | None = None) -> TaskResult:
+        """The merged result of these tasks, whatever their images turn out to be like."""
+        return (executor or self.executor).total(partial(run_task, self.sampler, work), tasks, label)
+
+    def count_positions(self, *, everywhere: bool = False) -> None:
+        """Read the images whose headers do not settle how many valid positions they have, or else all."""
+        masks_are_counted = not self.catalog.masks or self.preprocessing.downscale == 1
+        wanted = ~self._counted & (self.capacities > 0)
+        if masks_are_counted and not everywhere:
+            wanted &= self.catalog.per_image(map(self.sampler.may_have_holes, self.catalog.layouts))
+        if tasks := self._tasks_to_read(wanted):
+            self._learn(self.run_tasks(Pass(picker=NoPatches), tasks, "counting"))
+
+    # What is known of the images
 
     def skipped(self) -> list[dict[str, str]]:
         """The files that could not be read, and the images known to have no valid position."""
-        reasons = [(each.name, each.reason) for each in self.catalog.skipped]
+        skipped = [{"source": each.name, "reason": each.reason} for each in self.catalog.skipped]
         for image in np.flatnonzero(self.capacities == 0).tolist():
-            reasons.append(
-                (self.catalog.name_of(image), "no usable position" if self._most[image] else "too small for a patch")
-            )
-        return [{"source": name, "reason": reason} for name, reason in reasons]
+            reason = "no usable position" if self._capacities_by_size[image] else "too small for a patch"
+            skipped.append({"source": self.catalog.name_of(image), "reason": reason})
+        return skipped
 
-    def nothing_usable(self) -> str:
-        return (
+    def nothing_usable(self) -> PatchwhiteError:
+        return PatchwhiteError(
             f"no usable position in {some_of(list(self.catalog.names()))}: every "
             f"{format_shape(self.sampler.grid.patch)} patch is below min_contrast or has a masked, nodata, NaN or "
             "transparent pixel. Use a smaller patch_size, or loosen mask, nodata or min_contrast"
         )
 
-    def _checked(self, positions: Positions) -> Positions:
-        if self.settings["on_error"] == "skip":
-            raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
-        positions.check_pairs(self.catalog.names(), self.settings["downscale"])
-        positions.check_inside(self.catalog.per_image(self._extents()), self.sampler.grid.patch)
-        return positions
+    def _learn(self, result: TaskResult) -> None:
+        for images, capacities in result.counted:
+            self.capacities[images] = capacities
+            self._counted[images] = True
+        if result.skipped:
+            kept = self.catalog.images_outside(result.skipped)
+            self.catalog = self.catalog.without(result.skipped)
+            self.capacities = self.capacities[kept]
+            self._counted = self._counted[kept]
+            self._capacities_by_size = self._count_by_size()
 
     def _extents(self) -> Array:
-        return self.images.reading.extents(np.array([layout.extent for layout in self.catalog.layouts]))
+        """(layouts, axes): the sizes of the images as they are sampled."""
+        return self.reader.extents(np.array([layout.extent for layout in self.catalog.layouts]))
 
-    def _capacities_by_size(self) -> Array:
+    def _tasks_to_read(self, wanted: Array) -> list[Task]:
+        """Tasks that read each image for which `wanted` is true."""
+        if not wanted.any():
+            return []
+        return plan_tasks(self.catalog, np.arange(len(wanted)), wanted.astype(np.int64), 0).tasks
+
+    def _in_slabs(self) -> Array:
+        """For each image, whether it is read in slabs."""
+        return self.catalog.per_image(layout.chunks is not None for layout in self.catalog.layouts)
+
+    def _count_by_size(self) -> Array:
         grid, extents = self.sampler.grid, self._extents()
-        if not (capacities := grid.capacity(extents)).any():
+        capacities = grid.capacity(extents)
+        if not capacities.any():
             largest = int((extents / grid.patch).min(axis=1).argmax())
             kind = "clip (frames x height x width)" if len(grid.patch) == 3 else "image"
             border = f" inside a border of {grid.border}" if grid.border else ""
@@ -172,57 +235,77 @@ class Collection:
         return self.catalog.per_image(capacities)
 
     def _count_by_masks(self) -> None:
-        whole = self.catalog.per_image(layout.chunks is None for layout in self.catalog.layouts)
-        if tasks := plan_tasks(self.catalog, np.arange(len(whole)), whole * np.sign(self._most), 0).tasks:
-            self._learn(self.executor.total(partial(_count_by_masks, self.sampler.grid), tasks, "counting").facts)
+        if tasks := self._tasks_to_read(~self._in_slabs() & (self.capacities > 0)):
+            result = self.executor.total(partial(_count_in_masks, self.sampler.grid), tasks, "counting")
+            for images, capacities in result.counted:
+                self.capacities[images] = capacities
 
     def _scan_large_images(self) -> None:
-        """Count their valid positions, and find what the steps on whole images need."""
-        catalog, facts, precision = self.catalog, ImageFacts(), float(np.finfo(self.settings["dtype"]).eps)
-        needs = [self.sampler.scans_needed(each, bool(catalog.masks)) if each.chunks else 0 for each in catalog.layouts]
-        passes = catalog.per_image(needs) * np.sign(self._most)
-        for image in np.flatnonzero(passes).tolist():
-            source, place = catalog.image(image)
-            name = source.first_id + place
-            where = source, np.array([place]), np.array([image])
-            slabs = len(InSlabs(self.sampler, *where).slabs)
+        masked, result = bool(self.catalog.masks), TaskResult()
+        needs_scan = [bool(each.chunks) and self.sampler.needs_scan(each, masked) for each in self.catalog.layouts]
+        if not any(needs_scan):
+            return
+        for image in np.flatnonzero(self.catalog.per_image(needs_scan) & (self.capacities > 0)).tolist():
+            batch = Batch.of_one(*self.catalog.image(image), image)
             try:
-                for _ in range(passes[image]):
-                    work = partial(_scan, replace(self.sampler, counts={}), where)
-                    scan = reduce(
-                        Scan.merged, self.executor.each(work, spans(slabs, -(-slabs // SCAN_TASKS)), "scanning")
-                    )
-                    self.sampler.wholes[name] = whole_image(
-                        self.sampler.wholes.get(name, WholeImage()), scan, precision
-                    )
+                scan = scan_image(self.sampler, batch, self.executor)
             except UnreadableError as error:
-                facts.unreadable.append(self.sampler.reading.on_error.handle(error, name))
-                continue
-            self.sampler.counts[name] = scan.counts
-            facts.capacities.append((np.array([image]), np.array([sum(scan.counts)])))
-        self._learn(facts)
+                result.skipped.append(self.reader.on_error.handle(error, batch.first_id))
+            else:
+                self.sampler.scans[batch.first_id] = scan
+                result.counted.append(np.array([[image], [sum(scan.counts)]]))
+        self._learn(result)
 
-    def _learn(self, facts: ImageFacts) -> None:
-        for images, capacities in facts.capacities:
-            self.capacities[images] = capacities
-        if unreadable := facts.unreadable:
-            kept = self.catalog.images_outside(unreadable)
-            self.images = replace(self.images, catalog=self.catalog.without(unreadable))
-            self.capacities, self._most = self.capacities[kept], self._capacities_by_size()
+    def _check_limits(self) -> None:
+        """Raise if the patches cannot be worked on. Use fewer workers if memory is short."""
+        width = self.sampler.width
+        limits.check_width(width, SMALLER)
+        for step in self.preprocessing.normalizing:
+            step.check()
+        values_in_flight = max(
+            (4 * SLAB_PIXELS if layout.chunks else math.prod(layout.extent)) * layout.shape[-1]
+            for layout in self.catalog.layouts
+        )
+        task_bytes = BYTES_PER_DECODED_VALUE * values_in_flight + limits.TASK_MATRICES * 8 * width**2
+        self.executor.workers = limits.affordable_workers(self.executor.workers, task_bytes)
+
+    def _given_positions(self) -> Positions | None:
+        if self.sampling.positions is None:
+            return None
+        positions = Positions.of(self.sampling.positions)
+        if self.reader.on_error.skips:
+            raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
+        positions.check_pairs(self.catalog.names(), self.preprocessing.downscale)
+        positions.check_inside(self.catalog.per_image(self._extents()), self.sampler.grid.patch)
+        return positions
 
 
-def ranges_in(result: TaskResult) -> Array:
-    return np.concatenate([np.zeros(0, RANGE), *result.facts.ranges], dtype=RANGE)
+def require_unchanged(result: TaskResult, catalog: Catalog) -> None:
+    """Raise if a pass failed, over images that were known to be able to give their rows."""
+    if not result.complete:
+        name = result.skipped[0].name if result.skipped else catalog.name_of(result.short[0])
+        raise PatchwhiteError(f"{name} has changed since the job began: start it again")
 
 
-def _scan(sampler: Sampler, where: tuple[Source, Array, Array], slabs: slice) -> Scan:
-    return InSlabs(sampler, *where).scan(slabs)
+def _byte_scale(catalog: Catalog, reader: ImageReader) -> float | None:
+    """The one full scale of the images, if their patches may stay bytes.
+
+    They may if the bytes need nothing but that division and linear steps. Those are then folded into the moments and
+    the whitening, so that no patch goes through them.
+    """
+    preprocessing, full_scales = reader.preprocessing, set(reader.full_scales.values())
+    if preprocessing.reading or nonlinear(preprocessing.normalizing) or len(full_scales) > 1:
+        return None
+    for layout in catalog.layouts:
+        needs_luma = preprocessing.color == "gray" and layout.shape[-1] > 2
+        if layout.dtype != np.uint8 or needs_luma:
+            return None
+    return full_scales.pop() if exact.is_fast() else None
 
 
-def _count_by_masks(grid: Grid, task: Task) -> TaskResult:
-    facts = ImageFacts()
-    for source, indices, place in task.batches():
-        usable = over_windows(usable_by(source, indices), grid.patch, np.logical_and)
-        counts = [np.count_nonzero(each) for each in on_grid(usable, grid.starts(source.layout.extent))]
-        facts.capacities.append((task.images[place], np.array(counts)))
-    return TaskResult(facts=facts)
+def _count_in_masks(grid: Grid, task: Task) -> TaskResult:
+    counts = []
+    for batch, _ in task.batches():
+        usable = over_windows(usable_by(batch.source, batch.indices), grid.patch, np.logical_and)
+        counts += [np.count_nonzero(each) for each in on_grid(usable, grid.starts(batch.source.layout.extent))]
+    return TaskResult(counted=[np.array([task.images, counts])])

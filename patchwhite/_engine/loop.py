@@ -1,155 +1,135 @@
-"""The one loop: each block of a task goes through the steps, and on to the sinks.
+"""The one loop. A task's batches are read and cut into blocks, and each block goes through the steps to the sinks.
 
 These functions know no scheduler, and may run twice.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
-from patchwhite._arrays import Array, block_rows, peek, spans
-from patchwhite._engine.picking import Block, Cutter, ImageFacts, numbered_rows
+from patchwhite._arrays import Array, block_rows, joined, spans
+from patchwhite._engine.picking import DrawnPatches, GivenPatches, Picker
 from patchwhite._engine.plan import Task
-from patchwhite._engine.sampler import Decoded, Located, Sampler
-from patchwhite._moments import Moments
-from patchwhite._moments.autocorrelation import all_patch_moments, pays_off, tiles
-from patchwhite._moments.exact import ByteProducts
-from patchwhite._outputs.rows import Cache, Rows
-from patchwhite._preprocessing.scale import Level
-from patchwhite.stages.normalize import Normalizer
+from patchwhite._engine.sampler import Sampler
+from patchwhite._engine.sinks import Block, Sink, TaskResult
+from patchwhite._formats.source import UnreadableError
+from patchwhite._outputs.rows import Cache
+from patchwhite._preprocessing.conversion import Conversion
+from patchwhite._preprocessing.stack import Stack
+from patchwhite.stages.sample import extract_patches
 
-Step = Callable[[Array, Array | None], Array]
+RowFunction = Callable[[Array, Array | None], Array]
 """From rows to rows, which it writes into its second argument if that is an array."""
+
+
+def planned_patches(sampler: Sampler, task: Task) -> Picker:
+    return DrawnPatches(sampler, task) if task.positions is None else GivenPatches(sampler, task)
 
 
 @dataclass(frozen=True)
 class Pass:
-    """What is done with each block. What is None is not wanted."""
+    """What the tasks of one pass over the images do."""
 
-    steps: tuple[Step, ...] = ()
-    positions: Rows | None = None
-    rows: Rows | None = None
-    moments: str | None = None
-    """The type to multiply the rows in: a float type, or "uint8" for exact products."""
-    every: int | None = None
-    """One of so many patches is kept as an example."""
+    steps: tuple[RowFunction, ...] = ()
+    """What is done to each block, in turn: `Preprocessing.normalize`, the whitening, both or neither."""
+    sinks: tuple[Sink, ...] = ()
+    picker: Callable[[Sampler, Task], Picker] = planned_patches
     where: Callable[[Array], Array] | None = None
-    """Tells by their positions which patches count. The others are left out, so this takes no `rows`."""
+    """Tells by their positions which patches count. The others are left out, so no sink may then write rows."""
 
 
-@dataclass(frozen=True)
-class TaskResult:
-    """Add two to merge them."""
-
-    moments: Moments = field(default_factory=Moments.none)
-    products: ByteProducts = field(default_factory=ByteProducts)
-    """Of the rows that were bytes, before any step."""
-    level: Level = field(default_factory=Level)
-    examples: list[tuple[Array, Array]] = field(default_factory=list)
-    """Positions, and the prepared patches there."""
-    facts: ImageFacts = field(default_factory=ImageFacts)
-
-    def __add__(self, other: "TaskResult") -> "TaskResult":
-        return TaskResult(
-            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
-
-
-def run_blocks(work: Pass, blocks: Iterable[tuple[slice, Array]]) -> TaskResult:
-    def through_steps() -> Iterator[Array]:
-        for rows, values in blocks:
-            for step in work.steps[:-1]:
-                values = step(values, values)
-            # The last step writes straight into a result in memory.
-            target = work.rows[rows] if work.steps and isinstance(work.rows, np.ndarray) else None
-            values = work.steps[-1](values, target) if work.steps else values
-            if work.rows is not None and target is None:
-                work.rows[rows] = values
-            yield values
-
-    if work.moments == "uint8":
-        return TaskResult(products=ByteProducts.of(through_steps()))
-    if work.moments:
-        return TaskResult(Moments.of(through_steps(), work.moments))
-    for _ in through_steps():
-        pass
-    return TaskResult()
+def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
+    """Do a task's part of a pass over the images."""
+    picker = work.picker(sampler, task)
+    cutter = _Cutter(sampler, task)
+    sinks = [replace(sink) for sink in work.sinks]
+    for batch, place in task.batches():
+        try:
+            for stack, places in picker.pick(batch, place):
+                if work.where:
+                    places = places[work.where(stack.positions_of(places))]
+                for block in cutter.cut(stack, places):
+                    _process(block, work.steps, sinks)
+        except UnreadableError as error:
+            picker.result.skipped.append(sampler.reader.on_error.handle(error, batch.first_id))
+    if cutter.waiting:
+        _process(cutter.take_block(), work.steps, sinks)
+    return _reported(sinks, picker.finish())
 
 
-def from_images(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
-    cutter = Cutter(sampler, task)
-    return replace(
-        _from_blocks(sampler, work if task.fitted else replace(work, moments=None), cutter), facts=cutter.facts
-    )
+def run_task_on_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:
+    """The same for rows that an earlier pass has kept. Their positions are not known here."""
+    sinks = [replace(sink) for sink in work.sinks]
+    for rows in spans(task.rows.stop, block_rows(cache.shape[1]), task.rows.start):
+        _process(Block(rows, np.empty((0, 0)), cache[rows], 1.0, task.fitted), work.steps, sinks)
+    return _reported(sinks, TaskResult())
 
 
-def from_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:
-    blocks = spans(task.rows.stop, block_rows(cache.shape[1]), task.rows.start)
-    return run_blocks(work if task.fitted else replace(work, moments=None), ((rows, cache[rows]) for rows in blocks))
+@np.errstate(invalid="ignore", over="ignore")  # extreme values show in the moments, where their cause is named
+def _process(block: Block, steps: tuple[RowFunction, ...], sinks: list[Sink]) -> None:
+    values = block.patches
+    for step in steps[:-1]:
+        values = step(values, None)
+    if steps:
+        # The last step writes straight into a result in memory.
+        buffers = (sink.buffer_for(block.rows) for sink in sinks)
+        values = steps[-1](values, next((buffer for buffer in buffers if buffer is not None), None))
+    for sink in sinks:
+        sink.add(block, values)
 
 
-def count_positions(sampler: Sampler, task: Task) -> TaskResult:
-    cutter = Cutter(sampler, task)
-    for _ in cutter.decoded(cutting=False):
-        pass
-    return TaskResult(facts=cutter.facts)
+def _reported(sinks: list[Sink], result: TaskResult) -> TaskResult:
+    for sink in sinks:
+        sink.report(result)
+    return result
 
 
-def from_every_position(sampler: Sampler, work: Pass, normalizer: Normalizer, task: Task) -> TaskResult:
-    """The moments of every valid patch: by autocorrelation where that applies and pays, else by cutting."""
-    cutter, whole = Cutter(sampler, task), TaskResult()
+class _Cutter:
+    """Cuts patches into blocks of a fixed size, so that no result depends on how images are batched."""
 
-    def to_cut() -> Iterator[Located]:
-        nonlocal whole
-        for decoded in (part for opened, _ in cutter.decoded() for part in opened.parts()):
-            every = (decoded.capacities == decoded.most).all()
-            if every and normalizer.linear and pays_off(decoded.most, sampler.grid.patch):
-                whole += _by_autocorrelation(cutter, work, normalizer, decoded)
-                continue
-            for owners, ranks in numbered_rows(np.zeros_like(decoded.capacities), decoded.capacities):
-                yield from decoded.locate(owners, ranks)
+    def __init__(self, sampler: Sampler, task: Task) -> None:
+        self._sampler = sampler
+        self._size = block_rows(sampler.width)
+        self._fitted = task.fitted
+        self._first_row = task.rows.start
+        self._positions: list[Array] = []
+        self._pixels: list[tuple[Conversion, Array]] = []
+        self.waiting = 0
+        """How many patches are cut, and in no block yet."""
 
-    cut = _from_blocks(sampler, work, cutter.in_blocks(to_cut()))
-    return replace(whole + cut, facts=cutter.facts)
+    def cut(self, stack: Stack, places: Array) -> Iterator[Block]:
+        """Cut the patches at these places, and give the blocks that they complete."""
+        positions = stack.positions_of(places)
+        while len(places):
+            room = min(self._size - self.waiting, len(places))
+            pixels = extract_patches(stack.pixels, places[:room], self._sampler.grid.patch)
+            self._pixels.append((stack.conversion, pixels))
+            self._positions.append(positions[:room])
+            self.waiting += room
+            places, positions = places[room:], positions[room:]
+            if self.waiting == self._size:
+                yield self.take_block()
 
+    def take_block(self) -> Block:
+        """The patches that are waiting."""
+        byte_scale = self._sampler.byte_scale
+        patches = self._bytes() if byte_scale else self._intensities()
+        rows = slice(self._first_row, self._first_row + self.waiting)
+        block = Block(rows, joined(self._positions), patches.reshape(self.waiting, -1), byte_scale or 1.0, self._fitted)
+        self._first_row = rows.stop
+        self._positions, self._pixels = [], []
+        self.waiting = 0
+        return block
 
-def _from_blocks(sampler: Sampler, work: Pass, blocks: Iterable[Block]) -> TaskResult:
-    levels, examples = [], []
+    def _bytes(self) -> Array:
+        """The patches as they are stored, but for gray ones, which are repeated if color is wanted."""
+        channels = self._sampler.reader.channels
+        parts = [pixels if pixels.shape[-1] == channels else pixels.repeat(channels, -1) for _, pixels in self._pixels]
+        return joined(parts)
 
-    def prepared() -> Iterator[tuple[slice, Array]]:
-        for block in blocks:
-            if work.where and not (block := block.only(work.where)).cuts:
-                continue
-            values = block.stored() if sampler.as_bytes else block.intensities()
-            white = block.cuts[0].scaling.white if sampler.as_bytes else 1
-            if work.positions is not None:
-                work.positions[block.rows] = block.positions
-            if work.moments:
-                levels.append(Level.of(peek(values) / white, len(values)))
-            if work.every:
-                some = slice(-block.rows.start % work.every, None, work.every)
-                examples.append(
-                    (block.positions[some].copy(), np.divide(values[some], white, dtype=block.cuts[0].scaling.dtype))
-                )
-            yield block.rows, values
-
-    return replace(run_blocks(work, prepared()), level=sum(levels, Level()), examples=examples)
-
-
-def _by_autocorrelation(cutter: Cutter, work: Pass, normalizer: Normalizer, decoded: Decoded) -> TaskResult:
-    grid, stack = cutter.sampler.grid, decoded.stack
-    inner = [slice(each[0], each[-1] + side) for each, side in zip(decoded.valid.starts, grid.patch, strict=True)]
-    moments, level = Moments.none(), Level()
-    for image in stack.pixels[:, *inner]:
-        for tile in map(stack.scaling, tiles(image, grid.patch)):
-            raw = all_patch_moments(tile, grid.patch)
-            moments, level = moments + raw, level + Level.of(peek(tile), raw.count)
-    examples = []
-    if work.every:
-        spaced = np.arange(
-            -(int(decoded.images[0]) + decoded.offset) * decoded.most % work.every, moments.count, work.every
-        )
-        blocks = cutter.in_blocks(decoded.locate(*np.divmod(spaced, decoded.most)))
-        examples = _from_blocks(cutter.sampler, Pass(every=1), blocks).examples
-    return TaskResult(normalizer.of_moments(moments), level=level, examples=examples)
+    def _intensities(self) -> Array:
+        """The prepared patches. Like ones are joined first, while they are small, and converted at once."""
+        alike = groupby(self._pixels, lambda part: (part[0], part[1].dtype, part[1].shape[-1]))
+        return joined([conversion(joined([pixels for _, pixels in run])) for (conversion, _, _), run in alike])

@@ -10,6 +10,7 @@ import numpy as np
 from patchwhite import _limits as limits
 from patchwhite._arrays import Array, block_rows, spans
 from patchwhite._engine.plan import Plan
+from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.threads import Threads
 from patchwhite._outputs.folder import ZARR, OutputFolder
 from patchwhite._outputs.rows import (
@@ -23,62 +24,88 @@ from patchwhite._outputs.rows import (
     in_order_of,
     stored_places,
 )
-from patchwhite.stages.sample import Grid
 
 CHUNK_BYTES = 2**24
 POSITION = np.dtype(np.int64)
 # Keeping a float32 between the passes costs about a quarter of decoding a pixel again.
 BYTES_PER_PIXEL = 16
+TO_DISK = "lower count, or give out= a folder to stream the patches to disk"
 
 
 class Output:
-    """`begin` starts afresh for a plan, and `new_rows` makes room for its result."""
+    """Room for a job's rows and positions: `begin` for a plan, `new_rows`, and at the end `pack` and `open`."""
 
     positions: Rows
 
-    def __init__(self, grid: Grid, width: int, dtype: np.dtype, executor: Threads) -> None:
-        self.columns, self.width, self.dtype, self.executor = 1 + len(grid.patch), width, dtype, executor
+    def __init__(self, sampler: Sampler, widest: int, executor: Threads) -> None:
+        self.columns = 1 + len(sampler.grid.patch)
+        self.width = sampler.width
+        """Of a patch."""
+        self.widest = widest
+        """The most values that a row of the result can have."""
+        self.dtype = np.dtype(sampler.reader.preprocessing.dtype)
+        self.executor = executor
+        """Where the tasks that write here must run."""
 
-    def _bytes(self, plan: Plan, width: int) -> int:
-        return plan.count * (width * self.dtype.itemsize + self.columns * POSITION.itemsize)
+    def check(self, plan: Plan) -> None:
+        """Raise if there is no room for the plan's result."""
+        raise NotImplementedError
+
+    def begin(self, plan: Plan, cache_type: np.dtype | None = None) -> Cache | None:
+        """Start afresh. Gives room to keep the patches in, as this type, if that is asked for and worth it."""
+        raise NotImplementedError
+
+    def new_rows(self, plan: Plan, width: int) -> Rows:
+        """Where the result's rows are to be written."""
+        raise NotImplementedError
+
+    def pack(self, plan: Plan, labels: Array | None) -> None:
+        """Complete what was written, and label each row by its image."""
+        raise NotImplementedError
+
+    def open(self) -> tuple[Any, Array, Array | None]:
+        """The patches, positions and labels."""
+        raise NotImplementedError
+
+    def _bytes(self, plan: Plan) -> int:
+        return plan.count * (self.widest * self.dtype.itemsize + self.columns * POSITION.itemsize)
 
     def _worth_caching(self, plan: Plan, dtype: np.dtype) -> bool:
         return plan.count * self.width * dtype.itemsize <= BYTES_PER_PIXEL * plan.pixels
 
 
 class InMemory(Output):
-    def __init__(self, grid: Grid, width: int, dtype: np.dtype, executor: Threads) -> None:
+    def __init__(self, sampler: Sampler, widest: int, executor: Threads) -> None:
         # The rows are wanted in this process, so its own threads make them.
-        super().__init__(grid, width, dtype, Threads(executor.workers))
-        self._local = executor.local
+        super().__init__(sampler, widest, Threads(executor.workers))
+        self._fits_locally = executor.local
 
-    def check(self, plan: Plan, width: int) -> None:
-        remedy = "lower count, or give out= a folder to stream the patches to disk"
-        limits.check_memory(self._bytes(plan, width), f"a result of {plan.count:,} patches", remedy)
+    def check(self, plan: Plan) -> None:
+        limits.check_memory(self._bytes(plan), f"a result of {plan.count:,} patches", TO_DISK)
 
-    def begin(self, plan: Plan, width: int, cache: np.dtype | None = None) -> Cache | None:
-        """A cache is free of charge if the result is as wide, since it is then whitened in place."""
+    def begin(self, plan: Plan, cache_type: np.dtype | None = None) -> Cache | None:
         self._rows: Array = np.empty((0, 0))
-        self.check(plan, width)
+        self.check(plan)
         self._positions = np.empty((plan.count, self.columns), POSITION)
         self.positions = in_order_of(plan.order, self._positions)
-        if cache is None or not self._local:
+        if cache_type is None or not self._fits_locally:
             return None
-        if width == self.width and cache == self.dtype:
-            return self.new_rows(plan, width)
-        if width == self.width and plan.order is None:
-            self.new_rows(plan, width)
-            return InPlaceOf(self._rows, cache)
-        both = self._bytes(plan, width) + plan.count * self.width * cache.itemsize
-        return (
-            np.empty((plan.count, self.width), cache)
-            if self._worth_caching(plan, cache) and limits.fits_in_memory(both)
-            else None
-        )
+        # A cache costs nothing if the result is as wide, since it is then whitened in place.
+        if self.widest == self.width and cache_type == self.dtype:
+            return self.new_rows(plan, self.width)
+        if self.widest == self.width and plan.order is None:
+            self.new_rows(plan, self.width)
+            return InPlaceOf(self._rows, cache_type)
+        both = self._bytes(plan) + plan.count * self.width * cache_type.itemsize
+        if self._worth_caching(plan, cache_type) and limits.fits_in_memory(both):
+            return np.empty((plan.count, self.width), cache_type)
+        return None
 
     def new_rows(self, plan: Plan, width: int) -> Cache:
         if self._rows.shape != (plan.count, width):
-            self.check(plan, width)
+            limits.check_memory(
+                plan.count * width * self.dtype.itemsize, f"a result of {plan.count:,} patches", TO_DISK
+            )
             self._rows = np.empty((plan.count, width), self.dtype)
         return in_order_of(plan.order, self._rows)
 
@@ -92,26 +119,25 @@ class InMemory(Output):
 class OnDisk(Output):
     """Rows go straight to their .npy file, unless they must be reordered or be put into Zarr's chunks."""
 
-    def __init__(
-        self, grid: Grid, width: int, dtype: np.dtype, executor: Threads, folder: OutputFolder, format: str
-    ) -> None:
-        super().__init__(grid, width, dtype, executor)
-        self.folder, self.zarr = folder, format == "zarr"
+    def __init__(self, sampler: Sampler, widest: int, executor: Threads, folder: OutputFolder, format: str) -> None:
+        super().__init__(sampler, widest, executor)
+        self.folder = folder
+        self.zarr = format == "zarr"
         self._unpacked: dict[str, NpyRows | RowParts] = {}
 
-    def check(self, plan: Plan, width: int) -> None:
+    def check(self, plan: Plan) -> None:
         self.executor.check_output(self.folder.new, "zarr" if self.zarr else "npy")
-        limits.check_disk(self._bytes(plan, width), self.folder.path, "lower count, or write to a larger disk")
+        limits.check_disk(self._bytes(plan), self.folder.path, "lower count, or write to a larger disk")
 
-    def begin(self, plan: Plan, width: int, cache: np.dtype | None = None) -> Cache | None:
+    def begin(self, plan: Plan, cache_type: np.dtype | None = None) -> Cache | None:
         shutil.rmtree(self.folder.scratch)
         self.folder.scratch.mkdir()
-        self.check(plan, width)
+        self.check(plan)
         self.positions = self._new("positions", plan, self.columns, POSITION)
-        if cache is None or not self._worth_caching(plan, cache):
+        if cache_type is None or not self._worth_caching(plan, cache_type):
             return None
-        both = self._bytes(plan, width) + plan.count * self.width * cache.itemsize
-        return self._scratch(plan, self.width, cache) if both <= limits.free_disk(self.folder.path) else None
+        both = self._bytes(plan) + plan.count * self.width * cache_type.itemsize
+        return self._scratch(plan, self.width, cache_type) if both <= limits.free_disk(self.folder.path) else None
 
     def new_rows(self, plan: Plan, width: int) -> Rows:
         return self._new("patches", plan, width, self.dtype)
@@ -147,7 +173,7 @@ class OnDisk(Output):
         return self._unpacked[name] if plan.order is None else SortedWithinBlocks(self._unpacked[name], plan.order)
 
     def _scratch(self, plan: Plan, width: int, dtype: np.dtype) -> NpyRows | RowParts:
-        """Under a new name, so that a late task of an earlier plan does no harm."""
+        """Rows in the scratch folder, under a new name, so that a late task of an earlier plan does no harm."""
         path, shape = self.folder.scratch / uuid.uuid4().hex, (plan.count, width)
         if not self.zarr:
             return NpyRows.create(path, shape, dtype)
@@ -167,9 +193,9 @@ class OnDisk(Output):
     def _blocks(self, plan: Plan) -> list[slice]:
         return [rows for task in plan.tasks for rows in spans(task.rows.stop, block_rows(self.width), task.rows.start)]
 
-    def _bytes(self, plan: Plan, width: int) -> int:
+    def _bytes(self, plan: Plan) -> int:
         copies = 2 if self.zarr or plan.order is not None else 1
-        return super()._bytes(plan, width) * copies + limits.model_bytes(self.width)
+        return super()._bytes(plan) * copies + limits.model_bytes(self.width)
 
 
 def import_zarr_rows() -> Any:

@@ -1,167 +1,209 @@
-"""From one task to blocks of stored patches: decode, draw positions, cut."""
+"""Which patches of a batch are cut: drawn ones, given ones, all, or none."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, fields
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from patchwhite._arrays import Array, block_rows, joined, spans
+from patchwhite._arrays import Array, peek, spans
 from patchwhite._engine.plan import Task
-from patchwhite._engine.sampler import Decoded, Located, Sampler
-from patchwhite._engine.slabs import InSlabs
+from patchwhite._engine.sampler import Sampler
+from patchwhite._engine.sinks import Examples, TaskResult
+from patchwhite._engine.slabs import Slabs
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import Source, UnreadableError
-from patchwhite._inputs.on_error import Skipped
-from patchwhite._preprocessing.conversion import Scaling
-from patchwhite.stages.sample import (
-    Stream,
-    draw_ranks,
-    extract_patches,
-    random_from,
-)
+from patchwhite._inputs.reader import Batch
+from patchwhite._moments import Moments
+from patchwhite._moments.autocorrelation import all_patch_moments, pays_off, tiles
+from patchwhite._preprocessing.scale import Level, joined_ranges
+from patchwhite._preprocessing.stack import Stack
+from patchwhite._preprocessing.step import nonlinear
+from patchwhite.stages.sample import Stream, ValidPositions, draw_ranks, extract_patches, random_from
 
 DRAWN_AT_ONCE = 2**16
 
-
-@dataclass
-class ImageFacts:
-    """What decoding told of some images, beyond their headers. Add two to merge them."""
-
-    capacities: list[tuple[Array, Array]] = field(default_factory=list)
-    """Images that have fewer valid positions than their size allows, and how many."""
-    ranges: list[Array] = field(default_factory=list)
-    unreadable: list[Skipped] = field(default_factory=list)
-    short: list[int] = field(default_factory=list)
-    """Images that could not give their rows."""
-
-    def __add__(self, other: "ImageFacts") -> "ImageFacts":
-        return ImageFacts(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+Picks = Iterator[tuple[Stack, Array]]
+"""Stacks that are ready to be cut, each with the places of some patches in it, in the order of their rows."""
 
 
-class Cut(NamedTuple):
-    """Patches as they were stored."""
-
-    positions: Array
-    pixels: Array
-    """(patches, pixels, stored channels)"""
-    scaling: Scaling
-
-
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows, however many images they come from."""
-
-    rows: slice
-    cuts: list[Cut]
-
-    @property
-    def positions(self) -> Array:
-        return joined([cut.positions for cut in self.cuts])
-
-    def only(self, where: Callable[[Array], Array]) -> "Block":
-        chosen = ((cut, where(cut.positions)) for cut in self.cuts)
-        cuts = [Cut(cut.positions[some], cut.pixels[some], cut.scaling) for cut, some in chosen if some.any()]
-        return Block(self.rows, cuts)
-
-    def stored(self) -> Array:
-        """(n, d), where the patches need no step but scaling. Gray ones are repeated if color is wanted."""
-        parts = [
-            pixels if pixels.shape[-1] == to.channels else pixels.repeat(to.channels, -1) for _, pixels, to in self.cuts
-        ]
-        return joined(parts).reshape(sum(map(len, parts)), -1)
-
-    def intensities(self) -> Array:
-        """(n, d). Like cuts are joined first, while they are small, and converted once."""
-        alike = groupby(self.cuts, lambda cut: (cut.scaling, cut.pixels.dtype, cut.pixels.shape[-1]))
-        values = joined([scaling(joined([cut.pixels for cut in run])) for (scaling, _, _), run in alike])
-        return values.reshape(len(values), -1)
-
-
-class Cutter:
-    """Iterates over a task's blocks. Afterwards, `facts` has what it met on the way."""
+class Picker:
+    """Reads the batches of one task, picks their patches, and notes what it sees of the images."""
 
     def __init__(self, sampler: Sampler, task: Task) -> None:
-        self.sampler, self.task, self.facts = sampler, task, ImageFacts()
+        self.sampler = sampler
+        self.task = task
+        self.result = TaskResult()
+        self._counted: list[tuple[Array, Array]] = []
+        self._ranges: list[Array] = []
 
-    def __iter__(self) -> Iterator[Block]:
-        return self.in_blocks(self._drawn() if self.task.positions is None else self._given(self.task.positions))
+    def pick(self, batch: Batch, place: slice) -> Picks:
+        """The patches of a batch, which has this place among the task's images."""
+        raise NotImplementedError
 
-    def decoded(self, cutting: bool = True) -> Iterator[tuple[Decoded | InSlabs, slice]]:
-        """The task's images, with their place among them."""
-        for source, indices, place in self.task.batches():
-            images, self._id = self.task.images[place], source.first_id
-            try:
-                decoded = self._open(source, indices, images, cutting and int(self.task.counts[place].sum()))
-            except UnreadableError as error:
-                self._skip(error)
-                continue
-            if (fewer := decoded.capacities < decoded.most).any():
-                self.facts.capacities.append((images[fewer], decoded.capacities[fewer]))
-            yield decoded, place
-            self.facts.ranges += decoded.ranges
+    def finish(self) -> TaskResult:
+        """What was seen. Many small arrays are joined here, or they would take far more memory than they hold."""
+        if self._counted:
+            self.result.counted.append(np.array([np.concatenate(each) for each in zip(*self._counted, strict=True)]))
+        if self._ranges:
+            self.result.ranges.append(joined_ranges(self._ranges))
+        return self.result
 
-    def _open(self, source: Source, indices: Array, images: Array, expected: int) -> Decoded | InSlabs:
-        """A source's images of these indices, which are those `images` of the job, to cut `expected` patches from."""
-        if source.layout.chunks:
-            return InSlabs(self.sampler, source, indices, images)
-        stack = self.sampler.reading(source, indices)
-        return Decoded(self.sampler, stack, images, self.sampler.grid.starts(stack.pixels.shape[1:-1]), expected)
+    def _read(self, batch: Batch) -> tuple[Stack, ValidPositions]:
+        """Whole images, and their valid positions."""
+        stack = self._noting_ranges(self.sampler.reader.read(batch))
+        valid = self.sampler.valid_positions(stack, self.sampler.grid.starts(stack.pixels.shape[1:-1]))
+        self._counted.append((batch.images, valid.capacities))
+        return stack, valid
 
-    def _skip(self, error: UnreadableError) -> None:
-        self.facts.unreadable.append(self.sampler.reading.on_error.handle(error, self._id))
+    def _noting_ranges(self, stack: Stack) -> Stack:
+        if stack.ranges is not None:
+            self._ranges.append(stack.ranges)
+        return stack
 
-    def _until_unreadable(self, located: Iterable[Located]) -> Iterator[Located]:
-        """An image that is read in pieces may fail at any of them."""
-        try:
-            yield from located
-        except UnreadableError as error:
-            self._skip(error)
 
-    def in_blocks(self, located: Iterable[Located]) -> Iterator[Block]:
-        patch, size, start = self.sampler.grid.patch, block_rows(self.sampler.width), self.task.rows.start
-        cuts, room = [], size
-        for stack, within, positions in self._until_unreadable(located):
-            while len(within):
-                cuts.append(Cut(positions[:room], extract_patches(stack.pixels, within[:room], patch), stack.scaling))
-                within, positions, room = within[room:], positions[room:], room - len(cuts[-1].positions)
-                if not room:
-                    yield Block(slice(start, start + size), cuts)
-                    cuts, room, start = [], size, start + size
-        if cuts:
-            yield Block(slice(start, start + size - room), cuts)
+class NoPatches(Picker):
+    """Only counts the valid positions. Those of large images are known from their headers or their scans."""
 
-    def _given(self, positions: Array) -> Iterator[Located]:
-        bounds = np.concatenate([[0], self.task.counts.cumsum()])
-        for decoded, place in self.decoded():
-            for located in decoded.at(positions[bounds[place.start] : bounds[place.stop]]):
-                if (valid := located.stack.valid) is not None:
-                    whole = extract_patches(
-                        np.ascontiguousarray(valid[..., None]), located.within, self.sampler.grid.patch
-                    )
-                    for position in located.positions[~whole.all(axis=(1, 2))][:1].tolist():
-                        raise PatchwhiteError(
-                            f"positions has {position}, where a patch has masked, nodata, NaN or transparent pixels: "
-                            "leave it out, or draw the positions with one mask for both sets of images"
-                        )
-                yield located
+    def pick(self, batch: Batch, place: slice) -> Picks:
+        if not batch.in_slabs:
+            self._read(batch)
+        return iter(())
 
-    def _drawn(self) -> Iterator[Located]:
-        task, seed, first = self.task, self.sampler.seed, int(self.task.images[0])
-        rotations = random_from(seed, Stream.ROTATIONS, first).random(task.images[-1] - first + 1)[task.images - first]
-        random = random_from(seed, Stream.ROWS, task.rows.start)
-        for decoded, place in self.decoded():
-            quotas, capacities = task.quotas[place], decoded.capacities
-            if (short := capacities < quotas).any():
-                self.facts.short += task.images[place][short].tolist()
-            if self.facts.short or self.facts.unreadable:
-                continue  # the rest is only counted, so that the next plan is right
-            for owners, numbers in numbered_rows(task.skips[place], task.counts[place]):
-                own = 0 if len(quotas) == 1 else owners  # NumPy divides far faster by one number
-                uniform = random.random(len(numbers))
-                ranks = draw_ranks(numbers, quotas[own], capacities[own], rotations[place][own], uniform)
-                yield from decoded.locate(owners, ranks)
+
+class DrawnPatches(Picker):
+    """Each image's quota, at random. Random numbers are addressed by image and by row, whatever the tasks are."""
+
+    def __init__(self, sampler: Sampler, task: Task) -> None:
+        super().__init__(sampler, task)
+        first, last = int(task.images[0]), int(task.images[-1])
+        rotations = random_from(sampler.seed, Stream.ROTATIONS, first).random(last - first + 1)
+        self._rotations = rotations[task.images - first]
+        self._random = random_from(sampler.seed, Stream.ROWS, task.rows.start)
+
+    def pick(self, batch: Batch, place: slice) -> Picks:
+        if batch.in_slabs:
+            slabs = Slabs(self.sampler, batch)
+            for _, ranks in self._draw(place, slabs.capacities):
+                for stack, places in slabs.at_ranks(ranks):
+                    yield self._noting_ranges(stack), places
+            return
+        stack, valid = self._read(batch)
+        stack = self.sampler.ready_to_cut(stack, int(self.task.counts[place].sum()))
+        for owners, ranks in self._draw(place, valid.capacities):
+            yield stack, valid.locate(owners, ranks)
+
+    def _draw(self, place: slice, capacities: Array) -> Iterator[tuple[Array, Array]]:
+        """For these images' rows in turn, each one's image in the batch and its rank among the valid positions."""
+        quotas, counts = self._shares(place, capacities)
+        for owners, numbers in numbered_rows(self.task.skips[place], counts):
+            own = 0 if len(quotas) == 1 else owners  # NumPy divides far faster by one number
+            uniform = self._random.random(len(numbers))
+            yield owners, draw_ranks(numbers, quotas[own], capacities[own], self._rotations[place][own], uniform)
+
+    def _shares(self, place: slice, capacities: Array) -> tuple[Array, Array]:
+        """How many rows each image gives in all, and in this task."""
+        quotas, counts = self.task.quotas[place], self.task.counts[place]
+        if (short := capacities < quotas).any():
+            self.result.short += self.task.images[place][short].tolist()
+        # After a failure, the rest is only counted, so that the next plan is right.
+        return quotas, counts if self.result.complete else np.zeros_like(counts)
+
+
+class AvailablePatches(DrawnPatches):
+    """As many of each image's quota as it can give. The rows are then not where the plan has them."""
+
+    def _shares(self, place: slice, capacities: Array) -> tuple[Array, Array]:
+        quotas = np.minimum(self.task.quotas[place], capacities)
+        return quotas, np.clip(quotas - self.task.skips[place], 0, self.task.counts[place])
+
+
+class GivenPatches(Picker):
+    """Those at the task's own positions."""
+
+    def __init__(self, sampler: Sampler, task: Task) -> None:
+        super().__init__(sampler, task)
+        self._first_rows = np.concatenate([[0], task.counts.cumsum()])
+
+    def pick(self, batch: Batch, place: slice) -> Picks:
+        assert self.task.positions is not None
+        positions = self.task.positions[self._first_rows[place.start] : self._first_rows[place.stop]]
+        if batch.in_slabs:
+            picks = Slabs(self.sampler, batch).at_positions(positions)
+        else:
+            stack = self.sampler.ready_to_cut(self.sampler.reader.read(batch), len(positions))
+            picks = iter([(stack, stack.places_of(positions))])
+        for stack, places in picks:
+            self._require_valid(stack, places)
+            yield self._noting_ranges(stack), places
+
+    def _require_valid(self, stack: Stack, places: Array) -> None:
+        if stack.valid is None:
+            return
+        valid = extract_patches(np.ascontiguousarray(stack.valid[..., None]), places, self.sampler.grid.patch)
+        with_holes = places[~valid.all(axis=(1, 2))]
+        if len(with_holes):
+            raise PatchwhiteError(
+                f"positions has {stack.positions_of(with_holes)[0].tolist()}, where a patch has masked, nodata, NaN "
+                "or transparent pixels: leave it out, or draw the positions with one mask for both sets of images"
+            )
+
+
+class EveryPatch(Picker):
+    """All valid patches, whatever the stride.
+
+    Where autocorrelation gives their moments for less than cutting would cost, they bypass the sinks: their moments,
+    their level and one example of `every` so many go straight into the result.
+    """
+
+    def __init__(self, sampler: Sampler, task: Task, every: int | None = None) -> None:
+        super().__init__(replace(sampler, grid=replace(sampler.grid, stride=1)), task)
+        self._on_own_grid = sampler.grid.stride != 1
+        self._every = every
+
+    def pick(self, batch: Batch, place: slice) -> Picks:
+        if batch.in_slabs:
+            for stack, valid in Slabs(self.sampler, batch).each_slab():
+                yield from self._all_of(self._noting_ranges(stack), valid)
+        else:
+            yield from self._all_of(*self._read(batch))
+
+    def finish(self) -> TaskResult:
+        if self._on_own_grid:  # its counts are not those of the job's grid
+            self._counted.clear()
+        return super().finish()
+
+    def _all_of(self, stack: Stack, valid: ValidPositions) -> Picks:
+        linear = not nonlinear(self.sampler.reader.preprocessing.normalizing)
+        without_holes = (valid.capacities == valid.per_image).all()
+        if linear and without_holes and pays_off(valid.per_image, self.sampler.grid.patch):
+            self._measure_by_autocorrelation(stack, valid)
+            return
+        stack = self.sampler.ready_to_cut(stack, int(valid.capacities.sum()))
+        for owners, ranks in numbered_rows(np.zeros_like(valid.capacities), valid.capacities):
+            yield stack, valid.locate(owners, ranks)
+
+    def _measure_by_autocorrelation(self, stack: Stack, valid: ValidPositions) -> None:
+        patch = self.sampler.grid.patch
+        inner = [slice(starts[0], starts[-1] + side) for starts, side in zip(valid.starts, patch, strict=True)]
+        moments, level = Moments.none(), Level()
+        for image in stack.pixels[:, *inner]:
+            for tile in map(stack.conversion, tiles(image, patch)):
+                of_tile = all_patch_moments(tile, patch)
+                moments += of_tile
+                level += Level.of(peek(tile), of_tile.count)
+        self.result.moments += self.sampler.reader.preprocessing.normalize_moments(moments)
+        self.result.level += level
+        if self._every:
+            self._keep_examples(stack, valid, self._every)
+
+    def _keep_examples(self, stack: Stack, valid: ValidPositions, every: int) -> None:
+        # Each image or slab starts at another phase, so that small ones do not all give their corner.
+        earlier = int(stack.images[0]) + (0 if stack.offsets is None else int(stack.offsets[0, 0]))
+        ranks = np.arange(-earlier * valid.per_image % every, valid.capacities.sum(), every)
+        if len(ranks):
+            places = valid.locate(*np.divmod(ranks, valid.per_image))
+            pixels = extract_patches(np.ascontiguousarray(stack.pixels), places, self.sampler.grid.patch)
+            patches = stack.conversion(pixels).reshape(len(places), -1)
+            self.result.examples.append(Examples(stack.positions_of(places), patches))
 
 
 def numbered_rows(skips: Array, counts: Array) -> Iterator[tuple[Array, Array]]:

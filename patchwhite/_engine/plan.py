@@ -1,7 +1,7 @@
 """Tasks are cut from the inputs and settings alone, never from the number of workers."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,8 +11,8 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._engine.slabs import cell_of
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import Source
 from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.reader import Batch
 
 # Work is counted in values: one for each pixel decoded, and one for each value of a patch.
 SMALLEST_TASK, LARGEST_TASK = 3 * 2**20, 2**23
@@ -20,15 +20,15 @@ ENOUGH_TASKS = 32
 WORK_PER_DECODE = 8  # a split image is decoded for each part, so each part must be worth that
 STACK_PIXELS = 2**21
 
-Batch = tuple[Source, Array, slice]
-"""What is decoded at a time: a source, the indices within it, and their place among a task's images."""
+Batches = Iterable[tuple[Batch, slice]]
+"""What is read at a time, with its place among a task's images."""
 
 
 @dataclass(frozen=True)
 class Task:
     """Some consecutive rows of the result. Each array has an entry for each of its images."""
 
-    batches: Callable[[], Iterable[Batch]]
+    batches: Callable[[], Batches]
     images: Array
     quotas: Array
     """How many rows each image gives in all."""
@@ -42,7 +42,7 @@ class Task:
     """Where its patches are, if they are not to be drawn."""
 
     def only(self, catalog: Catalog, place: int) -> "Task":
-        """The rows of one of its images."""
+        """The task for the rows of just one of its images."""
         one = slice(place, place + 1)
         part = task_of(catalog, self.images[one], self.counts[one], self.rows.start + int(self.counts[:place].sum()))
         rows = slice(part.rows.start - self.rows.start, part.rows.stop - self.rows.start)
@@ -51,7 +51,9 @@ class Task:
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets this task's sources, and not the whole catalog."""
-        batches = [(source.narrowed(indices), indices, place) for source, indices, place in self.batches()]
+        batches = [
+            (batch._replace(source=batch.source.narrowed(batch.indices)), place) for batch, place in self.batches()
+        ]
         return vars(self) | {"batches": partial(iter, batches)}
 
 
@@ -85,40 +87,41 @@ def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first
         parts = count * width // max(budget, WORK_PER_DECODE * int(pixels[some.start]))
         if cells[some.start]:  # its parts read different pieces
             parts = min(count, int(costs[some.start]) // budget, ENOUGH_TASKS)
-        tasks += (
-            [whole]
-            if parts < 2 or len(whole.images) > 1
-            else [_part(whole, rows) for rows in spans(count, -(-count // parts))]
-        )
+        if parts < 2 or len(whole.images) > 1:
+            tasks.append(whole)
+        else:
+            tasks += [_part(whole, rows) for rows in spans(count, -(-count // parts))]
         row += count
     return Plan(tasks, row - first_row, int(pixels.sum()))
 
 
 def plan_splits(catalog: Catalog, splits: dict[str, Array], quotas: Array, width: int) -> Plan:
-    """The splits' rows follow each other, and only the first split's are fitted."""
-    whole = Plan([], 0, 0)
+    """The plan in which the splits' rows follow each other, and only the first split's are fitted."""
+    tasks: list[Task] = []
+    rows_of: dict[str, slice] = {}
+    count, pixels = 0, 0
     for name, images in splits.items():
         if not quotas[images].any():
+            remedy = "Add images, or raise count or that share" if len(quotas) >= len(splits) else "Add images"
             raise PatchwhiteError(
                 f"the split {name} would get no patch: split divides the {len(quotas):,} image(s), never the patches "
-                "of one. Add images" + ", or raise count or that share" * (len(quotas) >= len(splits))
+                f"of one. {remedy}"
             )
-        plan = plan_tasks(catalog, images, quotas[images], width, whole.count)
-        tasks, rows = (
-            [replace(task, fitted=not whole.tasks) for task in plan.tasks],
-            slice(whole.count, whole.count + plan.count),
-        )
-        whole = Plan(whole.tasks + tasks, rows.stop, whole.pixels + plan.pixels, whole.splits | {name: rows})
-    return whole
+        plan = plan_tasks(catalog, images, quotas[images], width, count)
+        tasks += [replace(task, fitted=count == 0) for task in plan.tasks]
+        rows_of[name] = slice(count, count + plan.count)
+        count += plan.count
+        pixels += plan.pixels
+    return Plan(tasks, count, pixels, rows_of)
 
 
 def plan_positions(catalog: Catalog, positions: Array, splits: dict[str, slice], width: int) -> Plan:
-    """They are cut image by image, and go back to their own order. Only the first split's are fitted."""
+    """The plan that cuts these positions image by image, and restores their order. Only the first split is fitted."""
     tasks, order, pixels = list[Task](), np.empty(len(positions), np.int64), 0
     for rows in splits.values() or [slice(0, len(positions))]:
         order[rows] = rows.start + np.lexsort(positions[rows].T[::-1])
         plan = plan_tasks(catalog, *np.unique(positions[rows, 0], return_counts=True), width, rows.start)
-        tasks += [replace(task, positions=positions[order[task.rows]], fitted=not rows.start) for task in plan.tasks]
+        tasks += [replace(task, positions=positions[order[task.rows]], fitted=rows.start == 0) for task in plan.tasks]
         pixels += plan.pixels
     return Plan(tasks, len(positions), pixels, splits, order if (np.diff(order) != 1).any() else None)
 
@@ -129,7 +132,7 @@ def task_of(catalog: Catalog, images: Array, quotas: Array, first_row: int) -> T
 
 
 def _part(task: Task, rows: slice) -> Task:
-    """Some of the rows of a task of one image."""
+    """The task for some of the rows of a task of one image."""
     skips, counts = np.array([[rows.start], [rows.stop - rows.start]])
     return replace(
         task, skips=skips, counts=counts, rows=slice(task.rows.start + rows.start, task.rows.start + rows.stop)
@@ -144,10 +147,10 @@ def _budget(total: int, width: int) -> int:
     return budget if total <= budget else math.ceil(total / (2 * math.ceil(total / (2 * budget))))
 
 
-def _batches(catalog: Catalog, images: Array) -> Iterator[Batch]:
+def _batches(catalog: Catalog, images: Array) -> Batches:
     entries = catalog.entries_of(images)
     indices, starts = images - catalog.firsts[entries], np.flatnonzero(np.diff(entries, prepend=-1)).tolist()
     for start, stop in zip(starts, [*starts[1:], len(images)], strict=True):
         source = catalog[entries[start]]
         for some in spans(stop, max(1, STACK_PIXELS // math.prod(source.layout.extent)), start):
-            yield source, indices[some], some
+            yield Batch(source, indices[some], images[some]), some

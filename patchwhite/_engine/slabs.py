@@ -4,178 +4,202 @@ A slab is a band of an image's rows, or a run of a clip's frames, with all that 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape
-from patchwhite._engine.sampler import Decoded, Located, Sampler, numbered_ranges
-from patchwhite._formats.source import Layout, Source, Stored
-from patchwhite._inputs.reader import Stack, WholeImage
-from patchwhite._moments import Moments
-from patchwhite._preprocessing.conversion import log_floors
+from patchwhite._arrays import Array, Shape, spans
+from patchwhite._engine.sampler import Sampler, Scan
+from patchwhite._engine.threads import Threads
+from patchwhite._formats.source import Layout, Region, Stored
+from patchwhite._inputs.reader import Batch
+from patchwhite._preprocessing.image_steps import Downscale
+from patchwhite._preprocessing.stack import ReadingStep, Stack
 from patchwhite.stages.sample import ValidPositions
 
 SLAB_PIXELS = 2**22
 SMALLEST_CELL = 32  # the side of what is worth a read of its own
+SCAN_TASKS = 16
 
 
-class Scan(NamedTuple):
-    """What a pass over a large image, or over one of its slabs, found."""
+class Slabs:
+    """Reads one large image: only the slabs that hold a patch, and of one that holds few, only their chunks."""
 
-    counts: list[int]
-    """The valid positions of each slab."""
-    floor: float
-    moments: Moments
-    """Of its channels."""
-
-    def merged(self, other: "Scan") -> "Scan":
-        return Scan(self.counts + other.counts, min(self.floor, other.floor), self.moments + other.moments)
-
-
-class InSlabs:
-    """One large image. Only the slabs that hold a patch are read, and of one that holds few, only their chunks."""
-
-    def __init__(self, sampler: Sampler, source: Source, indices: Array, images: Array) -> None:
-        self.sampler, self.source, self.indices, self.images = sampler, source, indices, images
-        layout, name, grid = source.layout, source.first_id + int(indices[0]), sampler.grid
-        self.starts = grid.starts(tuple(sampler.reading.extents(np.array(layout.extent)).tolist()))
-        self.cell = cell_of(layout)
-        self.thickness = max(1, SLAB_PIXELS // math.prod(layout.extent[1:]) // self.cell[0]) * self.cell[0]
-        if len(grid.patch) == 2:
-            self.thickness = max(1, int(self.thickness / sampler.reading.settings["downscale"]))
+    def __init__(self, sampler: Sampler, batch: Batch) -> None:
+        self.sampler = sampler
+        self.batch = batch
+        self.layout = batch.source.layout
+        self.patch = sampler.grid.patch
+        self.cell = cell_of(self.layout)
+        self.extent = tuple(sampler.reader.extents(np.array(self.layout.extent)).tolist())
+        self.starts = sampler.grid.starts(self.extent)
+        self.thickness = self._thickness()
         # A slab ends where chunks do, so no chunk is decoded for two slabs.
-        ends = (self.starts[0] + grid.patch[0] - 1) // self.thickness
-        self.slabs = np.split(self.starts[0], np.flatnonzero(np.diff(ends)) + 1)
-        self.every = ValidPositions(1, self.starts)
-        most = np.array([len(slab) for slab in self.slabs]) * math.prod(map(len, self.starts[1:]))
-        self.counts, self.whole = np.array(sampler.counts.get(name, most)), sampler.wholes.get(name, WholeImage())
-        self.capacities, self.most = self.counts.sum(keepdims=True), self.every.per_image
-        self._holed, self._firsts, self._firsts_of_all = (
-            self.counts < most,
-            self.counts.cumsum() - self.counts,
-            most.cumsum() - most,
-        )
-        self.ranges: list[Array] = []
-        self._held: tuple[slice, Stored] | None = None
+        self.tops = np.split(self.starts[0], np.flatnonzero(np.diff(self._slab_of(self.starts[0]))) + 1)
+        """For each slab, the first row or frame of each of its positions."""
+        self.most = np.array([len(tops) for tops in self.tops]) * math.prod(map(len, self.starts[1:]))
+        """For each slab, its positions, valid or not."""
+        self.scan = sampler.scans.get(batch.first_id) or Scan(self.most.tolist(), sampler.reader.steps_for(self.layout))
+        self._last_read: tuple[slice, Stored] | None = None
 
-    def parts(self) -> Iterator[Decoded]:
-        return (self._decoded(starts, self.most) for starts in self.slabs)
+    @property
+    def capacities(self) -> Array:
+        """(1,): the image's valid positions."""
+        return np.array([sum(self.scan.counts)])
 
-    def locate(self, owners: Array, ranks: Array) -> Iterator[Located]:
-        for slab, some in _runs(np.searchsorted(self.counts.cumsum(), ranks, side="right")):
-            within = ranks[some] - self._firsts[slab]
-            if self._holed[slab]:
-                yield from self._decoded(self.slabs[slab], len(within)).locate(owners[some], within)
-                continue
-            positions = self.every.locate(owners[some], within + self._firsts_of_all[slab])
-            positions[:, 0] = self.images[0]
-            yield self._located(positions, sparse_is_safe=True)
+    def each_slab(self) -> Iterator[tuple[Stack, ValidPositions]]:
+        return map(self._slab, range(len(self.tops)))
 
-    def at(self, positions: Array) -> Iterator[Located]:
-        slabs = (positions[:, 1] + self.sampler.grid.patch[0] - 1) // self.thickness
-        for _, some in _runs(slabs):
-            yield self._located(
-                positions[some], not (self.source.mask or self.sampler.may_have_holes(self.source.layout))
-            )
+    def at_ranks(self, ranks: Array) -> Iterator[tuple[Stack, Array]]:
+        """Stacks that hold the valid positions of these ranks, each with those positions' places in it."""
+        counts = np.array(self.scan.counts)
+        for slab, run in _runs(np.searchsorted(counts.cumsum(), ranks, side="right")):
+            within = ranks[run] - counts[:slab].sum()
+            first_image = np.zeros(len(within), np.int64)
+            if counts[slab] < self.most[slab]:
+                stack, valid = self._slab(slab)
+                yield self.sampler.ready_to_cut(stack, len(within)), valid.locate(first_image, within)
+            else:
+                positions = ValidPositions(1, (self.tops[slab], *self.starts[1:])).locate(first_image, within)
+                positions[:, 0] = self.batch.images[0]
+                yield self._around(positions, known_valid=True)
 
-    def scan(self, slabs: slice) -> Scan:
-        """Of some slabs. Between them, the slabs see each pixel once, those in the border too."""
-        length = int(self.sampler.reading.extents(np.array(self.source.layout.extent))[0])
-        bounds, found = [0, *(int(starts[0]) for starts in self.slabs[1:]), length], Scan([], np.inf, Moments.none())
-        for slab in range(slabs.start, slabs.stop):
-            first, starts = bounds[slab], self.slabs[slab]
-            stack = self._stack(slice(first, max(bounds[slab + 1], int(starts[-1]) + self.sampler.grid.patch[0])))
-            count = Decoded(self.sampler, stack, self.images, (starts - first, *self.starts[1:]), 0).capacities[0]
-            found = found.merged(Scan([int(count)], *self._of_pixels(stack, bounds[slab + 1] - first)))
-        return found
+    def at_positions(self, positions: Array) -> Iterator[tuple[Stack, Array]]:
+        """Stacks that hold these positions, each with their places in it."""
+        known_valid = not (self.batch.source.mask or self.sampler.may_have_holes(self.layout))
+        for _, run in _runs(self._slab_of(positions[:, 1])):
+            yield self._around(positions[run], known_valid)
 
-    def _of_pixels(self, stack: Stack, rows: int) -> tuple[float, Moments]:
-        settings = self.sampler.reading.settings
-        if settings["log"] and self.whole.floor is None and not self.sampler.reading.integer_floor(self.source.layout):
-            return float(log_floors(stack.pixels[:, :rows]).min()), Moments.none()
-        if not settings["standardize"] or self.whole.mean is not None:
-            return np.inf, Moments.none()
-        values = stack.pixels[:, :rows] if stack.valid is None else stack.pixels[:, :rows][stack.valid[:, :rows]]
-        return np.inf, Moments.of_matrix(
-            values.reshape(-1, values.shape[-1]), np.float64, 1
-        ) if values.size else Moments.none()
+    def count_and_measure(
+        self, steps: tuple[ReadingStep, ...], measuring: ReadingStep | None, slab: int
+    ) -> tuple[int, Any]:
+        """A slab's valid positions after these steps, and what the step that comes next must know of its pixels.
 
-    def _decoded(self, starts: Array, expected: int) -> Decoded:
-        first = int(starts[0])
-        stack = self._stack(slice(first, int(starts[-1]) + self.sampler.grid.patch[0]))
-        decoded = Decoded(self.sampler, stack, self.images, (starts - first, *self.starts[1:]), expected, first)
-        self.ranges += decoded.ranges
-        return decoded
+        Between them, the slabs measure each pixel once, those in the border too.
+        """
+        tops = self.tops[slab]
+        first = int(tops[0]) if slab else 0
+        next_first = int(self.tops[slab + 1][0]) if slab + 1 < len(self.tops) else self.extent[0]
+        stack = self._read(slice(first, max(next_first, int(tops[-1]) + self.patch[0])), steps)
+        count = int(self.sampler.valid_positions(stack, (tops - first, *self.starts[1:])).capacities[0])
+        if measuring is None:
+            return count, None
+        own = slice(0, next_first - first)
+        stack = replace(stack, pixels=stack.pixels[:, own], valid=None if stack.valid is None else stack.valid[:, own])
+        return count, measuring.measure(stack, self.batch.origin())
 
-    def _located(self, positions: Array, sparse_is_safe: bool) -> Located:
-        patch, settings, first = self.sampler.grid.patch, self.sampler.reading.settings, int(positions[:, 1].min())
-        rows = slice(first, int(positions[:, 1].max()) + patch[0])
-        touched = math.prod(side + length - 1 for side, length in zip(patch, self.cell, strict=True))
-        slab = max(rows.stop - first, self.cell[0]) * math.prod(self.source.layout.extent[1:])
-        if (
-            sparse_is_safe
-            and len(positions) * touched < slab
-            and settings["downscale"] == 1
-            and not settings["preprocess"]
-        ):
-            return self._one_by_one(positions)
-        stack = self._stack(rows)
-        empty = tuple(each[:0] for each in self.starts)
-        decoded = Decoded(self.sampler, stack, self.images, empty, len(positions), first)
-        self.ranges += decoded.ranges
-        return next(decoded.at(positions))
+    def _thickness(self) -> int:
+        """How many rows or frames of the image, as it is sampled, a slab spans."""
+        cells = max(1, SLAB_PIXELS // math.prod(self.layout.extent[1:]) // self.cell[0])
+        if len(self.patch) == 3:
+            return cells * self.cell[0]
+        return max(1, int(cells * self.cell[0] / self.sampler.reader.preprocessing.downscale))
 
-    def _one_by_one(self, positions: Array) -> Located:
-        """One read for the patches that start in each cell. They become a stack of images of a patch's size."""
-        patch, cells = self.sampler.grid.patch, dict[Shape, list[int]]()
+    def _slab_of(self, tops: Array) -> Array:
+        slabs: Array = (tops + self.patch[0] - 1) // self.thickness
+        return slabs
+
+    def _slab(self, slab: int) -> tuple[Stack, ValidPositions]:
+        tops = self.tops[slab]
+        stack = self._read(slice(int(tops[0]), int(tops[-1]) + self.patch[0]), self.scan.steps)
+        return stack, self.sampler.valid_positions(stack, (tops - tops[0], *self.starts[1:]))
+
+    def _around(self, positions: Array, known_valid: bool) -> tuple[Stack, Array]:
+        """A stack that holds these positions of one slab, and their places in it."""
+        rows = slice(int(positions[:, 1].min()), int(positions[:, 1].max()) + self.patch[0])
+        pixels_in_slab = max(rows.stop - rows.start, self.cell[0]) * math.prod(self.layout.extent[1:])
+        pixels_per_patch = math.prod(side + length - 1 for side, length in zip(self.patch, self.cell, strict=True))
+        few = len(positions) * pixels_per_patch < pixels_in_slab
+        if few and known_valid and not any(step.needs_image for step in self.scan.steps):
+            return self._patch_by_patch(positions)
+        stack = self.sampler.ready_to_cut(self._read(rows, self.scan.steps), len(positions))
+        return stack, stack.places_of(positions)
+
+    def _patch_by_patch(self, positions: Array) -> tuple[Stack, Array]:
+        """A stack of parts that are each just one patch, with one read for those that start in the same cell."""
+        source, indices, images = self.batch
         corners = positions[:, 1:].tolist()
+        by_cell = defaultdict(list)
         for place, cell in enumerate((positions[:, 1:] // self.cell).tolist()):
-            cells.setdefault(tuple(cell), []).append(place)
+            by_cell[tuple(cell)].append(place)
         parts = {}
-        for places in cells.values():
-            sides = zip(zip(*(corners[place] for place in places), strict=True), patch, strict=True)
-            region = tuple(slice(min(starts), max(starts) + side) for starts, side in sides)
-            stored = self.source.read(self.indices, region)
-            for place in places:
-                own = [
-                    slice(at - axis.start, at - axis.start + side)
-                    for at, axis, side in zip(corners[place], region, patch, strict=True)
-                ]
+        for members in by_cell.values():
+            region = self._region_around([corners[place] for place in members])
+            stored = source.read(indices, region)
+            for place in members:
+                within = [at - axis.start for at, axis in zip(corners[place], region, strict=True)]
+                own = [slice(at, at + side) for at, side in zip(within, self.patch, strict=True)]
                 parts[place] = Stored(stored.pixels[:, *own].copy(), stored.alpha)
-        tiles, count = Stored.joined([parts[place] for place in range(len(parts))]), len(positions)
-        stack = self.sampler.reading.prepared(
-            replace(self.source, mask=None), self.indices, tiles, None, None, self.whole
-        )
-        self.ranges += numbered_ranges(stack, self.images)
-        within = np.zeros_like(positions)
-        within[:, 0] = np.arange(count)
-        return Located(replace(stack, pixels=np.ascontiguousarray(stack.pixels)), within, positions)
+        count = len(positions)
+        batch = Batch(replace(source, mask=None), indices.repeat(count), images.repeat(count))
+        stack = self.sampler.reader.prepare(batch, Stored.joined([parts[at] for at in range(count)]), self.scan.steps)
+        places = np.zeros_like(positions)
+        places[:, 0] = np.arange(count)
+        return self.sampler.ready_to_cut(replace(stack, offsets=positions[:, 1:]), count), places
 
-    def _stack(self, rows: slice) -> Stack:
-        reading, (_, *rest) = self.sampler.reading, self.source.layout.extent
-        shrinking = reading.shrinking(self.source.layout, rows if len(rest) == 1 else None)
-        stored = shrinking.stored_rows if shrinking and len(rest) == 1 else rows
-        region = (stored, *(slice(0, side) for side in rest))
-        return reading.prepared(self.source, self.indices, self._read(region), region, shrinking, self.whole)
+    def _region_around(self, corners: list[list[int]]) -> Region:
+        by_axis = zip(zip(*corners, strict=True), self.patch, strict=True)
+        return tuple(slice(min(starts), max(starts) + side) for starts, side in by_axis)
 
-    def _read(self, region: tuple[slice, ...]) -> Stored:
-        """What overlaps the slab before is taken from that, so a video's decoder never has to go back."""
+    def _read(self, rows: slice, steps: tuple[ReadingStep, ...]) -> Stack:
+        """These rows or frames of the image as it is sampled, after these steps."""
+        reader = self.sampler.reader
+        stored_rows, wanted_rows = rows, None
+        downscale = reader.preprocessing.find(Downscale)
+        if downscale and len(self.patch) == 2:
+            stored_rows, wanted_rows = downscale.shrinking(self.layout.extent, rows).stored_rows, rows
+        region = (stored_rows, *(slice(0, side) for side in self.layout.extent[1:]))
+        stack = reader.prepare(self.batch, self._decode(region), steps, region, wanted_rows)
+        offsets = np.zeros((1, len(self.patch)), np.int64)
+        offsets[0, 0] = rows.start
+        return replace(stack, offsets=offsets)
+
+    def _decode(self, region: Region) -> Stored:
+        """A region's pixels. What overlaps the last one is taken from that, so a video's decoder never goes back."""
         rows, parts = region[0], []
-        if self._held and self._held[0].start <= rows.start < self._held[0].stop:
-            (held, stored), self._held = self._held, None
-            parts.append(
-                stored.changed(lambda array: array[:, rows.start - held.start : rows.stop - held.start].copy())
-            )
-            region = (slice(held.stop, rows.stop), *region[1:])
-            del stored
-        if region[0].start < rows.stop:
-            parts.append(self.source.read(self.indices, region))
-        whole = Stored.joined(parts, axis=1)
-        self._held = None if math.prod(self.source.layout.chunks or ()) == 1 else (rows, whole)
-        return whole
+        missing = rows
+        if self._last_read and self._last_read[0].start <= rows.start < self._last_read[0].stop:
+            last_rows = self._last_read[0]
+            overlap = slice(rows.start - last_rows.start, rows.stop - last_rows.start)
+            parts.append(self._last_read[1].changed(lambda array: array[:, overlap].copy()))
+            missing = slice(last_rows.stop, rows.stop)
+        self._last_read = None  # before more is read, so that two slabs are not held
+        if missing.start < missing.stop:
+            parts.append(self.batch.source.read(self.batch.indices, (missing, *region[1:])))
+        stored = Stored.joined(parts, axis=1)
+        if math.prod(self.layout.chunks or ()) > 1:  # a memory map can be read again at no cost
+            self._last_read = rows, stored
+        return stored
+
+
+def scan_image(sampler: Sampler, batch: Batch, executor: Threads) -> Scan:
+    """Go through a large image: once for each step that must know all of it, and to count its valid positions."""
+    steps = sampler.reader.steps_for(batch.source.layout)
+    n_slabs = len(Slabs(sampler, batch).tops)
+    tasks = spans(n_slabs, -(-n_slabs // SCAN_TASKS))
+    while True:
+        ready = next((place for place, step in enumerate(steps) if step.needs_scan), len(steps))
+        measuring = steps[ready] if ready < len(steps) else None
+        work = partial(_scan_slabs, replace(sampler, scans={}), batch, steps[:ready], measuring)
+        counts, measures = zip(*chain.from_iterable(executor.each(work, tasks, "scanning")), strict=True)
+        if measuring is None:
+            return Scan(list(counts), steps)
+        steps = (*steps[:ready], measuring.knowing(list(measures)), *steps[ready + 1 :])
+        # The counts are final, unless they depend on the values that this step or a later one gives.
+        if ready == len(steps) - 1 and not sampler.min_contrast:
+            return Scan(list(counts), steps)
+
+
+def _scan_slabs(
+    sampler: Sampler, batch: Batch, steps: tuple[ReadingStep, ...], measuring: ReadingStep | None, some: slice
+) -> list[tuple[int, Any]]:
+    slabs = Slabs(sampler, batch)
+    return [slabs.count_and_measure(steps, measuring, slab) for slab in range(some.start, some.stop)]
 
 
 def cell_of(layout: Layout) -> Shape:
@@ -184,17 +208,8 @@ def cell_of(layout: Layout) -> Shape:
     return (*layout.chunks[:-2], *(-(-SMALLEST_CELL // side) * side for side in layout.chunks[-2:]))
 
 
-def whole_image(known: WholeImage, scan: Scan, precision: float) -> WholeImage:
-    """What is known after one more scan. A flat channel is divided by infinity, and becomes 0."""
-    if not scan.moments.count:
-        return known if known.floor is not None else known._replace(floor=scan.floor)
-    deviation = np.sqrt(scan.moments.scatter.diagonal() / scan.moments.count)
-    flat = deviation <= precision * np.abs(scan.moments.mean)
-    return known._replace(mean=scan.moments.mean, deviation=np.where(flat, np.inf, deviation))
-
-
 def _runs(values: Array) -> Iterator[tuple[int, slice]]:
+    """Each run of equal values, with its value."""
     starts = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist()]
-    return (
-        (int(values[start]), slice(start, stop)) for start, stop in zip(starts, [*starts[1:], len(values)], strict=True)
-    )
+    for start, stop in zip(starts, [*starts[1:], len(values)], strict=True):
+        yield int(values[start]), slice(start, stop)

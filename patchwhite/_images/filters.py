@@ -8,13 +8,35 @@ import numpy as np
 
 from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._inputs.reader import Stack
+from patchwhite._fitting import Fit
+from patchwhite._formats.open_files import OpenFiles
+from patchwhite._inputs.images import InputOptions, open_images
+from patchwhite._inputs.preview import choose_slabs
+from patchwhite._inputs.reader import Batch
+from patchwhite._inputs.scale_check import check_scale
+from patchwhite._inputs.survey import Inputs
+from patchwhite._preprocessing.stack import Stack
+from patchwhite._resolving import under_model
 from patchwhite._threads import on_threads
 from patchwhite.stages.sample import over_windows
 
 TILE = 768
 CUTOFF = 0.4  # cycles per pixel
 ONE_OVER_F_VARIANCE = 0.1
+
+
+def filter_image(image: Inputs, fit: Fit, weight: Array, bias: Array, max_value: float | None) -> Array:
+    """One image, read as the fit read its own, through these filters. It is (h, w), or (h, w, c)."""
+    options = InputOptions.of(under_model(fit.settings, {"max_value": max_value}), fit)
+    with OpenFiles().in_use():
+        catalog, reader = open_images([image], options)
+        if catalog.n_images > 1:
+            raise PatchwhiteError(f"filter_image takes one image, and this holds {catalog.n_images:,}")
+        stack = reader.read(Batch.of_one(choose_slabs(catalog)[0], 0, 0))
+    if stack.ranges is not None:
+        check_scale(catalog, reader, stack.ranges)
+    white = correlate(weight, bias, stack, None)
+    return white[..., 0] if white.shape[-1] == 1 else white
 
 
 def correlate(weight: Array, bias: Array, stack: Stack, workers: int | None) -> Array:
@@ -30,7 +52,7 @@ def correlate(weight: Array, bias: Array, stack: Stack, workers: int | None) -> 
         for length, side in zip(image.shape[:2], patch, strict=True)
     )
     size = [_tile_side(length, side) for length, side in zip(image.shape[:2], patch, strict=True)]
-    out, sums = np.empty((*image.shape[:2], len(weight)), stack.scaling.dtype), weight.sum(axis=(1, 2))
+    out, sums = np.empty((*image.shape[:2], len(weight)), stack.conversion.dtype), weight.sum(axis=(1, 2))
     responses = fft.rfft2(np.moveaxis(weight, -1, 1).astype(out.dtype), size).conj()
 
     def filter_tile(tile: tuple[slice, slice]) -> None:
@@ -39,7 +61,7 @@ def correlate(weight: Array, bias: Array, stack: Stack, workers: int | None) -> 
         known, target = None if valid is None else _take(valid, rows, columns), out[tile]
         planes = np.zeros((weight.shape[3], *size), out.dtype)
         inside = planes[:, : len(rows), : len(columns)]
-        inside[...] = np.moveaxis(stack.scaling(_take(image, rows, columns)), -1, 0)
+        inside[...] = np.moveaxis(stack.conversion(_take(image, rows, columns)), -1, 0)
         offsets = (bias + sums @ _center(inside, known)).astype(out.dtype)
         spectra = fft.rfft2(planes)
         for channel, response in enumerate(responses):

@@ -1,242 +1,147 @@
-"""A job's images, and how they are read: on one intensity scale, which is the model's if one is applied."""
+"""Opening a job's images: their catalog, and the reader that brings them all to one intensity scale."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array
-from patchwhite._errors import PatchwhiteError, format_shape
-from patchwhite._formats.source import Layout, ReadOptions, Source, UnreadableError
+from patchwhite._errors import PatchwhiteError
+from patchwhite._fitting import Fit
+from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.on_error import OnError
-from patchwhite._inputs.reader import Reading, Stack, WholeImage
+from patchwhite._inputs.preview import preview
+from patchwhite._inputs.reader import ImageReader
+from patchwhite._inputs.scale_check import check_scale_early, pixel_types
 from patchwhite._inputs.survey import Inputs, Mapper, survey
-from patchwhite._preprocessing.conversion import half_step, srgb_to_linear
-from patchwhite._preprocessing.scale import (
-    FLOAT,
-    RANGE,
-    IntensityScale,
-    Level,
-    default_white,
-    is_scale_free,
-    mixed_scales,
-    pixel_type,
-    stated_white,
-)
-from patchwhite.settings import Settings, patch_size, steps_of
-
-MOST_PIXELS = 10**9
-MOST_LOOKS = 16
-GLIMPSE_PIXELS = 2**21
+from patchwhite._preprocessing import Preprocessing
+from patchwhite._preprocessing.scale import default_full_scale, stated_full_scale
+from patchwhite._preprocessing.user_function import UserFunction
+from patchwhite.settings import patch_size
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """What a model that is applied knows of the images that it was fitted on."""
+class InputOptions:
+    """All that decides which images some inputs stand for, and how they are read."""
 
-    settings: Settings
-    scale: IntensityScale
-    channels: int
-    classes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Images:
-    catalog: Catalog
-    reading: Reading
-    fitted: Fitted | None
+    decoding: ReadOptions
+    preprocessing: Preprocessing
+    labels: Any
+    mask: Any
+    on_error: OnError
+    fitted: Preprocessing | None = None
+    fitted_classes: tuple[str, ...] = ()
+    """Those of the model, if one is applied."""
 
     @classmethod
-    def open(cls, inputs: Inputs, settings: Settings, fitted: Fitted | None = None, mapper: Mapper = map) -> "Images":
-        """Read the headers."""
-        nodata = settings["nodata"]
-        luma = settings["color"] == "gray" and nodata is None and not settings["linear"]
-        if isinstance(name := settings["preprocess"], str):
-            raise PatchwhiteError(
-                f"preprocess is a function, and no file can bring it: in Python, pass preprocess={name}"
-            )
-        options = ReadOptions(
-            settings["color"],
-            settings["axes"],
-            settings["variable"],
-            luma,
-            len(patch_size(settings)) == 3,
-            settings["linear"],
+    def of(cls, settings: Mapping[str, Any], applied: Fit | None = None) -> "InputOptions":
+        decoding = ReadOptions(
+            color=settings["color"],
+            axes=settings["axes"],
+            variable=settings["variable"],
+            luma=settings["color"] == "gray" and settings["nodata"] is None and not settings["linear"],
+            clips=len(patch_size(settings)) == 3,
+            linear=settings["linear"],
         )
-        if fitted:
-            own = fitted.settings
-            options = replace(
-                options, fitted_axes=own["axes"], fitted_variable=own["variable"], fitted_extent=fitted.scale.extent
-            )
-        catalog = survey(
-            inputs,
-            options,
-            labels=settings["labels"],
-            known_classes=fitted.classes if fitted else (),
-            mask=settings["mask"],
-            on_error=OnError(settings["on_error"] == "skip"),
-            mapper=mapper,
+        on_error = OnError(skips=settings["on_error"] == "skip")
+        options = cls(decoding, Preprocessing.of(settings), settings["labels"], settings["mask"], on_error)
+        if applied is None:
+            return options
+        fitted = applied._preprocessing
+        assert fitted.scale
+        decoding = replace(
+            decoding,
+            fitted_axes=applied.settings["axes"],
+            fitted_variable=applied.settings["variable"],
+            fitted_extent=fitted.scale.extent,
         )
-        if nodata is not None and not (fitted and nodata == fitted.settings["nodata"]):
-            _check_nodata(catalog, nodata)
-        colors = {"gray": 1, "rgb": 3, "bands": catalog.layouts[0].shape[-1]}[settings["color"]]
-        whites, curve = _whites(catalog, settings, fitted), srgb_to_linear if settings["linear"] else None
-        # Zero counts as half a step: of the model's own pixels, if these are of another type.
-        foreign = {kind: fitted.scale.floor for kind in whites if fitted and kind not in fitted.scale.whites}
-        floors = {
-            kind: foreign.get(kind) or half_step(white, curve) for kind, white in whites.items() if FLOAT not in kind
-        }
-        shared = settings | {"mask": None, "scheduler": None, "labels": None, "positions": None}
-        images = cls(catalog, Reading(shared, colors, 0 if settings["preprocess"] else colors, whites, floors), fitted)
-        if settings["preprocess"]:
-            tried = (stack for image in range(catalog.n_images) if (stack := images._glimpse(image)))
-            channels = next((stack.pixels.shape[-1] for stack in tried), colors)
-            images = replace(images, reading=replace(images.reading, channels=channels))
-        if fitted and images.reading.channels != fitted.channels:
-            raise PatchwhiteError(
-                f"the images have {images.reading.channels} channel(s), and the model was fitted on {fitted.channels}: "
-                "fit a model on images like these, or set axes"
-            )
-        return images
+        return replace(options, decoding=decoding, fitted=fitted, fitted_classes=applied._statistics.classes)
 
-    def white_of_bytes(self) -> float | None:
-        """If every image's intensities are just its stored bytes over one number, that number."""
-        settings, whites = self.reading.settings, set(self.reading.whites.values())
-        mixed = settings["color"] == "gray" and any(layout.shape[-1] > 2 for layout in self.catalog.layouts)
-        plain = all(layout.dtype == np.uint8 for layout in self.catalog.layouts) and len(whites) == 1
-        return whites.pop() if plain and not mixed and not steps_of(settings, "read") else None
 
-    def whole(self) -> "Images":
-        """For a job that decodes each image whole."""
-        return self.in_pieces(lambda layout: False)
-
-    def in_pieces(self, chosen: Callable[[Layout], bool]) -> "Images":
-        """Only the chosen layouts keep their chunks. The others are decoded whole, which sets a limit to their size."""
-        table = [
-            (store, each if each.chunks and chosen(each) else replace(each, chunks=None))
-            for store, each in self.catalog.table
-        ]
-        catalog = replace(self.catalog, table=table)
-        for layout in catalog.layouts:
-            if math.prod(layout.chunks or layout.extent) > MOST_PIXELS:
-                raise _too_large(catalog.first_of(layout))
-        return replace(self, catalog=catalog)
-
-    def check_scales(self, ranges: Array) -> None:
-        """Refuse images that are not on one scale, or not on the model's, by the ranges of those that were read."""
-        if fault := self._fault(ranges):
-            raise PatchwhiteError(fault)
-
-    def scale(self, ranges: Array, level: Level) -> IntensityScale:
-        """The record of a fit on these images."""
-        settings, every = self.reading.settings, np.concatenate(list(self._by_type(ranges).values()))
-        floors = (
-            set(self.reading.floors.values()) if settings["downscale"] == 1 and not settings["preprocess"] else set()
+def open_images(inputs: Inputs, options: InputOptions, mapper: Mapper = map) -> tuple[Catalog, ImageReader]:
+    """The catalog of the inputs, from their headers, and their reader. It raises what can be told before any work."""
+    preprocessing, fitted = options.preprocessing, options.fitted
+    function = preprocessing.find(UserFunction)
+    if function and not callable(function.preprocess):
+        raise PatchwhiteError(
+            f"preprocess is a function, and no file can bring it: in Python, pass preprocess={function}"
         )
-        floors |= set(np.unique(every["floor"][every["floor"] > 0]).tolist())
-        floor = floors.pop() if settings["log"] and len(floors) == 1 else None
-        low, high = float(every["low"].min()), float(every["high"].max())
-        curves = settings["linear"] and any(layout.curve for layout in self.catalog.layouts)
-        return IntensityScale(self.reading.whites, low, high, floor, level, self.catalog[0].layout.extent, curves)
+    catalog = survey(
+        inputs,
+        options.decoding,
+        labels=options.labels,
+        known_classes=options.fitted_classes,
+        mask=options.mask,
+        on_error=options.on_error,
+        mapper=mapper,
+    )
+    if preprocessing.nodata is not None and not (fitted and preprocessing.nodata == fitted.nodata):
+        _check_nodata(catalog, preprocessing.nodata)
 
-    def looked_at(self) -> "Images":
-        """Refuse a wrong scale before any long work: one image of each doubtful type is read, and more if need be."""
-        whites = self.reading.whites
-        doubtful = [kind for kind, white in whites.items() if white != stated_white(kind)]
-        if not doubtful or is_scale_free(self.reading.settings) or not (self.fitted or len(whites) > 1):
-            return self
-        kinds = self.catalog.per_image(kind if kind in doubtful else "" for kind in _types(self.catalog))
-        members = [np.flatnonzero(kinds == kind) for kind in doubtful]
-        chosen = [each[:: -(-len(each) // MOST_LOOKS)] for each in members]
-        ranges = np.zeros(0, RANGE)
-        for look in range(max(map(len, chosen))):
-            ranges = np.concatenate([ranges, *(self._range(each[look]) for each in chosen if look < len(each))])
-            if len(ranges) and not self._fault(ranges):
-                return self
-        self.check_scales(ranges)
-        return self
-
-    def _range(self, image: int) -> Array:
-        stack = self._glimpse(image)
-        ranges = np.zeros(0, RANGE) if stack is None or stack.ranges is None else stack.ranges
-        ranges["image"] = image
-        return ranges
-
-    def _glimpse(self, image: int) -> Stack | None:
-        """An image, or the middle of a large one."""
-        source, place = self.catalog.image(image)
-        (length, *rest), indices = source.layout.extent, np.array([place])
-        some = min(length, -(-GLIMPSE_PIXELS // math.prod(rest))) if source.layout.chunks else length
-        if len(rest) == 1 and self.reading.settings["preprocess"]:
-            some = length
-        if some == length and math.prod(source.layout.extent) > MOST_PIXELS:
-            raise _too_large(source)
-        region = (slice((length - some) // 2, (length + some) // 2), *(slice(0, side) for side in rest))
-        try:
-            return self.reading.prepared(source, indices, source.read(indices, region), region, None, WholeImage())
-        except UnreadableError as error:
-            self.reading.on_error.handle(error)
-            return None
-
-    def _fault(self, ranges: Array) -> str | None:
-        settings = self.reading.settings
-        if is_scale_free(settings) or not len(ranges):
-            return None
-        by_type, insisted = self._by_type(ranges), settings["max_value"] is not None
-        for kind, each in by_type.items():
-            known, name = stated_white(kind), self.catalog.name_of(each["image"][each["high"].argmax()])
-            if not self.fitted or (known and self.reading.whites[kind] == self.fitted.scale.whites.get(kind, known)):
-                continue
-            if fault := self.fitted.scale.fault_in(kind, each, name, insisted or len(by_type) > 1):
-                return fault
-        return mixed_scales(by_type, insisted, self.catalog.name_of)
-
-    def _by_type(self, ranges: Array) -> Mapping[str, Array]:
-        """A type that states its white has no ranges on record, and counts as reaching that."""
-        kinds = np.array(_types(self.catalog))
-        met = kinds[self.catalog.kinds[self.catalog.entries_of(ranges["image"])]]
-        by_type = {kind: ranges[met == kind] for kind in self.reading.whites if (met == kind).any()}
-        for kind in set(kinds.tolist()):
-            if self.reading.whites[kind] == stated_white(kind):
-                first = self.catalog.firsts[np.argmax((kinds == kind)[self.catalog.kinds])]
-                by_type[kind] = np.array([(first, 0, 1, False, 0)], RANGE)
-        return by_type
+    colors = {"gray": 1, "rgb": 3, "bands": catalog.layouts[0].shape[-1]}[preprocessing.color]
+    reader = ImageReader(preprocessing, colors, _full_scales(catalog, preprocessing, fitted), options.on_error, fitted)
+    channels = colors
+    if function:
+        channels = _channels_after(function, catalog, reader)
+        preprocessing = preprocessing.with_function(replace(function, channels=channels))
+    assert preprocessing.shape
+    reader = replace(reader, preprocessing=preprocessing.with_shape((*preprocessing.shape[:-1], channels)))
+    if fitted:
+        _check_like_model(reader.preprocessing, fitted)
+    check_scale_early(catalog, reader)
+    return catalog, reader
 
 
-def _types(catalog: Catalog) -> list[str]:
-    return [pixel_type(layout.dtype, layout.full_scale) for layout in catalog.layouts]
+def _channels_after(function: UserFunction, catalog: Catalog, reader: ImageReader) -> int:
+    """How many channels the function makes of the first image that can be read."""
+    place = reader.preprocessing.reading.index(function)
+    for image in range(catalog.n_images):
+        steps = reader.steps_for(catalog.image(image)[0].layout)[: place + 1]
+        if stack := preview(catalog, reader, image, steps):
+            return int(stack.pixels.shape[-1])
+    return reader.colors
 
 
-def _whites(catalog: Catalog, settings: Settings, fitted: Fitted | None) -> dict[str, float]:
-    whites, given = {}, settings["max_value"]
-    for kind, layout in dict(zip(_types(catalog), catalog.layouts, strict=True)).items():
-        white = given or default_white(kind)
-        if fitted and not given:
-            white = fitted.scale.white_for(kind, fitted.settings) or white
-            if stated_white(kind) and not fitted.scale.white_for(kind, fitted.settings):
-                raise PatchwhiteError(fitted.scale.other_type(f"{catalog.first_of(layout).name} ({kind})"))
-        whites[kind] = white
-    return whites
+def _check_like_model(preprocessing: Preprocessing, fitted: Preprocessing) -> None:
+    assert preprocessing.shape
+    assert fitted.shape
+    function, fitted_function = preprocessing.find(UserFunction), fitted.find(UserFunction)
+    if function and fitted_function:
+        fitted_function.require_same(function)
+    if preprocessing.shape[-1] != fitted.shape[-1]:
+        raise PatchwhiteError(
+            f"the images have {preprocessing.shape[-1]} channel(s), and the model was fitted on {fitted.shape[-1]}: "
+            "fit a model on images like these, or set axes"
+        )
+
+
+def _full_scales(catalog: Catalog, preprocessing: Preprocessing, fitted: Preprocessing | None) -> dict[str, float]:
+    """For each pixel type among the images, the stored value that becomes 1."""
+    full_scales = {}
+    for kind, layout in zip(pixel_types(catalog), catalog.layouts, strict=True):
+        full_scale = preprocessing.max_value
+        if full_scale is None and fitted and fitted.scale:
+            full_scale = fitted.full_scale_for(kind)
+            # For any other type, the pixels' values will tell whether the default is right.
+            if full_scale is None and stated_full_scale(kind):
+                raise PatchwhiteError(fitted.scale.doubt_about(f"{catalog.first_of(layout).name} ({kind})"))
+        full_scales[kind] = full_scale or default_full_scale(kind)
+    return full_scales
 
 
 def _check_nodata(catalog: Catalog, nodata: float) -> None:
-    def holds(dtype: np.dtype) -> bool:
-        if dtype.kind == "f" or np.isnan(nodata):
-            return not np.isfinite(nodata) or abs(nodata) <= 1.0001 * float(np.finfo(dtype).max)
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return low <= nodata <= high and nodata % 1 == 0
-
-    if not any(holds(layout.dtype) for layout in catalog.layouts):
+    if not any(_can_hold(layout.dtype, nodata) for layout in catalog.layouts):
         raise PatchwhiteError(
             f"nodata is {nodata:g}, but no pixel can have that value: {catalog[0].name} holds "
             f"{catalog[0].layout.dtype.name}. Give the value as it is stored, or leave nodata out"
         )
 
 
-def _too_large(source: Source) -> PatchwhiteError:
-    return PatchwhiteError(
-        f"{source.name} is {format_shape(source.layout.extent)} pixels, above the limit of a gigapixel "
-        "for what must be decoded whole: save it as a tiled TIFF and use no preprocess or filter"
-    )
+def _can_hold(dtype: np.dtype, nodata: float) -> bool:
+    if np.isnan(nodata):  # the way to say "none"
+        return True
+    if dtype.kind == "f":
+        return bool(np.isinf(nodata)) or abs(nodata) <= 1.0001 * float(np.finfo(dtype).max)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low <= nodata <= high and nodata % 1 == 0

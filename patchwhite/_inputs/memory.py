@@ -8,10 +8,9 @@ from typing import IO, Any
 import numpy as np
 
 from patchwhite._arrays import Array, as_numbers, is_tensor
-from patchwhite._errors import PatchwhiteError, some_of
+from patchwhite._errors import PatchwhiteError, import_zarr, some_of
 from patchwhite._formats.axes import Index, array_layout, axes_of
 from patchwhite._formats.source import ARRAY, File, Layout, Reader, ReadOptions, Region, Source, Stored
-from patchwhite._outputs.rows import import_zarr
 
 SMALL = 2**16  # values: below this, copying like images into a stack costs less than a round of Python
 

@@ -31,7 +31,7 @@ class Positions:
     def of(cls, given: Any) -> "Positions":
         """From an array, a result, a .npy file or an output folder."""
         if hasattr(given, "positions"):
-            return cls(np.asarray(given.positions), given.sources, given._downscale, given._splits)
+            return cls(np.asarray(given.positions), given.sources, given._preprocessing.downscale, given._splits)
         if not isinstance(given, str):
             return cls(as_numbers(given, "positions"))
         from patchwhite._formats.array_files import read_array

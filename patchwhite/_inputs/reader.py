@@ -1,176 +1,123 @@
-"""Decoding a source and applying the reading steps."""
+"""From a batch of a catalog's images to a stack that has been through the reading steps."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array, from_tensor, joined
-from patchwhite._errors import PatchwhiteError
+from patchwhite._arrays import Array
 from patchwhite._formats.source import Layout, Region, Source, Stored
 from patchwhite._inputs.masks import usable_by
 from patchwhite._inputs.on_error import OnError
-from patchwhite._preprocessing.conversion import Scaling, half_step, log_floors, srgb_to_linear, standardize, take_log
-from patchwhite._preprocessing.resample import Shrinking, shrunk_extents
-from patchwhite._preprocessing.scale import pixel_type, ranges_of, stated_white
-from patchwhite.settings import Settings
+from patchwhite._preprocessing import Preprocessing
+from patchwhite._preprocessing.conversion import Conversion
+from patchwhite._preprocessing.pixel_steps import Log, integer_floor
+from patchwhite._preprocessing.resample import shrunk_extents
+from patchwhite._preprocessing.scale import measure_ranges, pixel_type, stated_full_scale
+from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
 
 
-@dataclass(frozen=True)
-class Stack:
-    """Images of one extent, with the way to their intensities. They keep their stored type as long as they can."""
+class Batch(NamedTuple):
+    """Like images that are read together."""
 
-    pixels: Array
-    """(images, *extent, stored channels)"""
-    valid: Array | None
-    """(images, *extent), true where a pixel is data; None if all are."""
-    scaling: Scaling
-    ranges: Array | None = None
-    """What each image's intensities were like; None where their type tells."""
-    own: bool = False
-    """Whether the pixels are a copy that nobody else holds."""
+    source: Source
+    indices: Array
+    """Their ascending places in the source."""
+    images: Array
+    """Their indices in the job."""
 
-    def intensities(self) -> Array:
-        return self.scaling(self.pixels)
-
-    def without_border(self, border: int) -> "Stack":
-        if not border:
-            return self
-        inside = np.zeros(self.pixels.shape[:-1], bool)
-        inside[..., border:-border, border:-border] = True
-        return replace(self, valid=inside if self.valid is None else inside & self.valid)
-
-    def with_values(self, values: Array) -> "Stack":
-        return replace(self, pixels=values, scaling=Scaling(values.shape[-1], self.scaling.dtype))
-
-
-class WholeImage(NamedTuple):
-    """What the steps that need a whole image would find, for reading it in parts. They pass over what is None."""
-
-    floor: float | None = None
-    mean: Array | None = None
-    deviation: Array | None = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How one job reads its images."""
-
-    settings: Settings
-    colors: int
-    channels: int
-    """How many `color` gives, and how many are left after `preprocess`; 0 until that is known."""
-    whites: dict[str, float]
-    """For each pixel type, the stored value that becomes 1.0."""
-    floors: dict[str, float]
-    """For each type of integer, what zero counts as under the log."""
+    @classmethod
+    def of_one(cls, source: Source, place: int, image: int) -> "Batch":
+        return cls(source, np.array([place]), np.array([image]))
 
     @property
-    def on_error(self) -> OnError:
-        return OnError(self.settings["on_error"] == "skip")
+    def first_id(self) -> int:
+        return self.source.first_id + int(self.indices[0])
+
+    @property
+    def in_slabs(self) -> bool:
+        """Whether it is one large image, which is read a slab at a time."""
+        return self.source.layout.chunks is not None
+
+    def origin(self, rows: slice | None = None) -> Origin:
+        return Origin(lambda place: self.source.name_of(int(self.indices[place])), self.source.layout.extent, rows)
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    """How one job reads its images."""
+
+    preprocessing: Preprocessing
+    colors: int
+    """How many channels `color` gives. A step may change that."""
+    full_scales: dict[str, float]
+    """For each pixel type, the stored value that becomes 1."""
+    on_error: OnError
+    fitted: Preprocessing | None
+    """That of the model, if one is applied."""
+
+    @property
+    def channels(self) -> int:
+        """How many channels the prepared images have."""
+        assert self.preprocessing.shape
+        return self.preprocessing.shape[-1]
 
     def extents(self, stored: Array) -> Array:
-        return shrunk_extents(stored, self.settings["downscale"])
+        """The (..., axes) extents of images as they are sampled, from those that they are stored in."""
+        return shrunk_extents(stored, self.preprocessing.downscale)
 
-    def __call__(self, source: Source, indices: Array) -> Stack:
-        """These whole images."""
-        return self.prepared(source, indices, source.read(indices), None, self.shrinking(source.layout, None), None)
+    def steps_for(self, layout: Layout) -> tuple[ReadingStep, ...]:
+        """The reading steps as they apply to images of this layout."""
+        preprocessing = self.preprocessing
+        if not preprocessing.reading:
+            return ()
+        floor = None
+        if preprocessing.find(Log) and layout.dtype.kind != "f":
+            kind = pixel_type(layout.dtype, layout.full_scale)
+            fitted_floor = None
+            if self.fitted and self.fitted.scale and layout.curve is None:
+                fitted_floor = self.fitted.scale.floor_for(kind)
+            floor = integer_floor(self.full_scales[kind], preprocessing.curve_for(layout.curve), fitted_floor)
+        return preprocessing.reading_for(layout.curve, floor)
 
-    def shrinking(self, layout: Layout, rows: slice | None) -> Shrinking | None:
-        if (factor := self.settings["downscale"]) == 1:
-            return None
-        small = tuple(self.extents(np.array(layout.extent[-2:])).tolist())
-        return Shrinking(self.settings["resample"], factor, layout.extent[-2:], small, rows or slice(0, small[0]))
+    def read(self, batch: Batch) -> Stack:
+        """The batch's whole images, after all the reading steps."""
+        return self.prepare(batch, batch.source.read(batch.indices), self.steps_for(batch.source.layout))
 
-    def integer_floor(self, layout: Layout) -> float | None:
-        """What zero counts as under the log, if that needs no look at the rest of the image."""
-        kind = pixel_type(layout.dtype, layout.full_scale)
-        if (
-            not self.settings["log"]
-            or self.settings["downscale"] > 1
-            or self.settings["preprocess"]
-            or kind not in self.floors
-        ):
-            return None
-        return (
-            half_step(self.whites[kind], layout.curve)
-            if self.settings["linear"] and layout.curve
-            else self.floors[kind]
-        )
-
-    def prepared(
+    def prepare(
         self,
-        source: Source,
-        indices: Array,
+        batch: Batch,
         stored: Stored,
-        region: Region | None,
-        shrinking: Shrinking | None,
-        whole: WholeImage | None,
+        steps: tuple[ReadingStep, ...],
+        region: Region | None = None,
+        rows: slice | None = None,
     ) -> Stack:
-        """The reading steps, in order, on whole images or on a `region` of one."""
-        settings, stack = self.settings, self._scaled(source, indices, stored, region)
-        if settings["preprocess"]:
-            stack = self._preprocessed(stack, source, indices)
-        if settings["log"]:
-            _refuse_negative(stack, source.name)
-        if shrinking:
-            stack = _shrunk(_converted(stack), shrinking)
-        if settings["log"] and stack.scaling.log_floor is None:
-            stack = _logged(_converted(stack), whole)
-        if settings["standardize"]:
-            stack = _standardized(_converted(stack), whole)
+        """Stored pixels after these steps. If they are only a `region` of an image, `rows` is as in `Origin`."""
+        stack = self._as_stack(batch, stored, region)
+        for step in steps:
+            stack = step.read(stack, batch.origin(rows))
         return stack
 
-    def _scaled(self, source: Source, indices: Array, stored: Stored, region: Region | None) -> Stack:
-        settings, layout = self.settings, source.layout
-        bands = layout.shape[-1] if settings["color"] == "bands" else stored.pixels.shape[-1] - stored.alpha
-        pixels = stored.pixels[..., :bands]
-        valid = _valid(stored, pixels, settings["nodata"])
+    def _as_stack(self, batch: Batch, stored: Stored, region: Region | None) -> Stack:
+        source, layout = batch.source, batch.source.layout
+        pixels = stored.pixels
+        if self.preprocessing.color == "bands":
+            pixels = pixels[..., : layout.shape[-1]]
+        elif stored.alpha:
+            pixels = pixels[..., :-1]
+        valid = _valid_pixels(stored, pixels, self.preprocessing.nodata)
         if source.mask:
-            usable = usable_by(source, indices, region)
+            usable = usable_by(source, batch.indices, region)
             valid = usable if valid is None else valid & usable
         kind = pixel_type(layout.dtype, layout.full_scale)
-        white, curve = self.whites[kind], (layout.curve or srgb_to_linear) if settings["linear"] else None
-        ranges = None if white == stated_white(kind) else ranges_of(pixels, valid, white)
-        return Stack(
-            pixels, valid, Scaling(self.colors, settings["dtype"], white, self.integer_floor(layout), curve), ranges
-        )
-
-    def _preprocessed(self, stack: Stack, source: Source, indices: Array) -> Stack:
-        """Pixels that are not data go in as NaN, so that whatever the function makes of them is no data either."""
-        values, made = _converted(stack, np.nan).pixels, list[Array]()
-        for index, images in zip(indices.tolist(), values, strict=True):
-            for image in images.reshape(-1, *images.shape[-3:]):
-                wanted = made[0].shape[-1] if made else self.channels
-                made.append(_user_step(self.settings["preprocess"], image, source.name_of(index), wanted))
-        result = joined([each[None] for each in made]).astype(values.dtype, copy=False).reshape(*values.shape[:-1], -1)
-        return replace(
-            stack.with_values(result), valid=_valid(Stored(result, valid=stack.valid), result, None), own=False
-        )
+        full_scale, ranges = self.full_scales[kind], None
+        if full_scale != stated_full_scale(kind):
+            ranges = measure_ranges(pixels, valid, full_scale, batch.images)
+        conversion = Conversion(self.colors, self.preprocessing.dtype, full_scale)
+        return Stack(pixels, valid, conversion, batch.images, ranges=ranges)
 
 
-def _user_step(function: Callable[[Array], Any], image: Array, name: str, channels: int) -> Array:
-    try:
-        made = np.asarray(from_tensor(function(image)))
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise PatchwhiteError(f"preprocess failed on {name}: {type(error).__name__}: {error}") from error
-    shaped = made[..., None] if made.ndim == 2 else made
-    if (
-        shaped.shape[:-1] != image.shape[:-1]
-        or made.dtype.kind not in "buif"
-        or shaped.shape[-1] != (channels or shaped.shape[-1] or 1)
-    ):
-        raise PatchwhiteError(
-            f"preprocess made {made.dtype} of shape {made.shape} from {name}: it must give numbers of the shape "
-            f"({image.shape[0]}, {image.shape[1]}, {channels or 'channels'}), with the same channels for every image"
-        )
-    return shaped
-
-
-def _valid(stored: Stored, pixels: Array, nodata: float | None) -> Array | None:
+def _valid_pixels(stored: Stored, pixels: Array, nodata: float | None) -> Array | None:
     """Where every channel is data; None if that is everywhere."""
     tests = [] if stored.valid is None else [stored.valid[..., None]]
     if stored.alpha:
@@ -182,43 +129,3 @@ def _valid(stored: Stored, pixels: Array, nodata: float | None) -> Array | None:
             tests.append(pixels != nodata)
     planes = [plane for test in tests if not test.all() for plane in np.moveaxis(test, -1, 0)]
     return np.asarray(np.logical_and.reduce(planes)) if planes else None
-
-
-def _refuse_negative(stack: Stack, name: str) -> None:
-    where = True if stack.valid is None else stack.valid[..., None]
-    if stack.pixels.dtype.kind in "if" and np.any(stack.pixels < 0, where=where):
-        raise PatchwhiteError(f"{name} has negative values, which have no log: turn log off, or set nodata")
-
-
-def _converted(stack: Stack, fill: float = 0) -> Stack:
-    """Intensities that may be changed in place, with `fill` where there is no data."""
-    values = stack.intensities()
-    if values is stack.pixels and not stack.own:
-        values = values.copy()
-    if stack.valid is not None:
-        values[~stack.valid] = fill
-    return replace(stack.with_values(values), own=True)
-
-
-def _shrunk(stack: Stack, shrinking: Shrinking) -> Stack:
-    rows = (..., slice(shrinking.stored_rows.stop - shrinking.stored_rows.start), slice(None), slice(None))
-    # A small pixel is data only if all that went into it was.
-    holes = None if stack.valid is None else shrinking((~stack.valid[..., None])[rows].astype(np.float32))
-    return replace(stack, pixels=shrinking(stack.pixels[rows]), valid=None if holes is None else holes[..., 0] == 0)
-
-
-def _logged(stack: Stack, whole: WholeImage | None) -> Stack:
-    floors = log_floors(stack.pixels) if whole is None else whole.floor
-    if floors is not None:
-        take_log(stack.pixels, floors)
-        if stack.ranges is not None:
-            stack.ranges["floor"] = np.nan_to_num(floors, posinf=0).ravel()
-    return stack
-
-
-def _standardized(stack: Stack, whole: WholeImage | None) -> Stack:
-    if whole is None:
-        standardize(stack.pixels, stack.valid)
-    elif whole.mean is not None and whole.deviation is not None:
-        np.divide(stack.pixels - whole.mean, whole.deviation, out=stack.pixels, casting="same_kind")
-    return stack

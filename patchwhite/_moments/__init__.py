@@ -33,27 +33,10 @@ class Moments:
         >>> Moments.of([np.array([[1.0], [3.0]]), np.array([[5.0]])], "float64")
         Moments(count=3, mean=array([3.]), scatter=array([[8.]]))
         """
-        products: Array | None = None
-        sizes, shifts, sums = [], [], []
-        # NaN and overflow show in the result, where the caller can name their cause.
-        with np.errstate(invalid="ignore", over="ignore"):
-            for block in blocks:
-                shift, shifted = _near_zero(block, dtype)
-                product = np.dot(shifted.T, shifted)  # `@` keeps the GIL when its result is small
-                products = product.astype(float) if products is None else np.add(products, product, products)
-                sizes.append(len(block))
-                shifts.append(shift)
-                sums.append(np.dot(np.ones(len(block), dtype), shifted))
-            if products is None:
-                return cls.none()
-            counts = np.array(sizes)[:, None]
-            residues = np.array(sums, float) / counts
-            means = np.array(shifts, float) + residues
-            mean = means[0] + np.sum(counts * (means - means[0]), axis=0) / sum(sizes)
-            # Take each block's products about its own mean, then move them to the common one.
-            offsets = np.concatenate([residues, means - mean])
-            products += (offsets * np.concatenate([-counts, counts])).T @ offsets
-        return cls(sum(sizes), mean, products)
+        running = RunningMoments(dtype)
+        for block in blocks:
+            running.add(block)
+        return running.total()
 
     @classmethod
     def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None = None) -> "Moments":
@@ -98,8 +81,10 @@ class Moments:
 
     def __sub__(self, part: "Moments") -> "Moments":
         """The moments of the rows that are left without a part of them."""
-        if not part.count or part.count >= self.count:
-            return Moments.none() if part.count else self
+        if not part.count:
+            return self
+        if part.count >= self.count:
+            return Moments.none()
         count = self.count - part.count
         gap = part.mean - self.mean
         scatter = self.scatter - part.scatter - np.outer(gap, gap * (self.count * part.count / count))
@@ -110,8 +95,48 @@ class Moments:
         return bool(np.isfinite(self.scatter.diagonal()).all())
 
 
+class RunningMoments:
+    """The moments of rows that come block by block: multiplied in `dtype`, and accumulated in float64.
+
+    NaN and overflow show in the result, where the caller can name their cause.
+    """
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._dtype = dtype
+        self._products: Array | None = None
+        self._counts: list[int] = []
+        self._shifts: list[Array] = []
+        self._sums: list[Array] = []
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def add(self, block: Array) -> None:
+        shift, shifted = _near_zero(block, self._dtype)
+        product = np.dot(shifted.T, shifted)  # `@` keeps the GIL when its result is small
+        if self._products is None:
+            self._products = product.astype(float)
+        else:
+            self._products += product
+        self._counts.append(len(block))
+        self._shifts.append(shift)
+        self._sums.append(np.dot(np.ones(len(block), self._dtype), shifted))
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def total(self) -> Moments:
+        """The moments of all the rows. Nothing may be added afterwards."""
+        if self._products is None:
+            return Moments.none()
+        counts, count = np.array(self._counts)[:, None], sum(self._counts)
+        residues = np.array(self._sums, float) / counts
+        means = np.array(self._shifts, float) + residues
+        mean = means[0] + np.sum(counts * (means - means[0]), axis=0) / count
+        # Take each block's products about its own mean, then move them to the common one.
+        offsets = np.concatenate([residues, means - mean])
+        self._products += (offsets * np.concatenate([-counts, counts])).T @ offsets
+        return Moments(count, mean, self._products)
+
+
 def _near_zero(block: Array, dtype: DTypeLike) -> tuple[Array, Array]:
-    """A shift, and the block less that shift. Products lose digits only where a mean dwarfs its spread."""
+    """A shift, and the block less that shift. Products lose digits only where a mean is far above its spread."""
     few = peek(block).astype(dtype)
     shift = few.sum(axis=0) / len(few)
     if (len(few) * shift**2 > MEAN_SHARE * np.vecdot(few.T, few.T)).any():

@@ -1,7 +1,6 @@
 """Exact moments of 8-bit rows. Integer products are faster than float32 ones, and lose no direction to rounding."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 
@@ -24,39 +23,38 @@ def is_fast() -> bool:
     return any(map(numkong.get_capabilities().get, ("haswell", "neonsdot")))
 
 
-@dataclass(frozen=True)
+@dataclass
 class ByteProducts:
     """The summed products of every two columns of bytes, with a column of ones among them. Add two to merge them."""
 
-    sums: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    sums: Array | None = None
     """With the columns as `_transposed` orders them. Only the upper triangle counts."""
 
-    @classmethod
-    def of(cls, blocks: Iterable[Array]) -> "ByteProducts":
+    def add(self, block: Array) -> None:
+        """Take in these rows."""
         import numkong
 
-        total: Array | None = None
-        for part in (block[some] for block in blocks for some in spans(len(block), MOST_ROWS)):
-            products = np.asarray(numkong.dots_symmetric(_transposed(part)))
-            total = products.astype(np.int64) if total is None else np.add(total, products, out=total)
-        return cls() if total is None else cls(total)
+        for rows in spans(len(block), MOST_ROWS):
+            products = np.asarray(numkong.dots_symmetric(_transposed(block[rows])))
+            if self.sums is None:
+                self.sums = products.astype(np.int64)
+            else:
+                self.sums += products
 
     def __add__(self, other: "ByteProducts") -> "ByteProducts":
-        return (
-            ByteProducts(self.sums + other.sums)
-            if self.sums.size and other.sums.size
-            else self
-            if self.sums.size
-            else other
-        )
+        if self.sums is None:
+            return other
+        if other.sums is None:
+            return self
+        return ByteProducts(self.sums + other.sums)
 
     def moments(self, full_scale: float = 1.0) -> Moments:
-        """Of the rows divided by `full_scale`.
+        """The moments of the rows divided by `full_scale`.
 
         >>> ByteProducts(np.array([[10, 4], [0, 2]])).moments()
         Moments(count=2, mean=array([2.]), scatter=array([[2.]]))
         """
-        if not self.sums.size:
+        if self.sums is None:
             return Moments.none()
         width, count = len(self.sums) - 1, int(self.sums[-1, -1])
         order = np.arange(width) if width % WORD else np.arange(width).reshape(WORD, -1).T.ravel()

@@ -1,130 +1,144 @@
-"""A model as the named arrays of its file, and back."""
+"""A fit as the named arrays of its file, and back."""
 
 import json
 import math
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._fitting import Statistics
+from patchwhite._fitting import Fit, Statistics
 from patchwhite._moments import Moments
 from patchwhite._moments.rounding import Rounding
+from patchwhite._preprocessing import Preprocessing
+from patchwhite._preprocessing.patch_steps import Window
 from patchwhite._preprocessing.scale import IntensityScale
+from patchwhite._preprocessing.step import nonlinear, step_names
 from patchwhite._resolving import resolve
-from patchwhite.settings import (
-    model_settings,
-    nonlinear_steps,
-    patch_size,
-    recorded,
-)
-from patchwhite.stages.pca import Basis
+from patchwhite.settings import model_settings, patch_size, recorded
+from patchwhite.stages.pca import Basis, FitOptions
 
-if TYPE_CHECKING:
-    from patchwhite.model import Model
+Fields = dict[str, Any]
 
 
-def _described(model: "Model") -> dict[str, Any]:
-    names = "eigenvalues components whitening dewhitening n_components n_samples"
-    return {name: getattr(model, name) for name in names.split()} | {
-        "patch_shape": np.array(model.patch_shape or (), np.int64),
-        "settings": json.dumps(recorded(model_settings(model.settings))),
+def _common_fields(fit: Fit) -> Fields:
+    return {
+        "eigenvalues": fit.eigenvalues,
+        "components": fit.components,
+        "whitening": fit.whitening,
+        "dewhitening": fit.dewhitening,
+        "n_components": fit.n_components,
+        "n_samples": fit.n_samples,
+        "patch_shape": np.array(fit.patch_shape or (), np.int64),
+        "settings": json.dumps(recorded(model_settings(fit.settings))),
     }
 
 
-def saved_fields(model: "Model") -> dict[str, Any]:
-    statistics = model._statistics
-    return _described(model) | {
-        "mean": model.mean,
-        "rank": model.rank,
-        "eigenvectors": model.basis.eigenvectors,
-        "scale": model.basis.scale,
+def saved_fields(fit: Fit) -> Fields:
+    """What a .npz file holds."""
+    statistics, window = fit._statistics, fit._preprocessing.find(Window)
+    return _common_fields(fit) | {
+        "mean": fit.mean,
+        "rank": fit.rank,
+        "eigenvectors": fit.basis.eigenvectors,
+        "scale": fit.basis.scale,
         "sample_mean": statistics.moments.mean,
         "scatter": statistics.moments.scatter,
         "precision": statistics.rounding.values,
         "product_precision": statistics.rounding.products,
-        "intensity_scale": json.dumps(statistics.scale and asdict(statistics.scale)),
-        "window": np.ones(len(model.mean)) if model._normalizer.window is None else model._normalizer.window,
+        "intensity_scale": json.dumps(msgspec.to_builtins(fit._preprocessing.scale)),
+        "window": window.weights if window else np.ones(len(fit.mean)),
         "feature_names": np.array(statistics.feature_names, str),
         "classes": np.array(statistics.classes, str),
     }
 
 
-def exported_fields(model: "Model", prepared: bool) -> dict[str, Any]:
-    steps = nonlinear_steps(model.settings, "read", "normalize")
+def exported_fields(fit: Fit, prepared: bool) -> Fields:
+    """What a .mat file holds. It raises if one matrix cannot stand for the steps, unless the input is `prepared`."""
+    preprocessing = fit._preprocessing
+    steps = nonlinear((*preprocessing.reading, *preprocessing.normalizing))
     if steps and not prepared:
         raise PatchwhiteError(
-            f"this model's {' and '.join(steps)} is not linear, so the matrix of a .mat file does not equal it: "
+            f"this model's {step_names(steps)} is not linear, so the matrix of a .mat file does not equal it: "
             "to take that step yourself in MATLAB, pass prepared=True"
         )
-    scale = model._statistics.scale
-    whites = {white for kind, white in scale.whites.items() if len(scale.whites) == 1} if scale else {1.0}
-    fields = _described(model)
-    return fields | {
+    return _common_fields(fit) | {
         # With the linear steps folded in, MATLAB's users need not repeat them.
-        "whitening": model._normalizer.fold(model.whitening),
-        "mu": model._normalizer.raw_mean(model.mean),  # `mean` would hide MATLAB's function
-        "max_value": whites.pop() if whites else model.settings["max_value"] or math.nan,
-        "patch_shape": fields["patch_shape"][None].astype(float),
-        "numerical_rank": float(model.rank),
-        "n_components": float(model.n_components),
-        "n_samples": float(model.n_samples),
+        "whitening": preprocessing.fold(fit.whitening),
+        "mu": preprocessing.preimage(fit.mean),  # `mean` would hide MATLAB's function
+        "max_value": _only_full_scale(preprocessing),
+        "patch_shape": np.array([fit.patch_shape or ()], float),
+        "numerical_rank": float(fit.rank),
+        "n_components": float(fit.n_components),
+        "n_samples": float(fit.n_samples),
     }
 
 
-def from_fields(make: type["Model"], fields: dict[str, Any]) -> "Model":
+def _only_full_scale(preprocessing: Preprocessing) -> float:
+    """What all the fitted pixels were divided by; NaN if that depended on their type."""
+    if preprocessing.scale is None:
+        return 1.0
+    full_scales = list(preprocessing.scale.full_scales.values())
+    return full_scales[0] if len(full_scales) == 1 else preprocessing.max_value or math.nan
+
+
+def from_fields(fields: Fields) -> Fit:
+    """The fit that was saved as these arrays. It raises if they do not fit together."""
     scale = msgspec.json.decode(fields["intensity_scale"].item(), type=IntensityScale | None)
     settings = resolve(json.loads(fields["settings"].item()), matrix=scale is None)
-    sides = len(patch_size(settings))
-    shape = (*fields["patch_shape"].tolist(), 1)[: sides + 1] if fields["patch_shape"].size else None
-    moments = Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"])
-    precisions = float(fields["precision"]), float(fields["product_precision"])
-    names, classes = tuple(fields["feature_names"].tolist()), tuple(map(str, fields["classes"].tolist()))
-    statistics = Statistics(moments, Rounding(*precisions), shape, scale, names, classes)
+    shape = None
+    if fields["patch_shape"].size:
+        shape = (*fields["patch_shape"].tolist(), 1)[: len(patch_size(settings)) + 1]
+    preprocessing = (
+        replace(Preprocessing.of(settings, shape), scale=scale)
+        if scale
+        else Preprocessing(shape, color=settings["color"])
+    )
+    statistics = Statistics(
+        moments=Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"]),
+        rounding=Rounding(float(fields["precision"]), float(fields["product_precision"])),
+        preprocessing=preprocessing,
+        feature_names=tuple(fields["feature_names"].tolist()),
+        classes=tuple(map(str, fields["classes"].tolist())),
+    )
     whole = Basis(fields["mean"], fields["scale"], fields["eigenvalues"], fields["eigenvectors"], slice(None))
-    basis = whole.cut(settings["variance"], settings["components"], settings["skip_components"])
-    model = make(settings, basis, fields["whitening"], fields["dewhitening"], statistics)
+    fit = Fit(settings, FitOptions.of(settings).cut(whole), fields["whitening"], fields["dewhitening"], statistics)
+    _check_shapes(fit, fields)
+    _check_ranges(fit)
+    return fit
 
-    size = math.prod(shape) if shape else len(moments.mean)
-    outputs = size if model.keeps_layout else model.n_components
+
+def _check_shapes(fit: Fit, fields: Fields) -> None:
+    shape = fit._preprocessing.shape
+    size = math.prod(shape) if shape else len(fields["sample_mean"])
+    outputs = size if fit.keeps_layout else fit.n_components
     expected = dict.fromkeys(["mean", "sample_mean", "eigenvalues", "scale"], (size,)) | {
         "scatter": (size, size),
-        "eigenvectors": (np.count_nonzero(basis.eigenvalues), size),
+        "eigenvectors": (np.count_nonzero(fit.eigenvalues), size),
         "whitening": (outputs, size),
         "dewhitening": (size, outputs),
     }
     for name, wanted in expected.items():
         if fields[name].shape != wanted or fields[name].dtype != np.float64 or not np.isfinite(fields[name]).all():
             raise ValueError(f"its {name} does not fit the other arrays, or is not finite")
-    _check_ranges(model)
-    return model
+    names = fit._statistics.feature_names
+    if len(names) not in (0, size) or not all(isinstance(name, str) for name in names):
+        raise ValueError("its feature_names do not fit its features")
 
 
-def _check_ranges(model: "Model") -> None:
-    """Of a model from a file: whatever is later divided by, or has its root or log taken."""
-    statistics, scale = model._statistics, model._statistics.scale
-    positive = [
-        model.n_samples,
-        2**63 - model.n_samples,
-        *model.basis.scale,
-        *model.eigenvalues[: model.rank],
-        *(statistics.shape or ()),
-    ]
-    positive += [each * (1 - each) for each in (statistics.rounding.values, statistics.rounding.products)]  # below 1
-    not_negative = [*statistics.moments.scatter.diagonal(), *-np.diff(model.eigenvalues)]
-    if scale:
-        room = float(np.finfo(model.settings["dtype"]).max)
-        positive += [*scale.whites.values(), 1 if scale.floor is None else scale.floor]
-        not_negative += [
-            scale.level.rows,
-            scale.level.power,
-            scale.level.peak,
-            *(room - w for w in scale.whites.values()),
-        ]
+def _check_ranges(fit: Fit) -> None:
+    """Raise unless all is in range that is later divided by, or has its root or log taken."""
+    statistics, preprocessing = fit._statistics, fit._preprocessing
+    below_one = [statistics.rounding.values, statistics.rounding.products]
+    positive = [fit.n_samples, 2**63 - fit.n_samples, *fit.basis.scale, *fit.eigenvalues[: fit.rank]]
+    positive += [*(preprocessing.shape or ()), *below_one, *(1 - each for each in below_one)]
+    not_negative = [*statistics.moments.scatter.diagonal(), *-np.diff(fit.eigenvalues)]
+    if scale := preprocessing.scale:
+        largest = float(np.finfo(preprocessing.dtype).max)
+        positive += [*scale.full_scales.values(), 1 if scale.floor is None else scale.floor]
+        not_negative += [scale.level.rows, scale.level.power, scale.level.peak]
+        not_negative += [largest - each for each in scale.full_scales.values()]
     if not (all(0 < value < math.inf for value in positive) and all(value >= 0 for value in not_negative)):
         raise ValueError("a count, a scale or a variance is out of range")
-    names = statistics.feature_names
-    if len(names) not in (0, len(model.mean)) or not all(isinstance(name, str) for name in names):
-        raise ValueError("its feature_names do not fit its features")

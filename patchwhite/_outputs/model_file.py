@@ -2,22 +2,37 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 
 from patchwhite._arrays import Shape
 from patchwhite._errors import PatchwhiteError
+from patchwhite._fitting import Fit
+from patchwhite._outputs.folder import replacing
+from patchwhite._outputs.model_fields import Fields, exported_fields, from_fields, saved_fields
 
 MODEL_VERSION = 2
-Fields = dict[str, Any]
-Built = TypeVar("Built")
 
 
-def read_model(path: Path, build: Callable[[Fields], Built]) -> Built:
-    """`build` gets the file's arrays in the newest format. Whatever it cannot make sense of is a damaged file."""
+def save_model(fit: Fit, path: str | os.PathLike[str], prepared: bool) -> None:
+    """Write a .npz file or a .mat file, as the name says."""
+    target = Path(path).expanduser()
+    suffix = target.suffix.lower()
+    if suffix not in (".npz", ".mat"):
+        raise PatchwhiteError(f"cannot save a model as {target}: the name must end in .npz or .mat")
+    fields = exported_fields(fit, prepared) if suffix == ".mat" else saved_fields(fit)
+    with replacing(target) as file:
+        if suffix == ".mat":
+            _write_mat(fields, fit._preprocessing.shape or fit.mean.shape, fit.keeps_layout, file)
+        else:
+            np.savez(file, format_version=MODEL_VERSION, **fields)
+
+
+def read_model(path: Path) -> Fit:
+    """The fit in a .npz file of any released version. Whatever makes no sense in it counts as damage."""
     if not os.path.isfile(path):
         raise PatchwhiteError(f"no such model file: {path}")
     if path.suffix == ".mat":
@@ -27,7 +42,7 @@ def read_model(path: Path, build: Callable[[Fields], Built]) -> Built:
             version = int(archive["format_version"])
             if version <= MODEL_VERSION:
                 fields = dict(archive)
-                return build(_from_version_1(fields) if version == 1 else fields)
+                return from_fields(_from_version_1(fields) if version == 1 else fields)
     except Exception as error:
         raise PatchwhiteError(
             f"{path} is damaged, or is not a patchwhite model ({error}): restore it, or fit it again"
@@ -38,18 +53,21 @@ def read_model(path: Path, build: Callable[[Fields], Built]) -> Built:
 
 
 def _from_version_1(fields: Fields) -> Fields:
-    """It has no record of the pixels' type, so any type counts as the model's own if its level allows."""
+    """The fields of version 2. Version 1 has no record of the pixels' type.
+
+    So any type counts as the model's own, if its level allows.
+    """
     settings, (rows, power, peak) = json.loads(fields["settings"].item()), fields["level"].tolist()
     fields = fields | {"classes": np.array((), str)}
     if not fields["patch_shape"].size:
         return fields | {"intensity_scale": np.array("null"), "product_precision": np.finfo(np.float64).eps}
     given, known = settings["max_value"], not (settings["log"] or settings["standardize"])
-    whites = {"float": 1, "uint8": 255, "uint16": 65535} | dict.fromkeys(["int16", "int32", "int64", "uint32"], 1)
-    whites = {kind: given or white for kind, white in whites.items()}
+    full_scales = {"float": 1, "uint8": 255, "uint16": 65535} | dict.fromkeys(["int16", "int32", "int64", "uint32"], 1)
+    full_scales = {kind: given or value for kind, value in full_scales.items()}
     if known and peak * (given or 255) > 256:
-        del whites["uint8"]
+        del full_scales["uint8"]
     scale = {
-        "whites": whites,
+        "whites": full_scales,
         "low": None,
         "high": peak if known else None,
         "floor": None,
@@ -58,11 +76,7 @@ def _from_version_1(fields: Fields) -> Fields:
     return fields | {"intensity_scale": np.array(json.dumps(scale)), "product_precision": fields["precision"]}
 
 
-def write_npz(fields: Mapping[str, Any], file: IO[bytes]) -> None:
-    np.savez(file, format_version=MODEL_VERSION, **fields)
-
-
-def write_mat(fields: Mapping[str, Any], shape: Shape, keeps_layout: bool, file: IO[bytes]) -> None:
+def _write_mat(fields: Mapping[str, Any], shape: Shape, keeps_layout: bool, file: IO[bytes]) -> None:
     """Features go in the order of MATLAB's `patch(:)`, and vectors are columns."""
     from scipy.io import savemat
 

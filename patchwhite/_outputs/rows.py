@@ -8,12 +8,11 @@ import math
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
 import numpy as np
 
 from patchwhite._arrays import Array, Shape
-from patchwhite._errors import needs_extra
 
 
 class Rows(Protocol):
@@ -183,9 +182,3 @@ def copy_rows(stored: NpyRows | RowParts, target: Rows, task: tuple[slice, Array
         return
     ascending = np.sort(places).astype(np.int64)
     target[rows] = stored.take(ascending).take(np.searchsorted(ascending, places), axis=0)
-
-
-def import_zarr() -> Any:
-    with needs_extra("dask", "Zarr"):
-        import zarr
-    return zarr

@@ -2,111 +2,81 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 
-from patchwhite._arrays import Array, Curve, spans
+from patchwhite._arrays import Array, Curve, Values, spans
 
 # BT.601, in thousandths. Whole weights are exact in floating point, so RGB gray equals gray.
 LUMA = (299, 587, 114)
 PIXELS_AT_ONCE = 2**16
 
 
-def white_of(dtype: np.dtype) -> float:
-    """The stored value that means 1.0, where nothing else says."""
-    return 256.0**dtype.itemsize - 1 if dtype.kind == "u" and dtype.itemsize <= 2 else 1.0
-
-
-def srgb_to_linear(values: Array) -> Array:
-    """
-    >>> srgb_to_linear(np.array([0.02, 0.5, 1])).round(4)
-    array([0.0015, 0.214 , 1.    ])
-    """
-    return np.where(values <= 0.04045, values / 12.92, ((np.maximum(values, 0) + 0.055) / 1.055) ** 2.4)
-
-
-def half_step(white: float, curve: Curve | None) -> float:
-    """What an integer zero counts as under the log."""
-    return 0.5 / white if curve is None else float(curve(np.full((1, 3), 0.5 / white)).mean()) or 0.5 / white**2
-
-
-@lru_cache(maxsize=16)
-def _table(curve: Curve, white: float, levels: int, channels: int, dtype: str) -> Array:
-    return curve(np.arange(levels)[:, None].repeat(channels, axis=1) / white).astype(dtype).T.copy()
+class PixelFormula(Protocol):
+    def apply(self, values: Values, out: Values = None) -> Values: ...
 
 
 @dataclass(frozen=True)
-class Scaling:
-    """The steps that need only a pixel."""
+class Conversion:
+    """All that needs only a pixel: division by the full scale, a curve, the mix of colors, and then further steps.
+
+    So it can wait until it is known which are fewer, an image's pixels or those of its patches.
+    """
 
     channels: int
     dtype: str
-    white: float = 1.0
-    log_floor: float | None = None
-    """If the log is taken, the intensity that stands in for zero."""
+    full_scale: float = 1.0
+    """The stored value that becomes 1."""
     curve: Curve | None = None
-    """The way to linear light, if that is wanted."""
+    steps: tuple[PixelFormula, ...] = ()
 
     def __call__(self, pixels: Array) -> Array:
-        """(..., stored channels) to (..., channels). May return `pixels` itself."""
-        stored, whole = pixels.shape[-1], pixels.dtype.kind != "f"
-        values, white = (pixels, self.white) if self.curve is None else (self._linear(pixels, self.curve), 1.0)
-        if stored > self.channels:
-            values = self._luma(values, white)
-        elif white != 1 or values.dtype != self.dtype or (values is pixels and self.log_floor is not None):
-            values = np.divide(values, white, dtype=self.dtype, order="C")
-        if self.log_floor is not None and whole:
-            np.log(np.maximum(values, self.log_floor, out=values), out=values)
-        elif self.log_floor is not None:
-            take_log(values, self.log_floor)
-        return values.repeat(self.channels, axis=-1) if stored < self.channels else values
+        """The (..., channels) intensities of (..., stored channels) pixels; `pixels` themselves if they are that."""
+        values, full_scale = pixels, self.full_scale
+        if self.curve is not None:
+            values, full_scale = self._through_curve(pixels, self.curve), 1.0
+        if values.shape[-1] > self.channels:
+            values = self._luma(values, full_scale)
+        elif full_scale != 1 or values.dtype != self.dtype:
+            values = np.divide(values, full_scale, dtype=self.dtype, order="C")
+        for step in self.steps:
+            with np.errstate(invalid="ignore", divide="ignore"):  # pixels that are not data are never cut
+                values = step.apply(values, None if values is pixels else values)
+        if values.shape[-1] < self.channels:
+            values = values.repeat(self.channels, axis=-1)
+        return values
 
-    def _linear(self, pixels: Array, curve: Curve) -> Array:
+    def of_tensor(self, values: Values) -> Values:
+        """The same for a tensor of floats that has the right channels already."""
+        values = values / self.full_scale
+        if self.curve is not None:
+            values = self.curve(values)
+        for step in self.steps:
+            values = step.apply(values)
+        return values
+
+    def _through_curve(self, pixels: Array, curve: Curve) -> Array:
         if pixels.dtype.kind != "u" or pixels.itemsize > 2:
             with np.errstate(invalid="ignore", over="ignore"):
-                return curve(np.divide(pixels, self.white, dtype=self.dtype)).astype(self.dtype, copy=False)
-        tables = _table(curve, self.white, 256**pixels.itemsize, pixels.shape[-1], self.dtype)
+                return curve(np.divide(pixels, self.full_scale, dtype=self.dtype)).astype(self.dtype, copy=False)
+        tables = _tables(curve, self.full_scale, 256**pixels.itemsize, pixels.shape[-1], self.dtype)
         if (tables == tables[0]).all():
             return np.asarray(tables[0].take(pixels))
         return np.stack([table.take(pixels[..., channel]) for channel, table in enumerate(tables)], axis=-1)
 
-    def _luma(self, pixels: Array, white: float) -> Array:
+    def _luma(self, pixels: Array, full_scale: float) -> Array:
         colors = pixels.reshape(-1, 3)
         weights = np.array(LUMA, self.dtype)
         luma = np.empty(len(colors), self.dtype)
-        with np.errstate(invalid="ignore", over="ignore"):  # pixels that are not data are never cut
+        with np.errstate(invalid="ignore", over="ignore"):
             for span in spans(len(colors), PIXELS_AT_ONCE):
                 np.matmul(colors[span].astype(self.dtype, copy=False), weights, out=luma[span])
-        luma /= sum(LUMA) * white
+        luma /= sum(LUMA) * full_scale
         return luma.reshape(*pixels.shape[:-1], 1)
 
 
-def take_log(values: Array, floor: Array | float) -> None:
-    """In place."""
-    np.copyto(values, np.where(np.isfinite(floor), floor, 1), casting="same_kind", where=values <= 0)
-    np.log(values, out=values)
-
-
-def log_floors(images: Array) -> Array:
-    """Floats have no step, so zero counts as half of its image's smallest positive value: infinite if it has none."""
-    smallest: Array = np.min(images, axis=tuple(range(1, images.ndim)), keepdims=True, where=images > 0, initial=np.inf)
-    return smallest / 2
-
-
-def standardize(images: Array, valid: Array | None) -> None:
-    """In place: mean 0 and variance 1 over the valid pixels of each image and channel. Flat ones become 0."""
-    extent = tuple(range(1, images.ndim - 1))
-    counts = images[0, ..., 0].size if valid is None else np.maximum(valid.sum(axis=extent), 1)
-
-    def average(planes: Array) -> Array:
-        planes = planes if valid is None else planes * valid
-        means: Array = planes.sum(axis=-1).sum(axis=extent[:-1], dtype=np.float64) / counts
-        return np.expand_dims(means.astype(images.dtype), extent)
-
-    for planes in np.moveaxis(images, -1, 0):
-        mean = average(planes)
-        planes -= mean
-        planes -= average(planes)  # what rounding left of a large offset
-        deviation = np.sqrt(average(np.square(planes)))
-        flat = deviation <= np.finfo(images.dtype).eps * np.abs(mean)
-        planes /= np.where(flat, np.inf, deviation)
+@lru_cache(maxsize=16)
+def _tables(curve: Curve, full_scale: float, levels: int, channels: int, dtype: str) -> Array:
+    """(channels, levels): the curve at every stored value."""
+    return curve(np.arange(levels)[:, None].repeat(channels, axis=1) / full_scale).astype(dtype).T.copy()

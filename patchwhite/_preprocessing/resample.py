@@ -25,6 +25,15 @@ class Shrinking:
     small: Shape
     rows: slice
 
+    @classmethod
+    def of(cls, method: str, factor: float, size: Shape, rows: slice | None) -> "Shrinking":
+        small = tuple(shrunk_extents(np.array(size), factor).tolist())
+        return cls(method, factor, size, small, rows or slice(0, small[0]))
+
+    def valid(self, valid: Array) -> Array:
+        """Which small pixels are data, from (..., stored rows, width) booleans: those made of nothing but data."""
+        return np.asarray(self((~valid[..., None]).astype(np.float32))[..., 0] == 0)
+
     @property
     def whole_boxes(self) -> bool:
         """Then what is left over at the bottom and right is dropped, and not squeezed in."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,25 +29,22 @@ from patchwhite._report.canvas import (
     whole_ticks,
 )
 from patchwhite._report.diagnostics import (
-    Whiteness,
     correlation,
     covariances,
     excess_kurtosis,
     radial_power,
     temporal_power,
 )
+from patchwhite._whiteness import Whiteness
+from patchwhite.model import Model
 from patchwhite.stages.draw import enlarge
-from patchwhite.stages.pca import FitOptions
-
-if TYPE_CHECKING:
-    from patchwhite.model import Model
 
 MOST_FEATURES = 256  # each then has at least a pixel
 MOST_NAMED = 40
 DEVIATIONS = 8
 
 
-def spectrum(model: "Model", ax: Target = None, *, label: str | None = None) -> Figure:
+def spectrum(model: Model, ax: Target = None, *, label: str | None = None) -> Figure:
     """The eigenvalues and their running share of the variance, with the cut and epsilon. Two axes."""
     figure, (top, bottom) = panels(ax, 2, 1, (5.6, 5.2), bottom=0.1, top=0.94, hspace=0.18)
     color, first = next_color(top)
@@ -77,14 +74,14 @@ def spectrum(model: "Model", ax: Target = None, *, label: str | None = None) -> 
     return figure
 
 
-def covariance(model: "Model", ax: Target = None) -> Figure:
+def covariance(model: Model, ax: Target = None) -> Figure:
     """The fitted data's covariance before and after, or for a table and the -cor methods its correlations. Two axes."""
     matrices = covariances(model, MOST_FEATURES)
     if not model.patch_shape:
         return correlations(model, matrices, ax)
     figure, axes = panels(ax, 1, 2, (5.6, 3.3), left=0.03, bottom=0.12, top=0.9, wspace=0.08)
     titles = ["before", "after"]
-    if FitOptions.of(model.settings).standardize:
+    if model._options.standardize:
         matrices, titles[0] = (correlation(matrices[0]), matrices[1]), "before (correlation)"
     for each, matrix, title in zip(axes, matrices, titles, strict=True):
         peak = float(np.abs(matrix).max())
@@ -93,7 +90,7 @@ def covariance(model: "Model", ax: Target = None) -> Figure:
     return figure
 
 
-def correlations(model: "Model", matrices: tuple[Array, Array], ax: Target = None) -> Figure:
+def correlations(model: Model, matrices: tuple[Array, Array], ax: Target = None) -> Figure:
     """From a table's covariances. Columns have units of their own, in which one would outshine all others."""
     named = len(matrices[0]) <= MOST_NAMED
     margins = {"left": 0.2 if named else 0.06, "bottom": 0.33 if named else 0.1, "top": 0.94, "wspace": 0.12}
@@ -112,11 +109,11 @@ def correlations(model: "Model", matrices: tuple[Array, Array], ax: Target = Non
     return figure
 
 
-def column_names(model: "Model") -> list[str]:
+def column_names(model: Model) -> list[str]:
     return list(model._statistics.feature_names) or [f"x{place + 1}" for place in range(len(model.mean))]
 
 
-def output_names(model: "Model") -> list[str]:
+def output_names(model: Model) -> list[str]:
     kept = model.basis.kept
     return column_names(model) if model.keeps_layout else [f"PC{place + 1}" for place in range(kept.start, kept.stop)]
 

@@ -5,16 +5,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
+from patchwhite._fitting import Fit
 from patchwhite.stages.draw import BACKGROUND, Arrangement, arrange, enlarge, paint, shades_of
-
-if TYPE_CHECKING:
-    from patchwhite.model import Model
 
 # Whitened values hardly compress, so these budgets are what bounds the size of the report.
 BASIS_VALUES = 200_000
@@ -79,30 +76,30 @@ def animation(pictures: Sequence[Array], kind: str) -> bytes:
     return file.getvalue()
 
 
-def shape_of(model: "Model") -> Shape:
-    if model._statistics.shape is None:
+def shape_of(model: Fit) -> Shape:
+    if model._preprocessing.shape is None:
         raise PatchwhiteError(
             "this model was fitted on a matrix, so it has no patches to draw: give fit_matrix their patch_shape"
         )
-    return model._statistics.shape
+    return model._preprocessing.shape
 
 
-def has_bands(model: "Model") -> bool:
-    return model.settings["color"] == "bands"
+def has_bands(model: Fit) -> bool:
+    return model._preprocessing.color == "bands"
 
 
-def draw(model: "Model", rows: Array, notes: Sequence[str] = (), cut: Array | None = None) -> Sheet:
+def draw(model: Fit, rows: Array, notes: Sequence[str] = (), cut: Array | None = None) -> Sheet:
     return Sheet(shades_of(rows.reshape(-1, *shape_of(model))), has_bands(model), notes, cut)
 
 
-def tiles_within(values: int, model: "Model", most: int) -> int:
+def tiles_within(values: int, model: Fit, most: int) -> int:
     """A square number of tiles, which fills its grid. With more frames or panels, they would be too small to see."""
     *frames, _, _, channels = shape_of(model)
     most //= 4 if frames or channels > 3 else 1
     return max(2, math.isqrt(min(most, values // (3 if frames else 1) // len(model.mean)))) ** 2
 
 
-def shown_eigenvectors(model: "Model") -> Array:
+def shown_eigenvectors(model: Fit) -> Array:
     """All of them or, if they are too many, the first ones and those on both sides of the cut."""
     room = tiles_within(BASIS_VALUES, model, most=256 if has_bands(model) or len(shape_of(model)) > 3 else 1024)
     if model.rank <= room or model.basis.kept.stop <= 0.9 * room:
@@ -112,7 +109,7 @@ def shown_eigenvectors(model: "Model") -> Array:
     return np.append(np.arange(room - around_cut), np.arange(stop - around_cut, stop))
 
 
-def eigenvectors(model: "Model") -> Sheet:
+def eigenvectors(model: Fit) -> Sheet:
     shown, values = shown_eigenvectors(model), model.eigenvalues
     cut = (shown < model.basis.kept.start) | (shown >= model.basis.kept.stop)
     notes = [
@@ -124,7 +121,7 @@ def eigenvectors(model: "Model") -> Sheet:
     return draw(model, model.basis.eigenvectors[shown], notes, cut if cut.any() else None)
 
 
-def filters(model: "Model") -> Sheet:
+def filters(model: Fit) -> Sheet:
     """Rows of the whitening matrix: for ZCA those of pixels all over the middle frame, for PCA the first ones."""
     *frames, height, width, channels = shape = shape_of(model)
     room = tiles_within(PATCH_VALUES, model, most=64)
@@ -141,29 +138,12 @@ def filters(model: "Model") -> Sheet:
     return draw(model, model.whitening[outputs], notes)
 
 
-def shown_rows(model: "Model", total: int, values: int = PATCH_VALUES, most: int = 64) -> Array:
+def shown_rows(model: Fit, total: int, values: int = PATCH_VALUES, most: int = 64) -> Array:
     """Which of so many patches are drawn: some from all over."""
     count = min(total, tiles_within(values, model, most))
     return (np.arange(count) * 2 + 1) * total // (2 * count)
 
 
-def raw(model: "Model", patches: Array, notes: Sequence[str] = ()) -> Sheet:
-    return draw(model, _about_own_mean(model, model.normalize(patches, prepared=True)), notes)
-
-
-def reconstructed(model: "Model", patches: Array, notes: Sequence[str] = ()) -> Sheet:
-    return draw(model, _about_own_mean(model, model.inverse_transform(model.transform(patches, prepared=True))), notes)
-
-
-def whitened(model: "Model", patches: Array, notes: Sequence[str] = ()) -> Sheet:
-    return draw(model, model.to_layout(model.transform(patches, prepared=True)), notes)
-
-
 def zoomed(picture: Array, zoom: int | None = None) -> Array:
     """Enlarged by a whole number: by default, to a size that is comfortable in an image viewer."""
     return enlarge(picture, zoom or max(1, FILE_WIDTH // max(picture.shape[:2])))
-
-
-def _about_own_mean(model: "Model", rows: Array) -> Array:
-    """Where means were not removed, every tile would be brighter than mid-gray."""
-    return rows - rows.mean(axis=1, keepdims=True) if model.settings["remove_mean"] == "none" else rows

@@ -6,21 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
-import numpy as np
 from markupsafe import Markup
 
-from patchwhite._arrays import Array
+from patchwhite._fitting import Fit
 from patchwhite._report import PAGE, figure_file
 from patchwhite._report import grids as pictures
 from patchwhite._report.grids import Sheet, png_bytes
-from patchwhite._report.summary import cut_in_words, headline, summarize
+from patchwhite._report.summary import cut_in_words, headline
 from patchwhite._version import __version__
-
-if TYPE_CHECKING:
-    from patchwhite.model import Model
 
 
 @dataclass(frozen=True)
@@ -57,22 +53,11 @@ def save_figure(folder: Path, name: str, figure: bytes | Sheet) -> Picture:
     return Picture(_address(figure)) if isinstance(figure, bytes) else Picture.of(figure)
 
 
-def write_page(folder: Path, template: str, model: "Model", summary: Mapping[str, Any], **facts: Any) -> None:
-    (folder / PAGE).write_text(_render(template, model, summary, **facts), encoding="utf-8", errors="backslashreplace")
+def write_page(folder: Path, template: str, model: Fit, summary: Mapping[str, Any], **facts: Any) -> None:
+    (folder / PAGE).write_text(render(template, model, summary, **facts), encoding="utf-8", errors="backslashreplace")
 
 
-def card(model: "Model", summary: Mapping[str, Any] | None = None, white: Array | None = None) -> str:
-    """For a notebook: the summary with the eigenvectors or, if given, some whitened patches."""
-    picture = None
-    if model.patch_shape and white is None:
-        picture = Picture.of(pictures.eigenvectors(model))
-    elif model.patch_shape and white is not None:
-        rows = np.asarray(white[pictures.shown_rows(model, white.shape[0])])
-        picture = Picture.of(pictures.draw(model, model.to_layout(rows)))
-    return _render("card.html", model, summary or summarize(model), picture=picture, whitened=white is not None)
-
-
-def _render(template: str, model: "Model", summary: Mapping[str, Any], **facts: Any) -> str:
+def render(template: str, model: Fit, summary: Mapping[str, Any], **facts: Any) -> str:
     words = {"headline": headline(summary), "cut": cut_in_words(summary), "version": __version__}
     return templates().get_template(template).render(model=model, summary=summary, **words, **facts)
 

@@ -1,26 +1,26 @@
 """The figures and the page of a job on patches."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._engine import holdout
-from patchwhite._report import charts, verdict
+from patchwhite._outputs.folder import OutputFolder
+from patchwhite._report import charts, patch_grids, verdict
 from patchwhite._report import grids as pictures
 from patchwhite._report.canvas import house_style, png_of
-from patchwhite._report.diagnostics import gains_under
 from patchwhite._report.page import Picture, save_figure, templates, write_page
 from patchwhite._report.repeat import flags, repeating
+from patchwhite._report.run_record import RunRecord
 from patchwhite._threads import algebra_threads
+from patchwhite._whiteness import Check
+from patchwhite.model import Model
 from patchwhite.stages.pca import components_for
-
-if TYPE_CHECKING:
-    from patchwhite._engine.passes import Job
-    from patchwhite.model import Model
 
 VARIANCES = (0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
 RELATIVE_EPSILONS = (0.0, 0.001, 0.01, 0.1, 1.0)
@@ -32,17 +32,15 @@ def load_templates() -> None:
         templates().get_template(name)
 
 
-def write_patch_report(job: "Job", model: "Model", summary: dict[str, Any]) -> None:
-    """Adds `whiteness` to the summary."""
-    assert job.folder
-    assert job.examples
-    folder, patches, shape = job.folder.new, job.examples.patches, pictures.shape_of(model)
+def write_patch_report(
+    folder: OutputFolder, model: Model, summary: dict[str, Any], record: RunRecord, check_whiteness: Callable[[], Check]
+) -> None:
+    """Write the figures and the page, and add `whiteness` to the summary. The check runs while the charts are drawn."""
+    patches, shape = record.example_patches, pictures.shape_of(model)
     with algebra_threads(len(model.mean)), house_style(), ThreadPoolExecutor(1) as aside:
         # matplotlib holds the GIL, which decoding, multiplying and compressing do not need.
-        checking, gridding = (
-            aside.submit(copy_context().run, holdout.check, job, model),
-            aside.submit(_grids, job, model),
-        )
+        checking = aside.submit(copy_context().run, check_whiteness)
+        gridding = aside.submit(_grids, folder.new, model, record)
         exploring = aside.submit(explorer, model, patches)
         normalized, white = model.normalize(patches, prepared=True), model.transform(patches, prepared=True)
         pngs = {
@@ -53,70 +51,67 @@ def write_patch_report(job: "Job", model: "Model", summary: dict[str, Any]) -> N
         }
         check = checking.result()
         pngs["whiteness"] = png_of(charts.whiteness(check.whiteness))
-        figures = gridding.result() | {name: save_figure(folder, name, png) for name, png in pngs.items()}
-    summary["whiteness"] = verdict.judge(check, job, model, summary["findings"])
-    numbers, applied = pictures.shown_eigenvectors(model) + 1, job.collection.images.fitted is not None
-    command = "run" if (folder / "positions.npy").exists() else "fit"
+        figures = gridding.result() | {name: save_figure(folder.new, name, png) for name, png in pngs.items()}
+    summary["whiteness"] = verdict.judge(check, record, model)
+    numbers = pictures.shown_eigenvectors(model) + 1
     write_page(
-        folder,
+        folder.new,
         "patches.html",
         model,
         summary,
         figures=figures,
-        **repeating(command, job.inputs, job.folder, job.settings, applied),
-        verdict=verdict.in_words(check, job, model, summary),
-        applied=applied,
+        **repeating(record.command, record.inputs, folder, record.settings, record.applied),
+        verdict=verdict.in_words(check, record, model, summary),
+        applied=record.applied,
         eigenvector_runs=np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1),
         most_features=charts.MOST_FEATURES,
         explorer=exploring.result(),
     )
 
 
-def _grids(job: "Job", model: "Model") -> dict[str, Picture]:
-    assert job.folder
-    assert job.examples
-    shown = pictures.shown_rows(model, len(job.examples.patches))
-    patches = job.examples.patches[shown].astype(np.float64)
-    notes = [_origin(job, position) for position in job.examples.positions[shown].tolist()]
+def _grids(folder: Path, model: Model, record: RunRecord) -> dict[str, Picture]:
+    shown = pictures.shown_rows(model, len(record.example_patches))
+    patches = record.example_patches[shown].astype(np.float64)
+    notes = [_origin(record, position) for position in record.example_positions[shown].tolist()]
     sheets = {
         "eigenvectors": pictures.eigenvectors(model),
         "filters": pictures.filters(model),
-        "patches_raw": pictures.raw(model, patches, notes),
-        "patches_reconstructed": pictures.reconstructed(model, patches, notes),
-        "patches_whitened": pictures.whitened(model, patches, notes),
+        "patches_raw": patch_grids.raw(model, patches, notes),
+        "patches_reconstructed": patch_grids.reconstructed(model, patches, notes),
+        "patches_whitened": patch_grids.whitened(model, patches, notes),
     }
-    grids = {name: save_figure(job.folder.new, name, sheet) for name, sheet in sheets.items()}
-    moving = ("eigenvectors", "patches_raw", "patches_whitened") if len(job.shape) > 3 else ()
-    return grids | {f"moving_{name}": Picture.of_clips(sheets[name]) for name in moving}
+    grids = {name: save_figure(folder, name, sheet) for name, sheet in sheets.items()}
+    if len(pictures.shape_of(model)) > 3:
+        for name in ("eigenvectors", "patches_raw", "patches_whitened"):
+            grids[f"moving_{name}"] = Picture.of_clips(sheets[name])
+    return grids
 
 
-def _origin(job: "Job", position: list[int]) -> str:
+def _origin(record: RunRecord, position: list[int]) -> str:
     image, *place = position
     where = ", ".join(map("{} {}".format, ("frame", "top", "left")[-len(place) :], place))
-    return f"{job.collection.catalog.name_of(image)}: {where}"
+    return f"{record.name_of(image)}: {where}"
 
 
-def explorer(model: "Model", examples: Array) -> dict[str, Any]:
+def explorer(model: Model, examples: Array) -> dict[str, Any]:
     """A view for each cut and epsilon. The model's own are among them, and are where the sliders start."""
     shown = pictures.shown_rows(model, len(examples), VALUES, most=36)[: max(1, 2 * VALUES // len(model.mean))]
-    patches, settings, values = examples[shown].astype(np.float64), model.settings, model.eigenvalues
+    patches, options, values = examples[shown].astype(np.float64), model._options, model.eigenvalues
     skip, whole = model.basis.kept.start, model.basis.cut(1.0, None)
     rotated = replace(model, basis=whole).rotate(patches, prepared=True)
 
-    own_cut = ("variance", settings["variance"]) if settings["variance"] else ("components", settings["components"])
+    own_cut = ("variance", options.variance) if options.variance else ("components", options.components)
     stops: dict[tuple[str, Any], int] = {("variance", share): components_for(values, share) for share in VARIANCES}
     stops = {cut: stop for cut, stop in stops.items() if stop > skip} | {own_cut: model.basis.kept.stop}
-    own_epsilon = (
-        ("epsilon", model.epsilon) if settings["epsilon"] else ("relative_epsilon", settings["relative_epsilon"])
-    )
+    own_epsilon = ("epsilon", model.epsilon) if options.epsilon else ("relative_epsilon", options.relative_epsilon)
     added = {("relative_epsilon", share): share * values.mean() for share in RELATIVE_EPSILONS}
     added[own_epsilon] = model.epsilon
     cuts, epsilons = sorted(stops, key=stops.__getitem__), sorted(added, key=added.__getitem__)
-    method = {"method": "zca"} if settings["method"] == "cholesky" else {}
+    method = {"method": "zca"} if options.method == "cholesky" else {}
 
     def view(cut: tuple[str, Any], epsilon: tuple[str, float]) -> dict[str, Any]:
         basis = whole.cut(None, stops[cut], skip)
-        gains = gains_under(model, basis, {"epsilon": added[epsilon], "relative_epsilon": 0})
+        gains = replace(options, epsilon=added[epsilon], relative_epsilon=0).gains(basis)
         # A zero displaces nothing, so the run's own epsilon has to be named to be turned off.
         chosen = method | dict([cut, epsilon if epsilon[1] else (own_epsilon[0], 0)])
         return {
@@ -128,7 +123,7 @@ def explorer(model: "Model", examples: Array) -> dict[str, Any]:
         }
 
     return {
-        "raw": Picture.of(pictures.raw(model, patches)),
+        "raw": Picture.of(patch_grids.raw(model, patches)),
         "views": [[view(cut, epsilon) for epsilon in epsilons] for cut in cuts],
         "cut": cuts.index(own_cut),
         "epsilon": epsilons.index(own_epsilon),

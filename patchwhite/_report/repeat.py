@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from patchwhite._inputs.urls import without_secrets
 from patchwhite._outputs.folder import OutputFolder
 from patchwhite._outputs.records import NOT_A_FILE, settings_in_force
 from patchwhite._resolving import resolve
@@ -19,7 +20,7 @@ def repeating(
 ) -> dict[str, Any]:
     """For the page: the inputs' names, the settings, and a command line or, if no shell could say it, Python's call."""
     items = inputs if isinstance(inputs, list | tuple) else [inputs]
-    paths = [os.fspath(each) for each in items if isinstance(each, str | os.PathLike)]
+    paths = [without_secrets(os.fspath(each)) for each in items if isinstance(each, str | os.PathLike)]
     in_force = {name: value for name, value in settings_in_force(settings).items() if not _is_empty(value)}
     usual = resolve({"method": settings["method"]}, matrix=command == "table") | {"method": resolve()["method"]}
     changed = {name: value for name, value in in_force.items() if value != usual.get(name)}
@@ -36,7 +37,7 @@ def repeating(
     else:
         words = ["patchwhite", command, *map(_as_argument, paths), "-o", _as_argument(out), *flags(changed)]
         relative = not all(Path(path).is_absolute() or "://" in path for path in (*paths, out))
-        line = f"cd {shlex.quote(os.getcwd())} && " * relative + shlex.join(words)
+        line = f"cd {shlex.quote(os.getcwd())} && {shlex.join(words)}" if relative else shlex.join(words)
     shown = in_force | {name: NOT_A_FILE for name in only_python if name != "preprocess"}
     return {"inputs": paths if len(paths) == len(items) else [], "settings": shown, "command": line}
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, Shape, block_rows, spans
-from patchwhite._errors import PatchwhiteError, format_shape
+from patchwhite._errors import PatchwhiteError, format_shape, import_zarr
 from patchwhite._formats.array_files import read_array
+from patchwhite._loading import load
 from patchwhite._outputs.folder import written_files
-from patchwhite._outputs.rows import import_zarr
 from patchwhite._report import grids as pictures
 from patchwhite._report.grids import Sheet, png_bytes
-from patchwhite.model import Model, load
+from patchwhite.model import Model
 from patchwhite.stages.draw import square_of
 
 VALUES = 2**20  # the most that is drawn unless asked: beyond it a grid cannot be taken in
@@ -105,7 +105,7 @@ def _may_be_planar(atom: Shape) -> bool:
 
 
 def _shapes_in(model: Model) -> list[Shape | None]:
-    return [(len(model.whitening),), *([model.patch_shape, model._statistics.shape] if model.keeps_layout else [])]
+    return [(len(model.whitening),), *([model.patch_shape, model._preprocessing.shape] if model.keeps_layout else [])]
 
 
 def _stored_axes(sides: int, request: Request) -> list[int]:

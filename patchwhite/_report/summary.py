@@ -1,37 +1,29 @@
 """A result in numbers, for summary.json, and in words, for the terminal and the report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from patchwhite._errors import format_shape
+from patchwhite._findings import Finding
+from patchwhite._fitting import Fit
 from patchwhite._outputs.folder import FILTERED
-from patchwhite._report import BEFORE_AFTER, PAGE, findings
-
-if TYPE_CHECKING:
-    from patchwhite._engine.passes import Job
-    from patchwhite.model import Model
+from patchwhite._report import BEFORE_AFTER, PAGE
 
 MOST_SKIPPED = 5
 
 
-def summarize(model: "Model") -> dict[str, Any]:
+def summarize(model: Fit, findings: Sequence[Finding]) -> dict[str, Any]:
     shape = {"patch_shape": list(model.patch_shape)} if model.patch_shape else {}
     return shape | {
-        "method": model.settings["method"],
+        "method": model._options.method,
         "n_features": len(model.mean),
         "n_fitted": model.n_samples,
         "n_components": model.n_components,
         "rank": model.rank,
         "variance_retained": model.variance_retained,
-        "findings": findings.of_model(model),
+        "findings": [finding.text for finding in findings],
     }
-
-
-def summarize_job(job: "Job", model: "Model") -> dict[str, Any]:
-    summary = job.counts(model) | summarize(model) | job.left_out()
-    summary["findings"][:0] = findings.of_images(job, model)
-    return summary
 
 
 def headline(summary: Mapping[str, Any]) -> str:
@@ -54,7 +46,13 @@ def cut_in_words(summary: Mapping[str, Any]) -> str:
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
+    """
+    >>> counted(1, "image"), counted(2000, "patch", "patches")
+    ('1 image', '2,000 patches')
+    """
+    if count == 1:
+        return f"1 {one}"
+    return f"{count:,} {many or one + 's'}"
 
 
 def terminal_summary(summary: Mapping[str, Any], out: Path) -> str:
@@ -62,9 +60,10 @@ def terminal_summary(summary: Mapping[str, Any], out: Path) -> str:
     lines = [headline(summary)] + ([cut_in_words(summary)] if "method" in summary else [])
     if texts := summary.get("text_columns"):
         lines.append(f"Carried along as text: {', '.join(name or '(unnamed)' for name in texts)}")
-    if white := summary.get("whiteness"):
-        span = f"most variances are {white['variance_low']:#.3g} to {white['variance_high']:#.3g}"
-        lines.append(f"On new patches: {white['verdict']}" + f"; {span}" * (white["measured_on"] != "fitted"))
+    if whiteness := summary.get("whiteness"):
+        span = f"most variances are {whiteness['variance_low']:#.3g} to {whiteness['variance_high']:#.3g}"
+        verdict = f"On new patches: {whiteness['verdict']}"
+        lines.append(verdict if whiteness["measured_on"] == "fitted" else f"{verdict}; {span}")
     lines += [f"Note: {finding}" for finding in summary.get("findings", [])]
     lines += [f"Skipped {entry['source']}: {entry['reason']}" for entry in summary["skipped"][:MOST_SKIPPED]]
     if len(summary["skipped"]) > MOST_SKIPPED:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,18 +14,16 @@ from patchwhite._moments import Moments
 from patchwhite._outputs.folder import OutputFolder
 from patchwhite._report import charts
 from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, name_ticks, panels, png_of
-from patchwhite._report.diagnostics import coefficient_method, covariances
+from patchwhite._report.diagnostics import covariances
 from patchwhite._report.page import save_figure, write_page
 from patchwhite._report.repeat import repeating
-from patchwhite._tables.read import Table
-
-if TYPE_CHECKING:
-    from patchwhite.model import Model
+from patchwhite._whiteness import coefficient_method
+from patchwhite.model import Model
 
 MOST_BOXES, MOST_LISTED, MOST_ROWS = 40, 500, 5000
 
 
-def scatter(model: "Model", rows: Array, ax: Target = None) -> Figure:
+def scatter(model: Model, rows: Array, ax: Target = None) -> Figure:
     """Two features, step by step: as given, rotated, reduced, PCA-whitened, ZCA-whitened. Five axes."""
     if len(model.mean) != 2:
         raise PatchwhiteError(f"the scatter plots are for two features, and this model has {len(model.mean)}")
@@ -60,7 +58,7 @@ def scatter(model: "Model", rows: Array, ax: Target = None) -> Figure:
     return figure
 
 
-def box_plots(model: "Model", rows: Array, ax: Target = None) -> Figure:
+def box_plots(model: Model, rows: Array, ax: Target = None) -> Figure:
     """Each feature's spread, before and after. Before, each is in its own standard deviations. Two axes."""
     count = min(len(model.mean), MOST_BOXES)
     height = 1.4 + 0.26 * count
@@ -93,9 +91,9 @@ def _boxes(axes: Axes, columns: Array, names: Sequence[str], title: str, color: 
     axes.set_title(title, y=1)
 
 
-def columns_of(model: "Model", moments: Moments) -> list[dict[str, Any]]:
+def columns_of(model: Model, moments: Moments) -> list[dict[str, Any]]:
     """For the page: what each column is like, and what the whitening did to it."""
-    names, covariance = charts.column_names(model), moments.covariance(True, model.settings["ddof"])
+    names, covariance = charts.column_names(model), moments.covariance(True, model._options.ddof)
     spreads, weights = np.sqrt(covariance.diagonal().clip(0)), model.whitening
     with_outputs = weights @ covariance
     after = np.sqrt(np.vecdot(with_outputs, weights).clip(0))
@@ -115,7 +113,7 @@ def columns_of(model: "Model", moments: Moments) -> list[dict[str, Any]]:
     return columns
 
 
-def components_of(model: "Model") -> list[dict[str, Any]]:
+def components_of(model: Model) -> list[dict[str, Any]]:
     shares = model.eigenvalues[model.basis.kept] / model.eigenvalues.sum()
     each = zip(charts.output_names(model)[:MOST_LISTED], shares, model.components, strict=False)
     return [{"name": name, "share": share, "main": _main(row, charts.column_names(model))} for name, share, row in each]
@@ -130,17 +128,17 @@ def _main(weights: Array, names: Sequence[str]) -> list[tuple[float, str]]:
 def write_table_report(
     folder: OutputFolder,
     path: Path,
-    model: "Model",
-    table: Table,
+    model: Model,
+    values: Array,
     summary: Mapping[str, Any],
     settings: Mapping[str, Any],
     applied: bool,
 ) -> None:
     """`settings` include how the table was read."""
-    rows = np.asarray(table.values[:: -(-len(table.values) // MOST_ROWS)], np.float64)
+    rows = np.asarray(values[:: -(-len(values) // MOST_ROWS)], np.float64)
     # A model that was applied is judged on this table, if that has rows enough for a covariance.
-    own = applied and len(table.values) > max(1, model.settings["ddof"])
-    moments = Moments.of_matrix(table.values, np.float64) if own else model._statistics.moments
+    own = applied and len(values) > max(1, model._options.ddof)
+    moments = Moments.of_matrix(values, np.float64) if own else model._statistics.moments
     with house_style():
         figures = {"spectrum": charts.spectrum(model)}
         if len(model.mean) == 2:

@@ -1,36 +1,39 @@
 """The whiteness check, in figures for summary.json and in plain words."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from patchwhite._engine.holdout import Check
-from patchwhite._report import findings
-from patchwhite._report.diagnostics import Whiteness, gains_under
+from patchwhite._findings import enough_patches, keyword_and_flag
+from patchwhite._report.run_record import RunRecord
 from patchwhite._report.summary import counted
-
-if TYPE_CHECKING:
-    from patchwhite._engine.passes import Job
-    from patchwhite.model import Model
+from patchwhite._whiteness import Check, Whiteness
+from patchwhite.model import Model
 
 CLOSE, ROUGH = 1.25, 2  # the factor within which 90% of the variances lie
 SMALL_ERROR, LARGE_ERROR = 0.25, 0.5
 TRIAL_EPSILON = 0.1
 
 
-def judge(check: Check, job: "Job", model: "Model", found: Sequence[str]) -> dict[str, Any]:
+def judge(check: Check, record: RunRecord, model: Model) -> dict[str, Any]:
     """`whiteness`, as summary.json has it."""
     whiteness = check.whiteness
     # The fit misses the truth as any sample of its size does, and that can be told from the new patches' noise.
     from_count = whiteness.noise * (whiteness.count / model.n_samples) ** 0.5
-    spoiled = [finding for finding in found if finding.startswith(findings.SPOILING)]
-    verdict = "not white" if spoiled else "not checked" if check.source == "fitted" else _grade(whiteness, from_count)
-    too_few = any(finding.startswith(findings.TOO_FEW) for finding in spoiled)
+    spoiling = {finding.code for finding in record.findings if finding.spoils_fit}
+    if spoiling:
+        verdict = "not white"
+    elif check.measured_on == "fitted":
+        verdict = "not checked"
+    else:
+        verdict = _grade(whiteness, from_count)
+    too_few = "too_few_samples" in spoiling
     helps: dict[str, bool] = {}
-    if verdict not in ("white", "not checked") and len(spoiled) == too_few:
+    if verdict not in ("white", "not checked") and spoiling <= {"too_few_samples"}:
         sampled = too_few or from_count > max(SMALL_ERROR / 2, whiteness.error / 3)
-        can_sample = model.settings["fit_on"] != "all" and (check.source == "applied" or _has_more(job, model))
+        has_more = record.applied or record.n_fitted_positions >= 2 * model.n_samples
+        can_sample = model.settings["fit_on"] != "all" and has_more
         differ = not too_few and from_count**2 < whiteness.error**2 / 2
         helps = {
             "patches": sampled and can_sample,
@@ -40,7 +43,7 @@ def judge(check: Check, job: "Job", model: "Model", found: Sequence[str]) -> dic
     means = [float(fold.variances.mean()) for fold in check.folds]
     return {
         "verdict": verdict,
-        "measured_on": check.source,
+        "measured_on": check.measured_on,
         "n_images": check.n_images,
         "n_patches": whiteness.count,
         "n_folds": len(check.folds),
@@ -67,17 +70,15 @@ def _grade(whiteness: Whiteness, from_count: float) -> str:
     return "roughly white" if low >= 1 / ROUGH and high <= ROUGH and from_count <= LARGE_ERROR else "not white"
 
 
-def _has_more(job: "Job", model: "Model") -> bool:
-    return bool(job.collection.capacities[job.collection.splits["train"]].sum() >= 2 * model.n_samples)
-
-
-def _high_with_epsilon(whiteness: Whiteness, model: "Model") -> float:
-    damping = (gains_under(model, model.basis, {"epsilon": 0.0, "relative_epsilon": TRIAL_EPSILON}) / model.gains) ** 2
+def _high_with_epsilon(whiteness: Whiteness, model: Model) -> float:
+    """The high end of the variances' span, if the model had the trial epsilon."""
+    trial = replace(model._options, epsilon=0.0, relative_epsilon=TRIAL_EPSILON)
+    damping = (trial.gains(model.basis) / model.gains) ** 2
     size = min(len(damping), len(whiteness.variances))
     return float(np.percentile(whiteness.variances[:size] * damping[:size], 95))
 
 
-def in_words(check: Check, job: "Job", model: "Model", summary: dict[str, Any]) -> list[str]:
+def in_words(check: Check, record: RunRecord, model: Model, summary: dict[str, Any]) -> list[str]:
     """What was measured, and then what would help."""
     figures = summary["whiteness"]
     aim = (
@@ -93,7 +94,7 @@ def in_words(check: Check, job: "Job", model: "Model", summary: dict[str, Any]) 
     means = figures["fold_means"]
     if max(means) > CLOSE**2 * min(means):
         measured += f" Their mean is {min(means):.2g} to {max(means):.2g}, depending on the part that was set aside."
-    return [measured, " ".join(_advice(check, job, model, summary))]
+    return [measured, " ".join(_advice(check, record, model, summary))]
 
 
 def _where(check: Check) -> str:
@@ -106,34 +107,34 @@ def _where(check: Check) -> str:
         "other images": f"of {images} {unseen}",
         "other region": f"of {'strips' if turns else 'a strip'} of the image {unseen}",
         "fitted": "that the fit itself used",
-    }[check.source]
+    }[check.measured_on]
 
 
-def _advice(check: Check, job: "Job", model: "Model", summary: dict[str, Any]) -> list[str]:
-    helps, applied, advice = summary["whiteness"]["would_help"], check.source == "applied", []
-    if check.source == "fitted":
+def _advice(check: Check, record: RunRecord, model: Model, summary: dict[str, Any]) -> list[str]:
+    helps, applied, advice = summary["whiteness"]["would_help"], check.measured_on == "applied", []
+    if check.measured_on == "fitted":
         advice.append("That says nothing of new data: there is too little here to set a part aside. Add images.")
     if "patches" in helps:
-        count = findings.enough_patches(model)
-        count = count if applied else min(count, int(job.collection.capacities.sum()))
+        count = enough_patches(model)
+        count = count if applied else min(count, record.n_positions)
         advice.append(
-            f"The fit had only {model.n_samples:,} patches, and more would help: {findings.setting('count', count)}."
+            f"The fit had only {model.n_samples:,} patches, and more would help: {keyword_and_flag('count', count)}."
         )
     if "images" in helps:
         differ = "These images differ from the model's" if applied else "The images differ from each other"
-        differ = "The parts of the image differ" if check.source == "other region" else differ
+        differ = "The parts of the image differ" if check.measured_on == "other region" else differ
         cause = "" if "patches" in helps else ", and more patches of the same ones would not"
         if summary["whiteness"]["error_from_count"] ** 2 > summary["whiteness"]["error"] ** 2 / 2:
             differ = "The fit had few patches, and its images have few more"
         advice.append(f"{differ}: a fit on {'images like these' if applied else 'more images'} would help{cause}.")
     if "epsilon" in helps:
         advice.append(
-            f"{findings.setting('relative_epsilon', TRIAL_EPSILON)} would hold the weak components back, and bring "
+            f"{keyword_and_flag('relative_epsilon', TRIAL_EPSILON)} would hold the weak components back, and bring "
             f"the upper figure down to about {_high_with_epsilon(check.whiteness, model):.2g}."
         )
     if summary["findings"] and not helps:
         spoiled = summary["whiteness"]["verdict"] == "not white"
         advice.append("Start with the finding above." if spoiled else "This does not lift the finding above.")
-    if check.source == "other region":
+    if check.measured_on == "other region":
         advice.append("Other images may differ far more than the parts of this one.")
     return advice

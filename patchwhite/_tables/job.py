@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from patchwhite import _limits as limits
 from patchwhite._arrays import Array, block_rows, refuse_non_finite, spans
 from patchwhite._errors import PatchwhiteError, some_of
+from patchwhite._findings import Finding, findings_of
 from patchwhite._fitting import Statistics
 from patchwhite._inputs.config import TableOptions
 from patchwhite._outputs.folder import output_folder
@@ -21,6 +22,7 @@ from patchwhite._tables.read import Table, read_table
 from patchwhite._tables.write import write_csv
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import MATRIX_NAMES, Settings
+from patchwhite.stages.pca import as_matrix
 
 CSV_BYTES_PER_VALUE = 22
 
@@ -44,7 +46,7 @@ def whiten_table(
         size = table.values.size * (8 + CSV_BYTES_PER_VALUE)
         limits.check_disk(size, folder.path, "write to a larger disk")
         if model is None:
-            statistics = Statistics.of_matrix(table.values, job["workers"])
+            statistics = Statistics.of_matrix(as_matrix(table.values), np.float64, job["workers"])
             model = fit_model(replace(statistics, feature_names=table.names), job)
         table = _in_model_order(table, model)
         white = _write_whitened(model, table.values, folder.new / "whitened.npy", job["workers"])
@@ -54,12 +56,12 @@ def whiten_table(
         settings |= asdict(options) | {"variable": variable}
         write_config(settings, folder.new / "config.toml", applied=applied)
         counts = {"n_rows": len(white), "text_columns": [name for name, _ in table.labels]}
-        summary: dict[str, Any] = counts | summarize(model) | {"skipped": []}
-        summary["findings"] = [*table.findings, *summary["findings"]]
+        findings = [Finding("table_reading", text) for text in table.findings] + findings_of(model)
+        summary: dict[str, Any] = counts | summarize(model, findings) | {"skipped": []}
         if figures:
             from patchwhite._report.tables import write_table_report
 
-            write_table_report(folder, path, model, table, summary, settings, applied)
+            write_table_report(folder, path, model, table.values, summary, settings, applied)
         del white  # Windows cannot move a file that is mapped
         return folder.finish(summary)
 

@@ -54,7 +54,9 @@ def filter_images(options: Namespace) -> str:
 
     Writes a float32 TIFF of each to DIR/images, and a before-and-after picture.
     """
-    job, model = image_settings(options.config, settings_in(options), options.model, applies=not options.one_over_f)
+    settings, model = image_settings(
+        options.config, settings_in(options), options.model, applies=not options.one_over_f
+    )
     configured = read_config(options.config)[1]
     if not (model or options.one_over_f or configured.one_over_f):
         raise PatchwhiteError("say which filter to use, with --model or --one-over-f")
@@ -62,9 +64,7 @@ def filter_images(options: Namespace) -> str:
         raise PatchwhiteError("--cutoff and --gain are for --one-over-f: leave them out with a model")
     cutoff = next(each for each in (options.cutoff, configured.cutoff, CUTOFF) if each is not None)
     how = model or OneOverF(cutoff, configured.gain if options.gain is None else options.gain)
-    summary = filter_files(
-        options.inputs, job | {"scheduler": None}, how, options.out, options.overwrite, options.figures
-    )
+    summary = filter_files(options.inputs, settings, how, options.out, options.overwrite, options.figures)
     return terminal_summary(summary, options.out)
 
 

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from patchwhite._errors import PatchwhiteError, format_shape
+from patchwhite._loading import load
 from patchwhite._outputs.folder import replacing
 from patchwhite._resolving import resolve
 from patchwhite.cli._flags import add_model
-from patchwhite.model import load
 from patchwhite.settings import ABOUT, patch_size
 from patchwhite.stages.draw import shades_of
 

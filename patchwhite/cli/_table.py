@@ -6,12 +6,12 @@ from pathlib import Path
 
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.config import TableOptions, read_config
+from patchwhite._loading import load
 from patchwhite._options import matrix_settings
 from patchwhite._report.summary import terminal_summary
 from patchwhite._tables.job import whiten_table
 from patchwhite._tables.parse import DECIMAL_MARKS
 from patchwhite.cli._flags import add_model, add_output, add_settings, settings_in
-from patchwhite.model import load
 from patchwhite.settings import ABOUT, MATRIX_NAMES
 
 

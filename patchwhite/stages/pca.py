@@ -94,6 +94,10 @@ class FitOptions:
         """What is added to each eigenvalue, by either epsilon."""
         return self.epsilon + self.relative_epsilon * float(basis.eigenvalues.mean())
 
+    def gains(self, basis: Basis) -> Array:
+        """The factor by which each kept component is whitened."""
+        return (basis.eigenvalues[basis.kept] + self.added_variance(basis)) ** -0.5
+
 
 def pca(
     rows: ArrayLike,

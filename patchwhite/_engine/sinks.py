@@ -1,0 +1,165 @@
+"""Where the blocks of a task go, and what the task hands back."""
+
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from patchwhite._arrays import Array, peek
+from patchwhite._inputs.on_error import Skipped
+from patchwhite._moments import Moments, RunningMoments
+from patchwhite._moments.exact import ByteProducts
+from patchwhite._outputs.rows import Rows
+from patchwhite._preprocessing.scale import Level
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a pass, however many images they come from."""
+
+    rows: slice
+    positions: Array
+    patches: Array
+    """(n, d), before any step on patches: prepared intensities, or stored bytes."""
+    full_scale: float
+    """What to divide those by for intensities."""
+    fitted: bool
+    """Whether they count toward the fit."""
+
+
+class Examples(NamedTuple):
+    """Some prepared patches."""
+
+    positions: Array
+    patches: Array
+
+
+@dataclass
+class TaskResult:
+    """Add two to merge them."""
+
+    moments: Moments = field(default_factory=Moments.none)
+    """Of normalized rows."""
+    products: ByteProducts = field(default_factory=ByteProducts)
+    """Of the rows that were bytes, before any step."""
+    level: Level = field(default_factory=Level)
+    examples: list[Examples] = field(default_factory=list)
+    counted: list[Array] = field(default_factory=list)
+    """(2, n) arrays: images that were read, and how many valid positions each has."""
+    ranges: list[Array] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    short: list[int] = field(default_factory=list)
+    """Images that could not give their rows."""
+
+    def __add__(self, other: "TaskResult") -> "TaskResult":
+        return TaskResult(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+    @property
+    def complete(self) -> bool:
+        """Whether every image gave what was planned."""
+        return not (self.skipped or self.short)
+
+    def all_examples(self) -> Examples | None:
+        if not self.examples:
+            return None
+        positions, patches = zip(*self.examples, strict=True)
+        return Examples(np.concatenate(positions), np.concatenate(patches))
+
+
+@dataclass
+class Sink:
+    """Takes each block of a task. Every task fills a fresh copy, whose fields that are not arguments start anew."""
+
+    def add(self, block: Block, values: Array) -> None:
+        """Take a block, and the `values` that the pass's steps made of its patches."""
+        raise NotImplementedError
+
+    def buffer_for(self, rows: slice) -> Array | None:
+        """Memory into which the steps may write these rows, which spares this sink a copy."""
+        return None
+
+    def report(self, result: TaskResult) -> None:
+        """Add what was gathered to the task's result."""
+
+
+@dataclass
+class RowSink(Sink):
+    target: Rows
+
+    def buffer_for(self, rows: slice) -> Array | None:
+        return self.target[rows] if isinstance(self.target, np.ndarray) else None
+
+    def add(self, block: Block, values: Array) -> None:
+        if values.base is not self.target:
+            self.target[block.rows] = values
+
+
+@dataclass
+class PositionSink(Sink):
+    target: Rows
+
+    def add(self, block: Block, values: Array) -> None:
+        self.target[block.rows] = block.positions
+
+
+@dataclass
+class MomentSink(Sink):
+    """The moments of the fitted rows."""
+
+    dtype: str
+    """Of the products."""
+    _moments: RunningMoments = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._moments = RunningMoments(self.dtype)
+
+    def add(self, block: Block, values: Array) -> None:
+        if block.fitted:
+            self._moments.add(values)
+
+    def report(self, result: TaskResult) -> None:
+        result.moments += self._moments.total()
+
+
+@dataclass
+class ByteProductSink(Sink):
+    """The exact products of the fitted rows, which must be bytes."""
+
+    _products: ByteProducts = field(init=False, default_factory=ByteProducts)
+
+    def add(self, block: Block, values: Array) -> None:
+        if block.fitted:
+            self._products.add(values)
+
+    def report(self, result: TaskResult) -> None:
+        result.products += self._products
+
+
+@dataclass
+class LevelSink(Sink):
+    """How large the fitted patches' values are."""
+
+    _level: Level = field(init=False, default_factory=Level)
+
+    def add(self, block: Block, values: Array) -> None:
+        if block.fitted:
+            self._level += Level.of(peek(block.patches) / block.full_scale, len(block.patches))
+
+    def report(self, result: TaskResult) -> None:
+        result.level += self._level
+
+
+@dataclass
+class ExampleSink(Sink):
+    """Keeps one of `every` so many patches."""
+
+    every: int
+    dtype: str
+    _examples: list[Examples] = field(init=False, default_factory=list)
+
+    def add(self, block: Block, values: Array) -> None:
+        some = slice(-block.rows.start % self.every, None, self.every)
+        patches = np.divide(block.patches[some], block.full_scale, dtype=self.dtype)
+        self._examples.append(Examples(block.positions[some].copy(), patches))
+
+    def report(self, result: TaskResult) -> None:
+        result.examples += self._examples

@@ -1,0 +1,136 @@
+"""The steps on each pixel's intensity. `step.py` says how to add one."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from patchwhite._arrays import Array, Curve, Values, namespace_of
+from patchwhite._errors import PatchwhiteError
+from patchwhite._preprocessing.conversion import Conversion
+from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
+from patchwhite._preprocessing.step import Gain
+
+
+@dataclass(frozen=True)
+class PixelStep(ReadingStep):
+    """A step that needs only a pixel, and so can be done to images and to cut patches alike."""
+
+    def apply(self, values: Values, out: Values = None) -> Values:
+        """The finite result for each intensity, by a formula that NumPy and torch both understand.
+
+        `values` must not be changed. To spare memory, the result may be written into `out`, unless that is None.
+        """
+        raise NotImplementedError
+
+    @property
+    def needs_image(self) -> bool:
+        return False
+
+    def added_to(self, conversion: Conversion) -> Conversion:
+        """The conversion that goes on to do this step."""
+        return replace(conversion, steps=(*conversion.steps, self))
+
+    def read(self, stack: Stack, origin: Origin) -> Stack:
+        return replace(stack, conversion=self.added_to(stack.conversion))
+
+
+def srgb_to_linear(values: Values) -> Values:
+    """
+    >>> srgb_to_linear(np.array([0.02, 0.5, 1])).round(4)
+    array([0.0015, 0.214 , 1.    ])
+    """
+    return namespace_of(values).where(values <= 0.04045, values / 12.92, ((values.clip(0) + 0.055) / 1.055) ** 2.4)
+
+
+@dataclass(frozen=True)
+class LinearLight(PixelStep, setting="linear"):
+    """Decode to linear light. It always comes first, before even the colors are mixed."""
+
+    curve: Curve = srgb_to_linear
+
+    def for_pixels(self, curve: Curve | None, floor: float | None) -> "LinearLight":
+        return self if curve is None else LinearLight(curve)
+
+    def added_to(self, conversion: Conversion) -> Conversion:
+        return replace(conversion, curve=self.curve)
+
+
+@dataclass(frozen=True)
+class Log(PixelStep, setting="log"):
+    """The log of each intensity, in which zero counts as a small `floor`.
+
+    For integers, that is `integer_floor`. Floats have no step, so for them it is half of the image's smallest
+    positive value.
+    """
+
+    floor: Any = None
+    """A number, or one for each image of a stack; None while it depends on an image that is yet to come."""
+    of_integers: bool = False
+
+    def apply(self, values: Values, out: Values = None) -> Values:
+        xp = namespace_of(values)
+        if self.of_integers:  # whose luma may lie between zero and the floor
+            return xp.log(xp.clip(values, self.floor, None, out=out), out=out)
+        return xp.log(xp.where(values == 0, self.floor, values), out=out)
+
+    def for_pixels(self, curve: Curve | None, floor: float | None) -> "Log":
+        return self if floor is None else Log(floor, of_integers=True)
+
+    @property
+    def needs_image(self) -> bool:
+        return self.floor is None
+
+    @property
+    def needs_scan(self) -> bool:
+        return self.floor is None
+
+    def measure(self, stack: Stack, origin: Origin) -> float:
+        _refuse_negative(stack, origin)
+        return float(_half_of_smallest(stack.converted().pixels).min())
+
+    def knowing(self, measures: list[float]) -> "Log":
+        return Log(min(measures))
+
+    def read(self, stack: Stack, origin: Origin) -> Stack:
+        _refuse_negative(stack, origin)
+        if self.of_integers:
+            return super().read(stack, origin)
+        stack = stack.converted()
+        floors = _half_of_smallest(stack.pixels) if self.floor is None else np.array(self.floor, stack.pixels.dtype)
+        if stack.ranges is not None:
+            stack.ranges["floor"] = np.nan_to_num(floors, posinf=0).ravel()
+        floors[np.isinf(floors)] = 1  # for an image that is all zero
+        return stack.with_intensities(Log(floors).apply(stack.pixels, stack.pixels), owned=True)
+
+    def gain_after(self, gain: Gain) -> Gain:
+        return Gain.OFFSET if gain is Gain.FACTOR else Gain.OTHER
+
+
+def integer_floor(full_scale: float, curve: Curve | None, fitted_floor: float | None = None) -> float:
+    """What an integer zero counts as under the log: half a step, through the `curve` to linear light if there is one.
+
+    Pixels of another type than a model's own take its `fitted_floor`, so that the same picture gives the same rows.
+    """
+    if fitted_floor:
+        return fitted_floor
+    if curve is None:
+        return 0.5 / full_scale
+    return float(curve(np.full((1, 3), 0.5 / full_scale)).mean()) or 0.5 / full_scale**2
+
+
+def _half_of_smallest(images: Array) -> Array:
+    """Half of each image's smallest positive value, in a shape that broadcasts; infinite if it has none."""
+    smallest: Array = np.min(images, axis=tuple(range(1, images.ndim)), keepdims=True, where=images > 0, initial=np.inf)
+    return smallest / 2
+
+
+def _refuse_negative(stack: Stack, origin: Origin) -> None:
+    if stack.pixels.dtype.kind not in "if":
+        return
+    negative = stack.pixels < 0
+    if stack.valid is not None:
+        negative &= stack.valid[..., None]
+    if negative.any():
+        name = origin.name_of(int(np.argwhere(negative.reshape(len(negative), -1).any(axis=1))[0, 0]))
+        raise PatchwhiteError(f"{name} has negative values, which have no log: turn log off, or set nodata")

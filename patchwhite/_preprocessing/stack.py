@@ -1,0 +1,116 @@
+"""Images on their way through the reading steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from patchwhite._arrays import Array, Curve, Shape
+from patchwhite._preprocessing.conversion import Conversion
+from patchwhite._preprocessing.step import Step
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Images of one extent, or parts of one large image. They keep their stored type for as long as they can."""
+
+    pixels: Array
+    """(n, *extent, stored channels)"""
+    valid: Array | None
+    """(n, *extent), true where a pixel is data; None if all are."""
+    conversion: Conversion
+    """What is still to be done to the pixels."""
+    images: Array
+    """(n,): each image's index in the job."""
+    offsets: Array | None = None
+    """(n, axes): where each part begins in its image; None for whole images."""
+    ranges: Array | None = None
+    """A RANGE record of each image's intensities; None where their type tells."""
+    owned: bool = False
+    """Whether the pixels are intensities that nobody else holds."""
+
+    def intensities(self) -> Array:
+        return self.conversion(self.pixels)
+
+    def with_intensities(self, values: Array, *, owned: bool = False) -> "Stack":
+        """The same images with these values, which need no more conversion."""
+        return replace(self, pixels=values, conversion=Conversion(values.shape[-1], self.conversion.dtype), owned=owned)
+
+    def converted(self, fill: float = 0) -> "Stack":
+        """The same images as intensities that may be changed in place, with `fill` where there is no data."""
+        values = self.intensities()
+        if values is self.pixels and not self.owned:
+            values = values.copy()
+        if self.valid is not None:
+            values[~self.valid] = fill
+        return self.with_intensities(values, owned=True)
+
+    def without_border(self, border: int) -> "Stack":
+        """The same images, with so many pixels at each edge marked as no data."""
+        if not border:
+            return self
+        inside = np.zeros(self.pixels.shape[:-1], bool)
+        inside[..., border:-border, border:-border] = True
+        return replace(self, valid=inside if self.valid is None else inside & self.valid)
+
+    def positions_of(self, places: Array) -> Array:
+        """The job's positions of patches whose places in this stack are given, as rows of index and first pixel."""
+        positions = places.copy()
+        positions[:, 0] = self.images[places[:, 0]]
+        if self.offsets is not None:
+            positions[:, 1:] += self.offsets[places[:, 0]]
+        return positions
+
+    def places_of(self, positions: Array) -> Array:
+        """The reverse of `positions_of`, for whole images or a single part."""
+        places = positions.copy()
+        places[:, 0] = np.searchsorted(self.images, positions[:, 0])
+        if self.offsets is not None:
+            places[:, 1:] -= self.offsets
+        return places
+
+
+class Origin(NamedTuple):
+    """What a step may need to know of where a stack came from."""
+
+    name_of: Callable[[int], str]
+    """An image's name, by its place in the stack."""
+    extent: Shape
+    """Of each whole image, as it is stored."""
+    rows: slice | None
+    """If the stack is a band of an image, the rows that are wanted of the image as it is sampled."""
+
+
+@dataclass(frozen=True)
+class ReadingStep(Step):
+    """A step that comes before patches are cut. New ones derive from `PixelStep` or `ImageStep`."""
+
+    def read(self, stack: Stack, origin: Origin) -> Stack:
+        """The stack after this step."""
+        raise NotImplementedError
+
+    def for_pixels(self, curve: Curve | None, floor: float | None) -> "ReadingStep":
+        """The step as it applies to pixels whose file states this curve, and whose zero counts as this `floor`.
+
+        The floor is None unless they are still the integers that were stored.
+        """
+        return self
+
+    @property
+    def needs_image(self) -> bool:
+        """Whether a pixel's result depends on other pixels, so that the step cannot be done to cut patches."""
+        return True
+
+    @property
+    def needs_scan(self) -> bool:
+        """Whether an image that is read in slabs must first be gone through, for `measure` and `knowing`."""
+        return False
+
+    def measure(self, stack: Stack, origin: Origin) -> Any:
+        """What the step must know of this part of an image."""
+        raise NotImplementedError
+
+    def knowing(self, measures: list[Any]) -> "ReadingStep":
+        """The step for any part of the image whose parts gave these measures."""
+        raise NotImplementedError

@@ -1,0 +1,106 @@
+"""What a job on patches leaves besides its rows: the summary and, in an output folder, the records and the report."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from patchwhite import _limits as limits
+from patchwhite._engine.holdout import check_whiteness
+from patchwhite._engine.image_findings import findings_of_images
+from patchwhite._engine.job import Job
+from patchwhite._engine.passes import Drawn
+from patchwhite._findings import Finding, findings_of
+from patchwhite._inputs.survey import Inputs
+from patchwhite._outputs.folder import OutputFolder, output_folder
+from patchwhite._outputs.records import write_config, write_sources
+from patchwhite._report import PATCH_REPORT, warm_up
+from patchwhite._report.run_record import RunRecord
+from patchwhite._report.summary import summarize
+from patchwhite.model import Model
+from patchwhite.settings import Settings
+
+RECORDS = ("model.npz", "config.toml", "sources.json")
+
+
+@dataclass
+class Recorder:
+    inputs: Inputs
+    settings: Settings
+    folder: OutputFolder | None = None
+    drawing: bool = False
+    with_rows: bool = False
+    """Whether the job writes patches into the folder."""
+    n_examples: int = 256
+    """How many of its patches the job is to keep for the findings and the figures."""
+
+    def begin(self, job: Job) -> None:
+        """Raise if the folder cannot take this job's files, and get ready to draw."""
+        if self.folder is None:
+            return
+        if self.with_rows and job.catalog.labels is not None:
+            self.folder.claim(["labels.npy"])
+        self.folder.protect(map(os.fsdecode, job.catalog.files))
+        if not self.with_rows:  # otherwise the rows' output counts the model in
+            limits.check_disk(limits.model_bytes(job.sampler.width), self.folder.path, "write to a larger disk")
+        if self.drawing:
+            self.n_examples = min(5000, max(500, 2**21 // job.sampler.width))
+            warm_up()
+
+    def finish(self, job: Job, drawn: Drawn, model: Model) -> dict[str, Any]:
+        """The summary. Any folder is completed, and takes the place of an earlier result."""
+        findings = findings_of_images(job, drawn, model) + findings_of(model)
+        summary = {
+            "n_images": job.catalog.n_images,
+            "n_patches": drawn.plan.count if drawn.plan else model.n_samples,
+            "classes": job.catalog.classes,
+            "splits": {name: [rows.start, rows.stop] for name, rows in drawn.split_rows.items()},
+            **summarize(model, findings),
+            "skipped": job.skipped(),
+            "passed_over": dict(job.catalog.passed_over),
+        }
+        if self.folder is None:
+            return summary
+        if self.drawing:
+            from patchwhite._report.patches import write_patch_report
+
+            record = self._record(job, drawn, findings)
+            write_patch_report(self.folder, model, summary, record, partial(check_whiteness, job, drawn, model))
+        model.save(self.folder.new / "model.npz")
+        write_config(self.settings, self.folder.new / "config.toml", applied=job.reader.fitted is not None)
+        write_sources(job.catalog.names(), self.folder.new / "sources.json")
+        return self.folder.finish(summary)
+
+    def _record(self, job: Job, drawn: Drawn, findings: list[Finding]) -> RunRecord:
+        return RunRecord(
+            command="run" if self.with_rows else "fit",
+            inputs=self.inputs,
+            settings=self.settings,
+            applied=job.reader.fitted is not None,
+            findings=findings,
+            example_patches=drawn.examples.patches,
+            example_positions=drawn.examples.positions,
+            name_of=job.catalog.name_of,
+            n_positions=int(job.capacities.sum()),
+            n_fitted_positions=int(job.capacities[job.splits()["train"]].sum()),
+        )
+
+
+@contextmanager
+def recording(
+    inputs: Inputs,
+    settings: Settings,
+    out: str | os.PathLike[str] | None,
+    overwrite: bool,
+    figures: bool,
+    row_files: tuple[str, ...] = (),
+) -> Iterator[Recorder]:
+    """The recorder of one job. It holds the folder `out`, if there is one, until the block ends."""
+    if out is None:
+        yield Recorder(inputs, settings)
+        return
+    files = [*row_files, *RECORDS, *(PATCH_REPORT if figures else [])]
+    with output_folder(out, overwrite, files) as folder:
+        yield Recorder(inputs, settings, folder, drawing=figures, with_rows=bool(row_files))
