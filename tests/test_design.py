@@ -18,9 +18,8 @@ MODULES = {
 
 
 def imports_of(file):
-    """The package's own modules that a file imports when it runs, late imports included."""
+    """The package's own modules that a file imports, late or only for their types."""
     tree = ast.parse(file.read_text(encoding="utf-8"))
-    tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             names = (f"{node.module}.{alias.name}" for alias in node.names)
