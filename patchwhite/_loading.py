@@ -8,7 +8,7 @@ from pathlib import Path
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
 from patchwhite._outputs.model_file import read_model
-from patchwhite._preprocessing.user_function import UserFunction
+from patchwhite._preprocessing.user_function import TEST_SIDES, UserFunction
 from patchwhite.model import Model
 from patchwhite.settings import name_of
 
@@ -31,9 +31,14 @@ def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] |
         raise PatchwhiteError(f"{path} was fitted with preprocess = {wanted}, not {given}: {remedy}")
     if saved is None:
         return model
-    statistics = replace(
-        model._statistics, preprocessing=model._preprocessing.with_function(replace(saved, preprocess=preprocess))
-    )
+    shape = saved.response.shape if saved.response else (*TEST_SIDES, 1 if model._preprocessing.color == "gray" else 3)
+    function = UserFunction(preprocess).tried([shape], model._preprocessing.dtype)
+    if function != saved:
+        raise PatchwhiteError(
+            f"{path} was fitted with another function called {wanted}, which gave other results: "
+            "pass that one as preprocess, or fit again"
+        )
+    statistics = replace(model._statistics, preprocessing=model._preprocessing.with_function(function))
     return replace(model, settings=model.settings | {"preprocess": preprocess}, _statistics=statistics)
 
 

@@ -114,7 +114,7 @@ def test_damaged_and_newer_files_are_refused(model, tmp_path):
         path.write_bytes(damaged)
         with refused("damaged"):
             pw.load(path)
-    for change, message in (({"whitening": np.eye(3)}, "damaged"), ({"format_version": 3}, "version 3.*upgrade")):
+    for change, message in (({"whitening": np.eye(3)}, "damaged"), ({"format_version": 4}, "version 4.*upgrade")):
         np.savez(path, **arrays | change)
         with refused(message):
             pw.load(path)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from patchwhite._arrays import Shape
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Fit
 from patchwhite._formats.source import ReadOptions
@@ -17,7 +18,7 @@ from patchwhite._inputs.scale_check import check_scale_early, pixel_types
 from patchwhite._inputs.survey import Inputs, Mapper, survey
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import default_full_scale, stated_full_scale
-from patchwhite._preprocessing.user_function import UserFunction
+from patchwhite._preprocessing.user_function import TEST_SIDES, UserFunction
 from patchwhite.settings import patch_size
 
 
@@ -84,6 +85,7 @@ def open_images(inputs: Inputs, options: InputOptions, mapper: Mapper = map) -> 
     channels = colors
     if function:
         channels = _channels_after(function, catalog, reader)
+        function = function.tried(_test_shapes(catalog, colors, fitted), preprocessing.dtype)
         preprocessing = preprocessing.with_function(replace(function, channels=channels))
     assert preprocessing.shape
     reader = replace(reader, preprocessing=preprocessing.with_shape((*preprocessing.shape[:-1], channels)))
@@ -101,6 +103,14 @@ def _channels_after(function: UserFunction, catalog: Catalog, reader: ImageReade
         if stack := preview(catalog, reader, image, steps):
             return int(stack.pixels.shape[-1])
     return reader.colors
+
+
+def _test_shapes(catalog: Catalog, colors: int, fitted: Preprocessing | None) -> list[Shape]:
+    """The shapes to try `preprocess` on: that of the model's own, or a small one and then that of the first image."""
+    fitted_function = fitted.find(UserFunction) if fitted else None
+    if fitted_function and fitted_function.response:
+        return [fitted_function.response.shape]
+    return [(*TEST_SIDES, colors), (*catalog[0].layout.extent[-2:], colors)]
 
 
 def _check_like_model(preprocessing: Preprocessing, fitted: Preprocessing) -> None:

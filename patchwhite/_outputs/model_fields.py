@@ -16,6 +16,7 @@ from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.patch_steps import Window
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._preprocessing.step import nonlinear, step_names
+from patchwhite._preprocessing.user_function import Response, UserFunction
 from patchwhite._resolving import resolve
 from patchwhite.settings import model_settings, patch_size, recorded
 from patchwhite.stages.pca import Basis, FitOptions
@@ -39,20 +40,28 @@ def _common_fields(fit: Fit) -> Fields:
 def saved_fields(fit: Fit) -> Fields:
     """What a .npz file holds."""
     statistics, window = fit._statistics, fit._preprocessing.find(Window)
-    return _common_fields(fit) | {
-        "mean": fit.mean,
-        "rank": fit.rank,
-        "eigenvectors": fit.basis.eigenvectors,
-        "scale": fit.basis.scale,
-        "sample_mean": statistics.moments.mean,
-        "scatter": statistics.moments.scatter,
-        "precision": statistics.rounding.values,
-        "product_precision": statistics.rounding.products,
-        "intensity_scale": json.dumps(msgspec.to_builtins(fit._preprocessing.scale)),
-        "window": window.weights if window else np.ones(len(fit.mean)),
-        "feature_names": np.array(statistics.feature_names, str),
-        "classes": np.array(statistics.classes, str),
-    }
+    optional: Fields = {}
+    function = fit._preprocessing.find(UserFunction)
+    if function and function.response:
+        optional["preprocess_response"] = msgspec.json.encode(function.response).decode()
+    return (
+        _common_fields(fit)
+        | optional
+        | {
+            "mean": fit.mean,
+            "rank": fit.rank,
+            "eigenvectors": fit.basis.eigenvectors,
+            "scale": fit.basis.scale,
+            "sample_mean": statistics.moments.mean,
+            "scatter": statistics.moments.scatter,
+            "precision": statistics.rounding.values,
+            "product_precision": statistics.rounding.products,
+            "intensity_scale": json.dumps(msgspec.to_builtins(fit._preprocessing.scale)),
+            "window": window.weights if window else np.ones(len(fit.mean)),
+            "feature_names": np.array(statistics.feature_names, str),
+            "classes": np.array(statistics.classes, str),
+        }
+    )
 
 
 def exported_fields(fit: Fit, prepared: bool) -> Fields:
@@ -96,6 +105,12 @@ def from_fields(fields: Fields) -> Fit:
         if scale
         else Preprocessing(shape, color=settings["color"])
     )
+    function = preprocessing.find(UserFunction)
+    if function and "preprocess_response" in fields:
+        response = msgspec.json.decode(fields["preprocess_response"].item(), type=Response)
+        if len(response.shape) != 3 or min(response.shape) < 1:
+            raise ValueError("its preprocess_response has no image's shape")
+        preprocessing = preprocessing.with_function(replace(function, response=response))
     statistics = Statistics(
         moments=Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"]),
         rounding=Rounding(float(fields["precision"]), float(fields["product_precision"])),

@@ -14,7 +14,8 @@ from patchwhite._fitting import Fit
 from patchwhite._outputs.folder import replacing
 from patchwhite._outputs.model_fields import Fields, exported_fields, from_fields, saved_fields
 
-MODEL_VERSION = 2
+# Version 3 is version 2 with optional arrays, each written only by a model that needs it.
+MODEL_VERSION = 3
 
 
 def save_model(fit: Fit, path: str | os.PathLike[str], prepared: bool) -> None:

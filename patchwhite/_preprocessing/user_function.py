@@ -1,47 +1,115 @@
-"""The step that a user writes: `preprocess`."""
+"""The step that a user writes: `preprocess`.
 
-from dataclasses import dataclass
+Neither a function's name nor its code tells what it does: it may be one of two closures, or read a global. So
+functions are told apart by what they make of two fixed test images, which a model file can keep too.
+"""
+
+import math
+import threading
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from patchwhite._arrays import Array, from_tensor
+from patchwhite._arrays import Array, Shape, from_tensor
 from patchwhite._errors import PatchwhiteError
 from patchwhite._preprocessing.image_steps import ImageStep
 from patchwhite.settings import name_of
+
+TEST_SIDES = (48, 48)
+CALLS = 4  # on each test image: a function whose answers differ is random
+N_SUMS = 16
+TOLERANCE = 1e-5  # for float32, and for another machine's rounding
+_one_call_at_a_time = threading.RLock()
+
+
+class Response(msgspec.Struct, frozen=True):
+    """What a function makes of the test images."""
+
+    shape: Shape
+    """Of those images."""
+    sums: tuple[tuple[float, ...], ...]
+    """For each, some weighted sums of the result; none if the function fails on it."""
+
+    def matches(self, other: "Response") -> bool:
+        return len(self.sums) == len(other.sums) and all(map(_are_close, self.sums, other.sums))
 
 
 @dataclass(frozen=True, eq=False)
 class UserFunction(ImageStep, setting="preprocess"):
     preprocess: Any
     """The function, or only its name if the step comes from a file."""
+    response: Response | None = None
+    """None if the function is random, or was saved before models kept this."""
+    reuses_buffer: bool = True
+    """Whether it may write each result into the same memory."""
     channels: int | None = None
     """How many it gives, once that is known."""
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, UserFunction) or self.name != other.name:
             return False
-        both_known = callable(self.preprocess) and callable(other.preprocess)
-        return not both_known or _essence(self.preprocess) == _essence(other.preprocess)
+        ours, theirs = self.response, other.response
+        if ours and theirs and ours.shape == theirs.shape and any(ours.sums + theirs.sums):
+            return ours.matches(theirs)
+        if callable(self.preprocess) and callable(other.preprocess):
+            return bool(self.preprocess == other.preprocess)
+        return True  # the name is all that is known
+
+    def __str__(self) -> str:
+        return self.name
 
     @property
     def name(self) -> str:
         return name_of(self.preprocess) if callable(self.preprocess) else self.preprocess
-
-    def __str__(self) -> str:
-        return self.name
 
     def require_same(self, other: "UserFunction") -> None:
         """Raise if a function of this name is not this function."""
         if self.name == other.name and self != other:
             raise PatchwhiteError(f"preprocess stands for two different functions, both called {self.name}: use one")
 
+    def tried(self, shapes: Iterable[Shape], dtype: str) -> "UserFunction":
+        """The step with its response to test images of the first of these (h, w, c) shapes that it takes."""
+        step = self
+        for shape in shapes:
+            step = self._tried_on(shape, dtype)
+            if step.response is None or any(step.response.sums):
+                break
+        return step
+
     def apply(self, image: Array) -> Array:
         return np.asarray(from_tensor(self.preprocess(image)))
 
+    def _tried_on(self, shape: Shape, dtype: str) -> "UserFunction":
+        sums: list[tuple[float, ...]] = []
+        shares_memory, repeats = [], True
+        for image in _test_images(shape, dtype):
+            try:
+                # What the function has to say of these images is nothing to the user.
+                with _one_call_at_a_time, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                    first = self.apply(image.copy())
+                    answer = _weighted_sums(first)
+                    for _ in range(CALLS - 1):
+                        again = self.apply(image.copy())
+                        repeats &= _are_close(answer, _weighted_sums(again))
+            except Exception:  # if it fails on a real image too, that is reported with the image's name
+                sums.append(())
+            else:
+                sums.append(answer)
+                shares_memory.append(np.may_share_memory(first, again))
+        response = Response(shape, tuple(sums)) if repeats else None
+        return replace(self, response=response, reuses_buffer=any(shares_memory) or not shares_memory)
+
     def _apply_to(self, image: Array, name: str) -> Array:
         try:
-            made = self.apply(image)
+            if self.reuses_buffer:
+                with _one_call_at_a_time:
+                    made = self.apply(image).copy()
+            else:
+                made = self.apply(image)
         except MemoryError:
             raise
         except Exception as error:
@@ -57,10 +125,24 @@ class UserFunction(ImageStep, setting="preprocess"):
         )
 
 
-def _essence(function: Any) -> object:
-    """A function's code and the numbers that it closes over."""
-    function = getattr(function, "func", function)
-    code = getattr(function, "__code__", None)
-    held = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-    held += [*(getattr(function, "__defaults__", None) or ()), *(code.co_consts if code else ())]
-    return code and (code.co_code, code.co_names), [each for each in held if isinstance(each, int | float)]
+def _scrambled(count: int) -> Array:
+    """Numbers in (0, 1] that look random, and are exactly the same in every float type, version and machine."""
+    places = np.arange(1, count + 1, dtype=np.uint64)
+    scrambled: Array = ((places * places * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(48)) + 1) / 2**16
+    return scrambled
+
+
+def _test_images(shape: Shape, dtype: str) -> list[Array]:
+    """One of intensities in 0-1, and one of counts of every size up to 65,536."""
+    fractions = _scrambled(math.prod(shape)).reshape(shape)
+    return [fractions.astype(dtype), np.floor(np.exp2(16 * fractions)).astype(dtype)]
+
+
+def _weighted_sums(result: Array) -> tuple[float, ...]:
+    """A few numbers that change with any of the result's values. Large values are compressed, so small ones count."""
+    values = np.nan_to_num(np.arcsinh(result.astype(np.float64).ravel()), nan=-1, posinf=-1, neginf=-1)
+    return tuple(np.bincount(np.arange(len(values)) % N_SUMS, values * _scrambled(2 * len(values))[1::2]).tolist())
+
+
+def _are_close(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    return len(one) == len(other) and math.dist(one, other) <= TOLERANCE * math.hypot(*one)
