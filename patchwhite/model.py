@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from patchwhite._arrays import Array, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._fitting import Fit, Remeasure, Statistics, check_accuracy, fit_pca
-from patchwhite._preprocessing.conversion import Conversion
 from patchwhite._preprocessing.cut_patches import (
     ENOUGH_PATCHES,
-    check_pixels,
     check_sample,
     conversion_for,
+    forbidden_values,
+    needs_no_look,
+    refuse_forbidden,
     unchecked_power,
 )
 from patchwhite._preprocessing.patch_steps import Contrast
@@ -212,16 +213,18 @@ class Model(Fit):
         if isinstance(given, Sample) and prepared is None:
             given._require_unwhitened()
             check_sample(preprocessing, given._preprocessing)
-            prepared = True
+            prepared = True if needs_no_look(given._preprocessing) else None
         dtype = np.result_type(preprocessing.dtype, float_type(rows) if rows.dtype.kind == "f" else np.float32)
         conversion = conversion_for(preprocessing, rows.dtype, dtype, rows, prepared, max_value)
-        if conversion is None:
-            return partial(np.asarray, dtype=dtype), dtype
-        return partial(self._convert, conversion), dtype
 
-    def _convert(self, conversion: Conversion, pixels: Array) -> Array:
-        check_pixels(self._preprocessing, pixels)
-        return conversion(pixels[..., None])[..., 0]
+        def prepare(block: Array) -> Array:
+            if conversion or not prepared:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    forbidden = forbidden_values(preprocessing, block, conversion, signed=block.dtype.kind in "if")
+                refuse_forbidden(preprocessing, forbidden)
+            return np.asarray(block, dtype) if conversion is None else conversion(block[..., None])[..., 0]
+
+        return prepare, dtype
 
     def _factors(self) -> list[Array]:
         return factors_of(self.whitening, self.basis, self._options.method, self.epsilon)

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-import msgspec
 import numpy as np
 
 from patchwhite._arrays import Array, from_tensor
@@ -19,7 +18,7 @@ from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.conversion import Conversion
-from patchwhite._preprocessing.cut_patches import conversion_for
+from patchwhite._preprocessing.cut_patches import conversion_for, forbidden_values, refuse_forbidden
 from patchwhite._preprocessing.patch_steps import Window
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_others
@@ -43,9 +42,10 @@ class _Layer(nn.Module):
 
     def __init__(self, model: Model, prepared: bool | None, max_value: float | None, **more: Any) -> None:
         super().__init__()
+        scale = model._preprocessing.scale
         state = {
             "settings": recorded(model_settings(model.settings)),
-            "scale": msgspec.to_builtins(model._preprocessing.scale),
+            "scale": scale.record() if scale else None,
             "shape": model._preprocessing.shape,
             "keeps_layout": model.keeps_layout,
             "prepared": prepared,
@@ -70,7 +70,7 @@ class _Layer(nn.Module):
         self.patch_shape = (shape[-1], *shape[:-1]) if shape else ()
         self._preprocessing = Preprocessing()
         if state["scale"]:
-            scale = msgspec.convert(state["scale"], IntensityScale)
+            scale = IntensityScale.from_record(state["scale"])
             self._preprocessing = replace(Preprocessing.of(self.settings, shape), scale=scale)
         # What each type tells on its own is worked out now, since `torch.compile` could not follow that.
         self._by_type: dict[torch.dtype, Conversion | None] = {}
@@ -92,7 +92,17 @@ class _Layer(nn.Module):
         if self._preprocessing.scale is None:
             return values
         conversion = self._conversion(pixels)
-        return values if conversion is None else conversion.of_tensor(values)
+        forbidden = []
+        if conversion or not self._state["prepared"]:
+            forbidden = forbidden_values(self._preprocessing, values, conversion, pixels.dtype.is_signed)
+        if conversion:
+            values = conversion.of_tensor(values)
+        if forbidden and _has_values(pixels):
+            refuse_forbidden(self._preprocessing, forbidden)
+            return values
+        for where, _ in forbidden:  # a compiled graph cannot raise
+            values = values.masked_fill(where, math.nan)
+        return values
 
     def _conversion(self, pixels: Tensor) -> Conversion | None:
         """What brings these pixels through the reading steps; None if they are prepared.

@@ -190,6 +190,10 @@ def test_a_model_keeps_its_nodata(camera, tmp_path):
     assert len(pw.run(camera[:64, :80], model=model, max_value=1)) == 49 * 65
     with refused("nodata"):
         pw.fit(camera, nodata=200, **SMALL).transform(camera[:4, :4])
+    floats = pw.fit(image.clip(0) / 255, nodata=0, **SMALL)
+    for patches in (np.zeros((1, 16), np.float32), pw.sample(image.clip(0) / 255, **SMALL)):
+        with refused("nodata"):
+            floats.transform(patches)
 
 
 @pytest.mark.parametrize("nodata", [-9999, 70_000, 0.5])

@@ -242,3 +242,30 @@ def test_a_patch_dataset_leaves_out_the_test_images_of_a_split(rng):
     result = pw.run(images, patch_size=5, stride=5, **chosen)
     drawn = np.array([patch.numpy().ravel() for patch, _ in PatchDataset(result.model, images, stride=5, **chosen)])
     close(np.sort(drawn[:, 0]), np.sort(result.splits["train"].patches[:, 0]), 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", [Whiten, WhiteningConv2d, WhitenPatches])
+@pytest.mark.parametrize(("nodata", "divisor"), [(0, None), (0, 255), (77, 255)])
+def test_nodata_is_refused_in_every_batch(cat, kind, nodata, divisor):
+    model, good = fitted(cat, nodata=nodata, dtype="float32"), channels_first(cat[None, :3, :4].repeat(200, 0))
+    bad = good.clone()
+    bad[7, 1, 1, 1] = nodata
+    if divisor:
+        good, bad = good / divisor, bad / divisor
+    layer = kind(model)
+    expected = layer(good)
+    for call in (lambda: layer(bad), lambda: model.transform(bad[7].permute(1, 2, 0).numpy())):
+        with refused("nodata"):
+            call()
+    compiled = torch.compile(kind(model), fullgraph=True, backend="eager")(bad)
+    assert compiled[7].isnan().all()
+    close(compiled[8:], expected[8:], 1e-4)
+    torch.compiler.reset()
+
+
+def test_a_negative_pixel_under_the_log_is_refused_in_every_batch(cat):
+    layer, pixels = Whiten(fitted(cat.astype(np.int16), log=True)), channels_first(cat[None, :3, :4].repeat(200, 0))
+    layer(pixels.short())
+    with refused("negative"):
+        layer(pixels.short() - 150)

@@ -39,7 +39,7 @@ def _common_fields(fit: Fit) -> Fields:
 
 def saved_fields(fit: Fit) -> Fields:
     """What a .npz file holds."""
-    statistics, window = fit._statistics, fit._preprocessing.find(Window)
+    statistics, scale, window = fit._statistics, fit._preprocessing.scale, fit._preprocessing.find(Window)
     optional: Fields = {}
     function = fit._preprocessing.find(UserFunction)
     if function and function.response:
@@ -56,7 +56,7 @@ def saved_fields(fit: Fit) -> Fields:
             "scatter": statistics.moments.scatter,
             "precision": statistics.rounding.values,
             "product_precision": statistics.rounding.products,
-            "intensity_scale": json.dumps(msgspec.to_builtins(fit._preprocessing.scale)),
+            "intensity_scale": json.dumps(scale.record() if scale else None),
             "window": window.weights if window else np.ones(len(fit.mean)),
             "feature_names": np.array(statistics.feature_names, str),
             "classes": np.array(statistics.classes, str),
@@ -95,7 +95,8 @@ def _only_full_scale(preprocessing: Preprocessing) -> float:
 
 def from_fields(fields: Fields) -> Fit:
     """The fit that was saved as these arrays. It raises if they do not fit together."""
-    scale = msgspec.json.decode(fields["intensity_scale"].item(), type=IntensityScale | None)
+    record = json.loads(fields["intensity_scale"].item())
+    scale = None if record is None else IntensityScale.from_record(record)
     settings = resolve(json.loads(fields["settings"].item()), matrix=scale is None)
     shape = None
     if fields["patch_shape"].size:

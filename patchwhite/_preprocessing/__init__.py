@@ -63,7 +63,10 @@ class Preprocessing:
 
     def find(self, step_type: type[SomeStep]) -> SomeStep | None:
         """The step of this type, if it is on."""
-        return next((step for step in (*self.reading, *self.normalizing) if isinstance(step, step_type)), None)
+        for step in (*self.reading, *self.normalizing):
+            if isinstance(step, step_type):
+                return step
+        return None
 
     # The reading steps
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, Values, peek
 from patchwhite._errors import PatchwhiteError, format_shape
+from patchwhite._moments.rounding import EPS32
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.conversion import Conversion
 from patchwhite._preprocessing.image_steps import Downscale
@@ -24,6 +25,8 @@ from patchwhite._preprocessing.scale import (
 from patchwhite._preprocessing.step import Step, nonlinear, step_names
 
 ENOUGH_PATCHES = 100  # fewer may all be dark by chance
+HOLDS_NODATA = "some patches hold the model's nodata, {nodata:g}: leave them out"
+HAS_NO_LOG = "these pixels have negative values, which have no log"
 
 
 def conversion_for(
@@ -51,10 +54,30 @@ def conversion_for(
     return conversion
 
 
-def check_pixels(fitted: Preprocessing, pixels: Values) -> None:
-    """Raise if stored pixels hold a value that the fit would not have taken."""
-    if fitted.nodata is not None and (pixels == fitted.nodata).any():
-        raise PatchwhiteError(f"some patches hold the model's nodata, {fitted.nodata:g}: leave them out")
+def forbidden_values(
+    fitted: Preprocessing, patches: Values, conversion: Conversion | None, signed: bool
+) -> list[tuple[Values, str]]:
+    """For each kind of value that the fit would not have taken, where the patches have it, and the message for that.
+
+    They are stored pixels if there is a `conversion`, and else prepared. Only `signed` ones can be negative.
+    """
+    found = []
+    if fitted.nodata is not None:
+        if conversion:
+            found.append((patches == fitted.nodata, HOLDS_NODATA))
+        elif not nonlinear(fitted.reading):
+            for full_scale in _scale(fitted).full_scales.values():
+                value = fitted.nodata / full_scale
+                found.append((abs(patches - value) <= EPS32 * abs(value), HOLDS_NODATA))
+    if conversion and signed and fitted.find(Log):
+        found.append((patches < 0, HAS_NO_LOG))
+    return found
+
+
+def refuse_forbidden(fitted: Preprocessing, found: list[tuple[Values, str]]) -> None:
+    for where, message in found:
+        if where.any():
+            raise PatchwhiteError(message.format(nodata=fitted.nodata))
 
 
 def check_sample(fitted: Preprocessing, sampled: Preprocessing) -> None:
@@ -75,17 +98,22 @@ def check_sample(fitted: Preprocessing, sampled: Preprocessing) -> None:
     raise PatchwhiteError(f"this sample was read with {fault}: use sample(images, model=model)")
 
 
+def needs_no_look(sampled: Preprocessing) -> bool:
+    """Whether a sample counts as `prepared=True`. One that was read with no such settings is just plain floats."""
+    return bool(nonlinear(sampled.reading)) or sampled.nodata is not None or sampled.max_value is not None
+
+
 def unchecked_power(fitted: Preprocessing) -> float:
     """The mean square below which fewer than ENOUGH_PATCHES floats are sure to pass every check here."""
     if fitted.scale is None:
         return math.inf
-    if _steps_that_hide_pixels(fitted):
+    if fitted.nodata is not None or _steps_that_hide_pixels(fitted):
         return 0
     return min(1e30, max(1, SCALE_GAP * fitted.scale.level.peak) ** 2)
 
 
 def _scale(fitted: Preprocessing) -> IntensityScale:
-    assert fitted.scale
+    assert fitted.scale is not None
     return fitted.scale
 
 
@@ -165,8 +193,6 @@ def _not_on_patches(step: Step, needs: str) -> PatchwhiteError:
 
 def _log(fitted: Preprocessing, kind: str, full_scale: float, rows: Array | None) -> Log:
     scale = _scale(fitted)
-    if rows is not None and rows.dtype.kind in "if" and rows.min(initial=0) < 0:
-        raise PatchwhiteError("these pixels have negative values, which have no log")
     if kind != FLOAT:
         return Log(integer_floor(full_scale, fitted.curve_for(None), scale.floor_for(kind)), of_integers=True)
     if scale.floor is None and (rows is None or not rows.all()):

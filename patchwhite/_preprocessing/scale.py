@@ -1,7 +1,8 @@
 """Which stored value means 1: what a fit records of that, and the one test of whether other pixels agree."""
 
+from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -82,7 +83,8 @@ def compare_scales(seen: float, reference: float) -> Literal["brighter", "darker
     return "same"
 
 
-class Level(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Level:
     """The size of prepared patches' values, from a few rows of each block. Add two to merge them."""
 
     rows: int = 0
@@ -105,10 +107,11 @@ class Level(msgspec.Struct, frozen=True):
         return float((self.power / max(self.rows, 1)) ** 0.5)
 
 
-class IntensityScale(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class IntensityScale:
     """How some images' stored pixels were turned into intensities, and what was seen of them."""
 
-    full_scales: dict[str, float] = msgspec.field(name="whites")  # as model files call it
+    full_scales: dict[str, float]
     """For each pixel type among the images, the stored value that became 1."""
     low: float | None
     high: float | None
@@ -120,6 +123,16 @@ class IntensityScale(msgspec.Struct, frozen=True):
     """Of the first image."""
     own_curves: bool = False
     """Whether `linear` went by curves that the files stated, which bare pixels do not bring along."""
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "IntensityScale":
+        """The scale whose `record` this is. It raises if that has the wrong types."""
+        return msgspec.convert(record | {"full_scales": record["whites"]}, cls)
+
+    def record(self) -> dict[str, Any]:
+        """The scale in plain values, under the names that files have for them."""
+        record = asdict(self)
+        return {"whites": record.pop("full_scales"), **record}
 
     @property
     def reach(self) -> float:
