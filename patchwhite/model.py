@@ -19,7 +19,7 @@ from patchwhite._preprocessing.cut_patches import (
     forbidden_values,
     needs_no_look,
     refuse_forbidden,
-    unchecked_power,
+    unchecked_range,
 )
 from patchwhite._preprocessing.patch_steps import Contrast
 from patchwhite._preprocessing.step import nonlinear, step_names
@@ -191,15 +191,16 @@ class Model(Fit):
         """Whether these are a few prepared floats that no check could refuse. Checking would take the longest."""
         if len(rows) >= ENOUGH_PATCHES or rows.dtype != self._plain_type:
             return False
-        return float(np.vdot(rows, rows)) < self._unchecked_power * rows.size
+        lowest, most_power = self._unchecked_range
+        return float(np.vdot(rows, rows)) < most_power * rows.size and rows.item(rows.argmin()) >= lowest
 
     @cached_property
     def _plain_type(self) -> np.dtype:
         return np.dtype(self._preprocessing.dtype)
 
     @cached_property
-    def _unchecked_power(self) -> float:
-        return unchecked_power(self._preprocessing)
+    def _unchecked_range(self) -> tuple[float, float]:
+        return unchecked_range(self._preprocessing)
 
     def _preparing(
         self, given: object, rows: Array, prepared: bool | None, max_value: float | None = None

@@ -18,7 +18,7 @@ from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.conversion import Conversion
-from patchwhite._preprocessing.cut_patches import conversion_for, forbidden_values, refuse_forbidden
+from patchwhite._preprocessing.cut_patches import ENOUGH_PATCHES, conversion_for, forbidden_values, refuse_forbidden
 from patchwhite._preprocessing.patch_steps import Window
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_others
@@ -33,7 +33,17 @@ with needs_extra("torch", "patchwhite.torch"):
 Sides = int | tuple[int, ...]
 
 
-PIXEL_TYPES = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.int8, torch.int16, torch.int32, torch.int64)
+PIXEL_TYPES = (
+    torch.bool,
+    torch.uint8,
+    torch.uint16,
+    torch.uint32,
+    torch.uint64,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+)
 MOST_LOOKED_AT = 50_000  # values of a batch
 
 
@@ -80,7 +90,7 @@ class _Layer(nn.Module):
                 self._by_type[dtype] = self._conversion_for(dtype, None)
             except PatchwhiteError as error:
                 self._faults[dtype] = str(error)
-        self._checked: set[torch.dtype] = set()
+        self._patches_seen = dict.fromkeys((torch.float32, *PIXEL_TYPES), 0)
 
     def _keep(self, **arrays: Array) -> None:
         for name, array in arrays.items():
@@ -107,13 +117,15 @@ class _Layer(nn.Module):
     def _conversion(self, pixels: Tensor) -> Conversion | None:
         """What brings these pixels through the reading steps; None if they are prepared.
 
-        Looking at values makes a GPU wait, so that stops once a batch has settled how its type is read.
+        Looking at values makes a GPU wait, so that stops once enough patches have settled how its type is read.
         """
         kind = torch.float32 if pixels.is_floating_point() else pixels.dtype
-        if kind not in self._checked and _has_values(pixels):
-            conversion = self._conversion_for(kind, self._some_rows(pixels))
-            if kind in self._by_type:  # where the values decided, they must be looked at each time
-                self._checked.add(kind)
+        if not torch.compiler.is_compiling() and self._patches_seen[kind] < ENOUGH_PATCHES and _has_values(pixels):
+            rows = self._some_rows(pixels)
+            conversion = self._conversion_for(kind, rows)
+            # Where the values decided, they must be looked at each time. A constant batch tells nothing.
+            if kind in self._by_type and conversion == self._by_type[kind] and rows.min() < rows.max():
+                self._patches_seen[kind] += len(rows)
             return conversion
         if kind in self._faults:
             raise PatchwhiteError(self._faults[kind])

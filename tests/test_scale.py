@@ -239,3 +239,20 @@ def test_a_sample_is_no_image_and_photographs_are(camera):
         pw.run(pw.sample(camera, count=300))
     for shape in [(2048, 3072), (1024, 1536), (4000, 3000), (1080, 1920), (300, 451)]:
         assert len(pw.sample(np.broadcast_to(np.uint8(0), shape), count=5)) == 5
+
+
+def test_noise_and_removed_means_are_no_other_scale(camera, rng):
+    model, patches = pw.fit(camera, patch_size=16), pw.sample(camera, count=500).patches
+    close(model.transform(pw.remove_mean(patches)), model.transform(patches), 1e-3)
+    noisy = camera / 255 + rng.normal(0, 75 / 255, camera.shape)
+    assert len(model.transform(pw.sample(noisy, model=model, count=500))) == 500
+
+
+@pytest.mark.parametrize(("fitted", "given"), [(255, 1), (65535, 4095)])
+def test_many_dark_patches_are_refused_and_a_few_are_not(camera, fitted, given):
+    dtype = np.uint16 if fitted > 255 else np.float32
+    model = pw.fit((camera / 255 * fitted).astype(dtype), **SMALL)
+    patches = (pw.sample(camera, patch_size=4, count=100).patches * given).astype(dtype)
+    with refused("another intensity scale"):
+        model.transform(patches)
+    assert len(model.transform(patches[:99])) == 99

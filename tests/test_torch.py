@@ -269,3 +269,25 @@ def test_a_negative_pixel_under_the_log_is_refused_in_every_batch(cat):
     layer(pixels.short())
     with refused("negative"):
         layer(pixels.short() - 150)
+
+
+@pytest.mark.parametrize("kind", [Whiten, WhiteningConv2d, WhitenPatches])
+@pytest.mark.parametrize(("mean", "deviation"), [(0.45, 0.225), (0.5, 0.5)])
+def test_images_that_were_normalized_for_a_network(camera, kind, mean, deviation):
+    normalized, model = (camera / 255 - mean) / deviation, pw.fit(camera / 255, patch_size=4)
+    batch = torch.from_numpy(normalized).reshape(128, 4, 128, 4).transpose(1, 2).reshape(-1, 1, 4, 4)
+    layer = kind(model)
+    layer(torch.zeros(500, 1, 4, 4))  # as a dry run for the shapes does
+    layer(batch[:1])  # bright sky, which tells little
+    for call in (
+        lambda: layer(batch),
+        lambda: model.transform(batch.flatten(1).numpy()),
+        lambda: model.transform(normalized[300:304, :4].astype(np.float32)),
+        lambda: model.transform(pw.sample(normalized, patch_size=4)),
+        lambda: pw.run(normalized, model=model),
+        lambda: model.filter_image(normalized),
+    ):
+        with refused("fit on the normalized images"):
+            call()
+    for each in (kind(pw.fit(normalized, patch_size=4)), kind(model, max_value=1)):
+        assert each(batch).isfinite().all()

@@ -102,6 +102,9 @@ def _fault(catalog: Catalog, reader: ImageReader, ranges: Array) -> str | None:
             # Among several types, `_mixed_scales` tells a dark one.
             if fault := _unlike_model(catalog, kind, own, fitted, may_be_dark=rescaled or len(by_type) > 1):
                 return fault
+            shift = fitted.shift_in("the images", float(own["below_zero"].mean()), own["low"].min())
+            if shift and not rescaled:
+                return shift
     return _mixed_scales(catalog, by_type, rescaled)
 
 

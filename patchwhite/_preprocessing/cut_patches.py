@@ -21,6 +21,7 @@ from patchwhite._preprocessing.scale import (
     compare_scales,
     default_full_scale,
     pixel_type,
+    power_below_zero,
 )
 from patchwhite._preprocessing.step import Step, nonlinear, step_names
 
@@ -51,6 +52,8 @@ def conversion_for(
         values = conversion(few[..., None]) if conversion else few
         may_lack_bits = kind == "uint16" and not max_value and not fitted.find(Log)
         _check_level(_scale(fitted), Level.of(values, len(rows)), may_lack_bits)
+    if few is not None and few.size and not (prepared or max_value or fitted.ignores_scale):
+        _check_shift(fitted, few, conversion)
     return conversion
 
 
@@ -103,13 +106,13 @@ def needs_no_look(sampled: Preprocessing) -> bool:
     return bool(nonlinear(sampled.reading)) or sampled.nodata is not None or sampled.max_value is not None
 
 
-def unchecked_power(fitted: Preprocessing) -> float:
-    """The mean square below which fewer than ENOUGH_PATCHES floats are sure to pass every check here."""
+def unchecked_range(fitted: Preprocessing) -> tuple[float, float]:
+    """The lowest value and the highest mean square with which a few floats are sure to pass every check here."""
     if fitted.scale is None:
-        return math.inf
+        return -math.inf, math.inf
     if fitted.nodata is not None or _steps_that_hide_pixels(fitted):
-        return 0
-    return min(1e30, max(1, SCALE_GAP * fitted.scale.level.peak) ** 2)
+        return 0, 0
+    return -fitted.scale.most_below_zero, min(1e30, max(1, SCALE_GAP * fitted.scale.level.peak) ** 2)
 
 
 def _scale(fitted: Preprocessing) -> IntensityScale:
@@ -200,6 +203,15 @@ def _log(fitted: Preprocessing, kind: str, full_scale: float, rows: Array | None
             "the log of a zero among floats depends on the rest of its image: use run(images, model=model)"
         )
     return Log(scale.floor or math.nan)
+
+
+def _check_shift(fitted: Preprocessing, few: Array, conversion: Conversion | None) -> None:
+    """Raise if the patches lie far below zero. Under steps that hide the pixels, that is only to be expected."""
+    if few.dtype.kind == "u" or _steps_that_hide_pixels(fitted):
+        return
+    intensities = few.ravel() / (conversion.full_scale if conversion else 1)
+    if fault := _scale(fitted).shift_in("these patches", float(power_below_zero(intensities)), intensities.min()):
+        raise PatchwhiteError(fault)
 
 
 def _check_level(scale: IntensityScale, seen: Level, may_lack_bits: bool) -> None:

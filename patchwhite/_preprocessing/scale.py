@@ -1,5 +1,6 @@
 """Which stored value means 1: what a fit records of that, and the one test of whether other pixels agree."""
 
+import math
 from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any, Literal
@@ -19,6 +20,7 @@ RANGE = np.dtype(  # what is seen of one image's intensities, before any step
         ("image", "i8"),
         ("low", "f8"),
         ("high", "f8"),
+        ("below_zero", "f8"),  # as `power_below_zero` gives it
         ("whole", "?"),  # whether floats are whole numbers, or 16-bit values are widened 8-bit ones
         ("floor", "f8"),  # what a zero became under the log, if the image decided that
     ]
@@ -60,6 +62,8 @@ def measure_ranges(pixels: Array, valid: Array | None, full_scale: float, images
     ranges["image"] = images
     ranges["low"] = few.min(axis=1) / full_scale
     ranges["high"] = few.max(axis=1) / full_scale
+    if pixels.dtype.kind != "u":
+        ranges["below_zero"] = power_below_zero(few / full_scale)
     ranges["whole"] = (steps == np.rint(steps)).all(axis=1)
     return ranges
 
@@ -81,6 +85,18 @@ def compare_scales(seen: float, reference: float) -> Literal["brighter", "darker
     if 0 < SCALE_GAP * seen < reference:
         return "darker"
     return "same"
+
+
+def power_below_zero(rows: Array) -> Array:
+    """For each row, the mean square of its values' negative parts."""
+    negative = np.minimum(rows, 0, dtype=np.float64)
+    with np.errstate(over="ignore"):
+        return np.asarray(np.vecdot(negative, negative) / rows.shape[-1])
+
+
+def is_like_light(low: float, high: float) -> bool:
+    """Whether values in this range are never negative, but for noise or ringing."""
+    return low > -0.1 * high
 
 
 @dataclass(frozen=True)
@@ -138,6 +154,26 @@ class IntensityScale:
     def reach(self) -> float:
         """The largest magnitude among the intensities; 0 if it is not known."""
         return max(self.high or 0, -(self.low or 0))
+
+    @property
+    def most_below_zero(self) -> float:
+        """How far below zero other intensities may lie, as a root mean square, and still be on this scale.
+
+        Noise, or patches without their means, stay within it. Images that were normalized for a network do not.
+        """
+        if self.low is None or self.high is None or not is_like_light(self.low, self.high):
+            return math.inf
+        return self.high / 4
+
+    def shift_in(self, what: str, below_zero: float, low: float) -> str | None:
+        """The message for intensities with this `power_below_zero`, if that is too much for this scale."""
+        if not math.sqrt(below_zero) > self.most_below_zero:
+            return None
+        return (
+            f"{what} are on another intensity scale than the model's: they go down to {low:.3g}, and it was fitted on "
+            f"values from {self.low:.3g} to {self.high:.3g}. If they were normalized, as by torchvision's Normalize, "
+            "fit on the normalized images, or whiten before normalizing. To take them as they are, set max_value to 1"
+        )
 
     def declared_depth_of(self, kind: str) -> bool:
         """Whether files of this type declared a smaller depth, which no pixel of theirs exceeds."""
