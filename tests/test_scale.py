@@ -256,3 +256,31 @@ def test_many_dark_patches_are_refused_and_a_few_are_not(camera, fitted, given):
     with refused("another intensity scale"):
         model.transform(patches)
     assert len(model.transform(patches[:99])) == 99
+
+
+@pytest.fixture
+def van_hateren(tmp_path, camera):
+    """A dim file of linear counts, and its values."""
+    counts = np.tile((camera / 255) ** 2 * 3000, (2, 3)).astype(">u2")
+    counts.tofile(tmp_path / "a.iml")
+    return tmp_path / "a.iml", counts
+
+
+@pytest.mark.parametrize("linear", [True, False])
+def test_a_log_model_of_photographs_on_linear_counts(camera, van_hateren, linear):
+    (path, counts), model = van_hateren, pw.fit(camera, linear=linear, log=True, **SMALL)
+    result = pw.run(path, model=model, count=2000)
+    expected = np.log(np.maximum(cut([counts], result.positions, 4, 4), 0.5) / 65535)
+    close(result.patches, model.transform(expected, prepared=True), 1e-3)
+    if not linear:
+        close(model.transform(cut([counts], result.positions, 4, 4)), result.patches, 1e-3)
+
+
+def test_a_linear_log_model_of_linear_counts_on_photographs(camera, van_hateren):
+    model = pw.fit(van_hateren[0], linear=True, log=True, **SMALL)
+    bright = np.maximum(camera, 1)
+    expected = model.transform(pw.sample(bright, linear=True, log=True, **SMALL))
+    for image in (bright, bright / 255):
+        close(pw.run(image, model=model, count=2000).patches, expected, 1e-3)
+    with refused("max_value"):
+        pw.run(bright.astype(float), model=model)

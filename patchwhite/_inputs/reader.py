@@ -1,6 +1,6 @@
 """From a batch of a catalog's images to a stack that has been through the reading steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from patchwhite._preprocessing.pixel_steps import Log, integer_floor
 from patchwhite._preprocessing.resample import shrunk_extents
 from patchwhite._preprocessing.scale import measure_ranges, pixel_type, stated_full_scale
 from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
+from patchwhite._preprocessing.step import Gain, gain_after
 
 
 class Batch(NamedTuple):
@@ -71,14 +72,12 @@ class ImageReader:
         preprocessing = self.preprocessing
         if not preprocessing.reading:
             return ()
-        floor = None
-        if preprocessing.find(Log) and layout.dtype.kind != "f":
-            kind = pixel_type(layout.dtype, layout.full_scale)
-            fitted_floor = None
-            if self.fitted and self.fitted.scale and layout.curve is None:
-                fitted_floor = self.fitted.scale.floor_for(kind)
-            floor = integer_floor(self.full_scales[kind], preprocessing.curve_for(layout.curve), fitted_floor)
+        floor = self._integer_floor(layout) if preprocessing.find(Log) and layout.dtype.kind != "f" else None
         return preprocessing.reading_for(layout.curve, floor)
+
+    def ignores_scale_of(self, layout: Layout) -> bool:
+        """Whether the steps do away with any factor on an image of this layout. That may depend on its own curve."""
+        return gain_after((*self.steps_for(layout), *self.preprocessing.normalizing)) is Gain.GONE
 
     def read(self, batch: Batch) -> Stack:
         """The batch's whole images, after all the reading steps."""
@@ -95,8 +94,15 @@ class ImageReader:
         """Stored pixels after these steps. If they are only a `region` of an image, `rows` is as in `Origin`."""
         stack = self._as_stack(batch, stored, region)
         for step in steps:
+            if self.fitted and isinstance(step, Log) and step.of_integers:
+                step = replace(step, floor=self._integer_floor(batch.source.layout, stack.pixels))
             stack = step.read(stack, batch.origin(rows))
         return stack
+
+    def _integer_floor(self, layout: Layout, pixels: Array | None = None) -> float:
+        kind = pixel_type(layout.dtype, layout.full_scale)
+        fitted_floor = self.fitted.scale.floor_for(kind) if self.fitted and self.fitted.scale else None
+        return integer_floor(self.full_scales[kind], self.preprocessing.curve_for(layout.curve), fitted_floor, pixels)
 
     def _as_stack(self, batch: Batch, stored: Stored, region: Region | None) -> Stack:
         source, layout = batch.source, batch.source.layout

@@ -87,13 +87,19 @@ def _ranges_by_type(catalog: Catalog, reader: ImageReader, ranges: Array) -> dic
     return by_type
 
 
+def _types_whose_scale_matters(catalog: Catalog, reader: ImageReader) -> set[str]:
+    layouts = zip(pixel_types(catalog), catalog.layouts, strict=True)
+    return {kind for kind, layout in layouts if not reader.ignores_scale_of(layout)}
+
+
 def _fault(catalog: Catalog, reader: ImageReader, ranges: Array) -> str | None:
     """Why these images are not on one scale; None if they are."""
     if reader.preprocessing.ignores_scale or not len(ranges):
         return None
-    by_type = _ranges_by_type(catalog, reader, ranges)
+    matter = _types_whose_scale_matters(catalog, reader)
+    by_type = {kind: own for kind, own in _ranges_by_type(catalog, reader, ranges).items() if kind in matter}
     rescaled = reader.preprocessing.max_value is not None
-    fitted = reader.fitted.scale if reader.fitted else None
+    fitted = reader.fitted.reference_scale if reader.fitted else None
     if fitted and fitted.high is not None:
         for kind, own in by_type.items():
             stated = stated_full_scale(kind)

@@ -164,10 +164,22 @@ class Preprocessing:
         return gain_after((*self.reading, *self.normalizing)) is Gain.GONE
 
     @property
+    def reference_scale(self) -> IntensityScale:
+        """The scale that other images are held to: that of the fitted ones, unless no trace of it is left in the rows.
+
+        Images are then only to be on the 0-1 scale that `linear` takes.
+        """
+        assert self.scale
+        after_decoding = [step for step in (*self.reading, *self.normalizing) if not isinstance(step, LinearLight)]
+        if self.scale.own_curves and gain_after(after_decoding) is Gain.GONE:
+            return replace(self.scale, low=0, high=1)
+        return self.scale
+
+    @property
     def has_unit_scale(self) -> bool:
         """Whether 1 was the white of the images that were read, so that any picture of a known depth can join them."""
-        assert self.scale
-        low, high = self.scale.low or 0, self.scale.high
+        scale = self.reference_scale
+        low, high = scale.low or 0, scale.high
         if high is None or self.ignores_scale:
             return True
         return low > -0.1 and high <= 2 and (high > 0.25 or self.max_value is not None)
@@ -197,7 +209,9 @@ class Preprocessing:
         if self.scale is None or other.scale is None:
             return self
         require_same_steps((*self.reading, *self.normalizing), (*other.reading, *other.normalizing))
-        same_reach = self.ignores_scale or compare_scales(self.scale.reach, other.scale.reach) == "same"
+        same_reach = (
+            self.ignores_scale or compare_scales(self.reference_scale.reach, other.reference_scale.reach) == "same"
+        )
         if not (same_reach and self.scale.agrees_with(other.scale)):
             raise PatchwhiteError(
                 f"the models are on different intensity scales ({self.scale}; {other.scale}): "

@@ -197,7 +197,7 @@ def _not_on_patches(step: Step, needs: str) -> PatchwhiteError:
 def _log(fitted: Preprocessing, kind: str, full_scale: float, rows: Array | None) -> Log:
     scale = _scale(fitted)
     if kind != FLOAT:
-        return Log(integer_floor(full_scale, fitted.curve_for(None), scale.floor_for(kind)), of_integers=True)
+        return Log(integer_floor(full_scale, fitted.curve_for(None), scale.floor_for(kind), rows), of_integers=True)
     if scale.floor is None and (rows is None or not rows.all()):
         raise PatchwhiteError(
             "the log of a zero among floats depends on the rest of its image: use run(images, model=model)"

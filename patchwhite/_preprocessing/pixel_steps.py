@@ -1,6 +1,7 @@
 """The steps on each pixel's intensity. `step.py` says how to add one."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,18 @@ class LinearLight(PixelStep, setting="linear"):
     def added_to(self, conversion: Conversion) -> Conversion:
         return replace(conversion, curve=self.curve)
 
+    def gain_after(self, gain: Gain) -> Gain:
+        return gain if _is_power_law(self.curve) else Gain.OTHER
+
+
+@lru_cache(maxsize=16)
+def _is_power_law(curve: Curve) -> bool:
+    """Whether a factor on the curve's input is just a factor on its output, as for files that are linear already."""
+    with np.errstate(all="ignore"):
+        light = curve(np.logspace(-4, 1, 6)[:, None].repeat(3, axis=1))
+        ratios = light[1:] / light[:-1]
+    return bool(np.allclose(ratios, ratios[0, 0]))
+
 
 @dataclass(frozen=True)
 class Log(PixelStep, setting="log"):
@@ -107,16 +120,32 @@ class Log(PixelStep, setting="log"):
         return Gain.OFFSET if gain is Gain.FACTOR else Gain.OTHER
 
 
-def integer_floor(full_scale: float, curve: Curve | None, fitted_floor: float | None = None) -> float:
+def integer_floor(
+    full_scale: float, curve: Curve | None, fitted_floor: float | None = None, pixels: Array | None = None
+) -> float:
     """What an integer zero counts as under the log: half a step, through the `curve` to linear light if there is one.
 
     Pixels of another type than a model's own take its `fitted_floor`, so that the same picture gives the same rows.
+    They do not if their own steps are finer, since that would clip their shadows.
+
+    >>> integer_floor(1000, None, 0.005, np.array([0, 10, 30])), integer_floor(1000, None, 0.005, np.array([0, 2, 3]))
+    (0.005, 0.0005)
     """
-    if fitted_floor:
-        return fitted_floor
+    floor = _half_step(1 / full_scale, curve)
+    if not fitted_floor:
+        return floor
+    if floor < fitted_floor and pixels is not None:
+        step = np.gcd.reduce(pixels.flat[:: pixels.size // 256 | 1])  # a few usually settle it
+        if step != 1:
+            step = np.gcd.reduce(pixels, axis=None)
+        floor = _half_step(int(step) / full_scale, curve) if step else fitted_floor
+    return min(floor, fitted_floor)
+
+
+def _half_step(step: float, curve: Curve | None) -> float:
     if curve is None:
-        return 0.5 / full_scale
-    return float(curve(np.full((1, 3), 0.5 / full_scale)).mean()) or 0.5 / full_scale**2
+        return step / 2
+    return float(curve(np.full((1, 3), step / 2)).mean()) or step**2 / 2
 
 
 def _half_of_smallest(images: Array) -> Array:
