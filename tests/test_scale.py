@@ -284,3 +284,32 @@ def test_a_linear_log_model_of_linear_counts_on_photographs(camera, van_hateren)
         close(pw.run(image, model=model, count=2000).patches, expected, 1e-3)
     with refused("max_value"):
         pw.run(bright.astype(float), model=model)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize(
+    "settings", [{"config": "coates"}, {"epsilon": 1e-3}, {"min_contrast": 0.01}, {"linear": True}], ids=str
+)
+def test_settings_in_intensities_ask_about_counts(cat, dtype, settings):
+    counts, settings = cat.astype(dtype), settings | SMALL
+    with refused("would take 1 for white: set max_value"):
+        pw.run(counts, **settings)
+    expected = pw.run(cat, **settings).patches
+    close(pw.run(counts, max_value=255, **settings).patches, expected, 2e-3)
+    close(pw.run(cat / 255, **settings).patches, expected, 2e-3)
+    assert len(pw.run(counts, max_value=1, **settings)) == 2000
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"relative_epsilon": 0.1},
+        {"epsilon": 0.1, "contrast": 0},
+        {"epsilon": 0.1, "log": True},
+        {"epsilon": 0.1, "method": "zca-cor"},
+        {"contrast": 0.1, "min_contrast": 0.1, "standardize": True},
+    ],
+    ids=str,
+)
+def test_settings_that_suit_any_scale_do_not_ask(camera, settings):
+    close(pw.run(camera.astype(float), **settings, **SMALL).patches, pw.run(camera, **settings, **SMALL).patches, 2e-3)

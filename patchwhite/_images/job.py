@@ -187,8 +187,9 @@ class _FileFilter:
 
 
 def _open_whole(inputs: Inputs, settings: Settings, model: Model | None) -> tuple[Catalog, ImageReader]:
-    """The images, each to be decoded whole, and never as a clip or with a label."""
-    catalog, reader = open_images(inputs, InputOptions.of({**settings, "labels": False, "patch_size": 1}, model))
+    """The images, each to be decoded whole. A config's settings for patches are passed over."""
+    no_patches = {"labels": False, "patch_size": 1, "min_contrast": 0, "contrast": None, "epsilon": 0}
+    catalog, reader = open_images(inputs, InputOptions.of({**settings, **no_patches}, model))
     return choose_slabs(catalog), reader
 
 

@@ -20,6 +20,7 @@ from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import default_full_scale, stated_full_scale
 from patchwhite._preprocessing.user_function import TEST_SIDES, UserFunction
 from patchwhite.settings import patch_size
+from patchwhite.stages.pca import FitOptions
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class InputOptions:
     labels: Any
     mask: Any
     on_error: OnError
+    has_min_contrast: bool
+    has_epsilon: bool
+    """As in `ImageReader`."""
     fitted: Preprocessing | None = None
     fitted_classes: tuple[str, ...] = ()
     """Those of the model, if one is applied."""
@@ -45,8 +49,15 @@ class InputOptions:
             clips=len(patch_size(settings)) == 3,
             linear=settings["linear"],
         )
-        on_error = OnError(skips=settings["on_error"] == "skip")
-        options = cls(decoding, Preprocessing.of(settings), settings["labels"], settings["mask"], on_error)
+        options = cls(
+            decoding=decoding,
+            preprocessing=Preprocessing.of(settings),
+            labels=settings["labels"],
+            mask=settings["mask"],
+            on_error=OnError(skips=settings["on_error"] == "skip"),
+            has_min_contrast=settings["min_contrast"] > 0,
+            has_epsilon=settings["epsilon"] > 0 and not FitOptions.of(settings).standardize,
+        )
         if applied is None:
             return options
         fitted = applied._preprocessing
@@ -81,7 +92,15 @@ def open_images(inputs: Inputs, options: InputOptions, mapper: Mapper = map) -> 
         _check_nodata(catalog, preprocessing.nodata)
 
     colors = {"gray": 1, "rgb": 3, "bands": catalog.layouts[0].shape[-1]}[preprocessing.color]
-    reader = ImageReader(preprocessing, colors, _full_scales(catalog, preprocessing, fitted), options.on_error, fitted)
+    reader = ImageReader(
+        preprocessing,
+        colors,
+        _full_scales(catalog, preprocessing, fitted),
+        options.on_error,
+        fitted,
+        options.has_min_contrast,
+        options.has_epsilon,
+    )
     channels = colors
     if function:
         channels = _channels_after(function, catalog, reader)

@@ -56,6 +56,9 @@ class ImageReader:
     on_error: OnError
     fitted: Preprocessing | None
     """That of the model, if one is applied."""
+    has_min_contrast: bool = False
+    has_epsilon: bool = False
+    """Whether these are set. They are in the units of prepared patches, and of normalized ones."""
 
     @property
     def channels(self) -> int:
@@ -78,6 +81,17 @@ class ImageReader:
     def ignores_scale_of(self, layout: Layout) -> bool:
         """Whether the steps do away with any factor on an image of this layout. That may depend on its own curve."""
         return gain_after((*self.steps_for(layout), *self.preprocessing.normalizing)) is Gain.GONE
+
+    def settings_in_intensities(self, layout: Layout) -> list[str]:
+        """The settings whose meaning depends on which stored value of such an image becomes 1."""
+        reading = self.steps_for(layout)
+        steps = (*reading, *self.preprocessing.normalizing)
+        meets = {step.setting: steps[:place] for place, step in enumerate(steps) if step.takes_unit_scale}
+        if self.has_min_contrast:
+            meets["min_contrast"] = reading
+        if self.has_epsilon:
+            meets["epsilon"] = steps
+        return [name for name, earlier in meets.items() if gain_after(earlier) is Gain.FACTOR]
 
     def read(self, batch: Batch) -> Stack:
         """The batch's whole images, after all the reading steps."""

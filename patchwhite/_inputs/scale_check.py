@@ -18,6 +18,7 @@ from patchwhite._preprocessing.scale import (
     IntensityScale,
     Level,
     compare_scales,
+    is_like_light,
     joined_ranges,
     pixel_type,
     stated_full_scale,
@@ -40,8 +41,9 @@ def check_scale(catalog: Catalog, reader: ImageReader, ranges: Array) -> None:
 def check_scale_early(catalog: Catalog, reader: ImageReader) -> None:
     """Raise for a wrong scale before any long work. One image of each doubtful type is read, and more if need be."""
     doubtful = [kind for kind, full_scale in reader.full_scales.items() if full_scale != stated_full_scale(kind)]
-    has_reference = reader.fitted or len(reader.full_scales) > 1
-    if not (doubtful and has_reference) or reader.preprocessing.ignores_scale:
+    if not doubtful or reader.preprocessing.ignores_scale:
+        return
+    if not (reader.fitted or len(reader.full_scales) > 1 or _settings_for_unit_scale(catalog, reader, doubtful[0])):
         return
     types = catalog.per_image(pixel_types(catalog))
     of_each_type = [np.flatnonzero(types == kind) for kind in doubtful]
@@ -111,7 +113,28 @@ def _fault(catalog: Catalog, reader: ImageReader, ranges: Array) -> str | None:
             shift = fitted.shift_in("the images", float(own["below_zero"].mean()), own["low"].min())
             if shift and not rescaled:
                 return shift
-    return _mixed_scales(catalog, by_type, rescaled)
+    return _mixed_scales(catalog, by_type, rescaled) or _counts_for_intensities(catalog, reader, by_type)
+
+
+def _settings_for_unit_scale(catalog: Catalog, reader: ImageReader, kind: str) -> list[str]:
+    """The settings that take pixels of this type to lie in 0-1, unless `max_value` or a model says what they are."""
+    if reader.fitted or reader.preprocessing.max_value is not None:
+        return []
+    layouts = (layout for each, layout in zip(pixel_types(catalog), catalog.layouts, strict=True) if each == kind)
+    return list(dict.fromkeys(name for layout in layouts for name in reader.settings_in_intensities(layout)))
+
+
+def _counts_for_intensities(catalog: Catalog, reader: ImageReader, by_type: dict[str, Array]) -> str | None:
+    """The question to ask if the images look like counts, and some settings are in intensities; else None."""
+    for kind, own in by_type.items():
+        peak = _brightest(own)
+        like_counts = compare_scales(peak["high"], 1) == "brighter" and is_like_light(own["low"].min(), peak["high"])
+        if like_counts and (names := _settings_for_unit_scale(catalog, reader, kind)):
+            return (
+                f"{catalog.name_of(peak['image'])} reaches {peak['high']:.3g} as read, but {' and '.join(names)} "
+                f"would take 1 for white: set max_value to {HOW_TO_SCALE}"
+            )
+    return None
 
 
 def _unlike_model(catalog: Catalog, kind: str, ranges: Array, fitted: IntensityScale, may_be_dark: bool) -> str | None:

@@ -110,6 +110,10 @@ class Contrast(PatchStep, setting="contrast"):
         if np.prod(self.shape) <= self.ddof:
             raise PatchwhiteError("with contrast, ddof must be below the number of values in a patch")
 
+    @property
+    def takes_unit_scale(self) -> bool:
+        return self.contrast > 0
+
     def gain_after(self, gain: Gain) -> Gain:
         return Gain.GONE if gain is Gain.FACTOR and self.contrast == 0 else Gain.OTHER
 

@@ -56,6 +56,10 @@ class LinearLight(PixelStep, setting="linear"):
     def added_to(self, conversion: Conversion) -> Conversion:
         return replace(conversion, curve=self.curve)
 
+    @property
+    def takes_unit_scale(self) -> bool:
+        return not _is_power_law(self.curve)
+
     def gain_after(self, gain: Gain) -> Gain:
         return gain if _is_power_law(self.curve) else Gain.OTHER
 

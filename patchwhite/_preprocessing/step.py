@@ -55,6 +55,11 @@ class Step:
         values = [reprlib.repr(getattr(self, field.name)) for field in fields(self) if field.name in DEFAULTS]
         return " with ".join(values) or "on"
 
+    @property
+    def takes_unit_scale(self) -> bool:
+        """Whether its formula is meant for intensities in 0-1, and does something else to counts."""
+        return False
+
     def gain_after(self, gain: Gain) -> Gain:
         """What the step makes of a gain in its input. Where all steps together remove it, any scale is right."""
         return Gain.OTHER
