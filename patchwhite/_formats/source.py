@@ -199,6 +199,8 @@ class Source:
             stored = self.layout.read(self.file, indices, region)
             if stored.pixels.shape[:-1] != (len(indices), *extent):
                 raise ValueError("its pixels do not have the size that its header gives")
+            if self.layout.dtype.kind == "u" and stored.pixels.itemsize != self.layout.dtype.itemsize:
+                raise ValueError("its pixels do not have the depth that its header gives")
         return stored
 
     def narrowed(self, indices: Array) -> "Source":

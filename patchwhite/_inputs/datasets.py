@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,11 @@ from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._formats import describe_image
 from patchwhite._formats.axes import array_layout, axes_of
 from patchwhite._formats.source import ARRAY, File, Layout, ReadOptions, Region, Source, Stored, run_of
-from patchwhite._inputs.labels import as_label
+from patchwhite._inputs.labels import as_label, labels_of
 from patchwhite._inputs.memory import NO_FILE, is_array
+from patchwhite._preprocessing.scale import pixel_type
+
+ONCE_ONLY = "To read each item just once, give a generator, as in (dataset[i] for i in range(len(dataset)))"
 
 
 def is_path(item: object) -> bool:
@@ -64,7 +67,7 @@ def as_items(inputs: Any) -> tuple[Any, Sequence[str]]:
 
 
 def image_and_label(item: Any, listed: bool = False) -> tuple[Any, Any]:
-    """In a plain list, two arrays that are `listed` together are two images."""
+    """An item's image, and a copy of its label. In a plain list, two arrays that are `listed` together are images."""
     label = None
     pair = isinstance(item, tuple | list) and item and is_single(item[0]) and not isinstance(item[0], numbers.Number)
     if pair and (not listed or (len(item) == 2 and as_label(item[1]) is not None)):
@@ -78,7 +81,7 @@ def image_and_label(item: Any, listed: bool = False) -> tuple[Any, Any]:
         item, label = item[key], item.get("label")
     if isinstance(item, Mapping):  # as Hugging Face keeps an image that it has not decoded
         item = item["bytes"] or item.get("path")
-    return (bytes(item) if isinstance(item, bytearray | memoryview) else item), label
+    return (bytes(item) if isinstance(item, bytearray | memoryview) else item), _own_copy(label)
 
 
 def _loaded(image: Any, options: ReadOptions) -> tuple[Layout, Stored]:
@@ -99,6 +102,14 @@ def _array_layout(shape: Shape, dtype: np.dtype, tensor: bool, masked: bool, opt
     return array_layout(shape, dtype, axes, options, NotImplemented, masked=masked)
 
 
+class _Listed(NamedTuple):
+    """What an item was like when it was listed, and must stay like."""
+
+    pixels: tuple[Shape, str] | None
+    """Their shape and type; None for an encoded image, whose header tells."""
+    labels: tuple[int | str | None, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Items:
     """Reads a dataset's items anew each time, so that one that augments gives new images.
@@ -108,21 +119,31 @@ class Items:
 
     dataset: Any
     options: ReadOptions
+    with_labels: bool
+    """Whether the items' own labels are used."""
+    _listed: list[_Listed | None] = field(default_factory=list)
+    """By index. Equal ones are shared."""
+    _kinds: dict[_Listed, _Listed] = field(default_factory=dict)
     # Datasets are written for a loader's processes, not for threads: many seek in one open file.
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Items, (self.dataset, self.options)
+        return Items, (self.dataset, self.options, self.with_labels, self._listed)
 
-    def add(self, index: int, image: Any) -> File | Source:
+    def add(self, index: int, image: Any, label: Any) -> File | Source:
         """The file of an encoded image, or else its source."""
-        if isinstance(image, bytes):
+        layout = None if isinstance(image, bytes) else _loaded(image, self.options)[0]
+        listed = self._describe(layout, label)
+        self._listed.extend([None] * (index - len(self._listed)))
+        self._listed.append(self._kinds.setdefault(listed, listed))
+        if layout is None:
             return File(f"{ARRAY}[{index}]", self, (index, 0))
-        layout = _loaded(image, self.options)[0]
         return Source(NO_FILE._replace(address=(index, layout.shape[0])), replace(layout, read=self, chunks=None))
 
     def open(self, file: File) -> IO[bytes]:
-        return io.BytesIO(self._image(file.address[0]))
+        image, label = self._item(file.address[0])
+        self._require_as_listed(file.address[0], None, label)
+        return io.BytesIO(image)
 
     def path(self, file: File) -> None:
         return None
@@ -142,11 +163,48 @@ class Items:
             ) from error
 
     def _stored(self, index: int) -> Stored:
-        return _loaded(self._image(index), self.options)[1]
+        image, label = self._item(index)
+        layout, stored = _loaded(image, self.options)
+        self._require_as_listed(index, layout, label)
+        return stored
 
-    def _image(self, index: int) -> Any:
+    def _item(self, index: int) -> tuple[Any, Any]:
+        """Copies of an item's image and label, since the dataset may put its next item into the same memory."""
         with self._lock:
-            return image_and_label(self.dataset[index])[0]
+            image, label = image_and_label(self.dataset[index])
+            return _own_copy(image), label
+
+    def _describe(self, layout: Layout | None, label: Any) -> _Listed:
+        pixels = None if layout is None else (layout.shape, pixel_type(layout.dtype, layout.full_scale))
+        count = 1 if layout is None else layout.shape[0]
+        return _Listed(pixels, tuple(labels_of([label], count)) if self.with_labels else ())
+
+    def _require_as_listed(self, index: int, layout: Layout | None, label: Any) -> None:
+        before, now = self._listed[index], self._describe(layout, label)
+        assert before
+        if now.pixels != before.pixels:
+            raise PatchwhiteError(
+                f"the dataset's item {index} cannot be read as it was before: its shape and type were {before.pixels}, "
+                f"and now are {now.pixels}. {ONCE_ONLY}"
+            )
+        if now.labels != before.labels:
+            raise PatchwhiteError(
+                f"the dataset's item {index} had the label {before.labels[0]!r}, and now has {now.labels[0]!r}, so "
+                f"labels would go with other images. {ONCE_ONLY}"
+            )
+
+
+def _own_copy(value: Any) -> Any:
+    """A copy of an array, a tensor or a loaded PIL image. One that is only opened stays so, to be decoded later."""
+    if is_tensor(value):
+        return value.detach().clone()
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if is_picture(value) and value._im is not None:
+        picture = value.copy()
+        picture.format, picture._exif = value.format, value._exif  # which tell its depth and its orientation
+        return picture
+    return value
 
 
 class Spool:
@@ -158,12 +216,14 @@ class Spool:
         self.options, self.size = options, 0
         weakref.finalize(self, _remove, self.name, os.getpid())
 
-    def add(self, index: int, image: Any) -> File | Source:
+    def add(self, index: int, image: Any, label: Any) -> File | Source:
         if isinstance(image, bytes):
             return File(f"{ARRAY}[{index}]", self, (self._write(image), len(image)))
         layout, stored = _loaded(image, self.options)
         fields: list[Any] = [("pixels", stored.pixels.dtype, stored.pixels.shape[1:])]
-        records = np.empty(len(stored.pixels), fields + [("valid", bool, layout.extent)] * (stored.valid is not None))
+        if stored.valid is not None:
+            fields.append(("valid", bool, layout.extent))
+        records = np.empty(len(stored.pixels), fields)
         for name in records.dtype.names or ():
             records[name] = getattr(stored, name)
         file = NO_FILE._replace(address=(self._write(records.view(np.uint8).data), records.nbytes))

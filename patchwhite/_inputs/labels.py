@@ -25,8 +25,13 @@ def as_label(value: Any) -> int | str | None:
     return str(value) if isinstance(value, str) else None
 
 
+def labels_of(given: Sequence[Any], count: int) -> list[int | str | None]:
+    """The labels that came with a source of so many images."""
+    return [as_label(each) for each in _unbatched(given, count)]
+
+
 def _unbatched(labels: Sequence[Any], count: int) -> Sequence[Any]:
-    """A loader gives each stack of images with as many labels."""
+    """One label for each image, where a loader has given each stack of images an array of them."""
     if len(labels) < count and all(isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in labels):
         flat = [label for batch in labels for label in from_tensor(batch)]
         return flat if len(flat) == count else labels
@@ -48,7 +53,7 @@ class Labels:
 
     def add(self, source: Source, readable: bool = True) -> None:
         count = source.layout.shape[0]
-        labels = [as_label(each) for each in _unbatched(source.labels, count)] if self.own else []
+        labels = labels_of(source.labels, count) if self.own else []
         if labels and None not in labels:
             codes = [self._values.setdefault(label, len(self._values)) for label in labels]  # type: ignore[arg-type]
             self._codes.extend(codes * (count // len(codes)))

@@ -193,11 +193,14 @@ class _Walk:
             elif kind == "collection":
                 yield from chain.from_iterable(self.sources(each) for _, each, _ in run)
             else:
-                store = store or (
-                    Items(items, self.headers.options) if is_dataset(items) else Spool(self.headers.options)
-                )
+                store = store or self._store_for(items)
                 described = chain.from_iterable(self._from_item(store, *entry) for entry in run)
                 yield from described if self.headers.options.clips else in_runs(described)
+
+    def _store_for(self, items: Any) -> Items | Spool:
+        if is_dataset(items):
+            return Items(items, self.headers.options, self.headers.own_labels)
+        return Spool(self.headers.options)
 
     def _entries(self, items: Any) -> Iterator[tuple[int, Any, Any]]:
         """Each item's index, image and label. A dataset's item that fails to load gives its error for an image."""
@@ -216,7 +219,7 @@ class _Walk:
         def describe() -> list[Source]:
             if isinstance(image, UnreadableError):
                 raise image
-            added = store.add(index, image)
+            added = store.add(index, image, label)
             return describe_file(added, self.headers.options) if isinstance(added, File) else [added]
 
         return self.headers.attempt(f"{ARRAY}[{index}]", describe, label)
