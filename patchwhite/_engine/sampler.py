@@ -9,7 +9,7 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._formats.source import Layout
 from patchwhite._inputs.reader import ImageReader
-from patchwhite._preprocessing.image_steps import Downscale, ImageStep
+from patchwhite._preprocessing.image_steps import ImageStep
 from patchwhite._preprocessing.stack import ReadingStep, Stack
 from patchwhite.stages.sample import Grid, ValidPositions, has_contrast, over_windows
 
@@ -76,9 +76,6 @@ class Sampler:
 
     def reads_in_slabs(self, layout: Layout, masked: bool) -> bool:
         """Whether an image is too large to be decoded whole, and its steps allow for that."""
-        preprocessing = self.reader.preprocessing
-        downscale = preprocessing.find(Downscale)
-        needs_frames = preprocessing.find(ImageStep) or (downscale and downscale.needs_whole_frames)
-        if needs_frames and len(layout.extent) == 2:
+        if self.reader.preprocessing.find(ImageStep) and len(layout.extent) == 2:  # such a step needs whole frames
             return False
         return math.prod(layout.extent) > (LARGE_TO_SCAN if self.needs_scan(layout, masked) else LARGE)

@@ -53,10 +53,6 @@ class Downscale(ReadingStep, setting="downscale"):
     downscale: float
     resample: str
 
-    @property
-    def needs_whole_frames(self) -> bool:
-        return self.resample == "box" and self.downscale % 1 != 0
-
     def shrinking(self, extent: tuple[int, ...], rows: slice | None) -> Shrinking:
         """What makes these rows, or else all, of an image of this stored extent."""
         return Shrinking.of(self.resample, self.downscale, extent[-2:], rows)
