@@ -81,3 +81,49 @@ def test_a_float32_matrix_is_gone_over_again_only_if_need_be(rng, monkeypatch, w
         close(covariance(fit(rows).transform(rows)), np.eye(64), 1e-4)
     close(covariance(pw.zca(rows, pw.pca(rows, 1.0))), np.eye(64), 1e-4)
     assert used == 3 * types
+
+
+def as_bfloat16(rows):
+    """Widened to float32 again."""
+    return ((rows.astype(np.float32).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+
+
+def with_digits(rows, digits):
+    return np.array([float(f"{value:.{digits}g}") for value in rows.flat]).reshape(rows.shape)
+
+
+ROUNDINGS = {
+    "float16": lambda rows: rows.astype(np.float16),
+    "float16, widened": lambda rows: rows.astype(np.float16).astype(float),
+    "bfloat16": lambda rows: pytest.importorskip("torch").from_numpy(rows).bfloat16(),
+    "bfloat16, widened": as_bfloat16,
+    "bfloat16, widened twice": lambda rows: as_bfloat16(rows).astype(float),
+    "4 decimals": lambda rows: rows.round(4),
+    "4 decimals in float32": lambda rows: rows.round(4).astype(np.float32),
+    "3 decimals": lambda rows: rows.round(3),
+    "8 decimals": lambda rows: rows.round(8),
+    "6 digits": lambda rows: with_digits(rows, 6),
+}
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("data", ["patches", "noise"])
+def test_rounding_is_no_direction(camera, rng, tmp_path, rounding, data):
+    full = rng.standard_normal((3000, 64))
+    if data == "patches":
+        full = pw.sample(camera, patch_size=8, count=3000, dtype="float64").patches
+    rows = ROUNDINGS[rounding](full - full.mean(axis=1, keepdims=True))
+    model = pw.fit_matrix(rows)
+    model.save(tmp_path / "a.npz")
+    halves = pw.merge([pw.fit_matrix(rows[:1500]), pw.fit_matrix(rows[1500:])])
+    assert model.rank == pw.pca(rows, 1.0).rank == halves.rank == pw.load(tmp_path / "a.npz").replace(ddof=1).rank == 63
+    assert pw.fit_matrix(ROUNDINGS[rounding](full)).rank == 64
+
+
+@pytest.mark.parametrize("divisor", [1, 10, 256])
+@pytest.mark.parametrize("stored", [np.float64, np.float32, as_bfloat16])
+def test_exact_values_keep_their_weak_directions(rng, stored, divisor):
+    whole = rng.integers(0, 250, (3000, 1)) + (rng.random((3000, 8)) < 0.01)
+    if divisor == 10:  # a few steps, which are no rounding
+        whole, stored = (rng.random((3000, 8)) < 0.01) + rng.integers(0, 3, (3000, 1)), np.float64
+    assert pw.fit_matrix(stored(whole / divisor)).rank == 8

@@ -41,6 +41,8 @@ def saved_fields(fit: Fit) -> Fields:
     """What a .npz file holds."""
     statistics, scale, window = fit._statistics, fit._preprocessing.scale, fit._preprocessing.find(Window)
     optional: Fields = {}
+    if statistics.rounding.decimal_steps is not None:
+        optional["decimal_steps"] = statistics.rounding.decimal_steps
     function = fit._preprocessing.find(UserFunction)
     if function and function.response:
         optional["preprocess_response"] = msgspec.json.encode(function.response).decode()
@@ -114,7 +116,9 @@ def from_fields(fields: Fields) -> Fit:
         preprocessing = preprocessing.with_function(replace(function, response=response))
     statistics = Statistics(
         moments=Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"]),
-        rounding=Rounding(float(fields["precision"]), float(fields["product_precision"])),
+        rounding=Rounding(
+            float(fields["precision"]), float(fields["product_precision"]), decimal_steps=fields.get("decimal_steps")
+        ),
         preprocessing=preprocessing,
         feature_names=tuple(fields["feature_names"].tolist()),
         classes=tuple(map(str, fields["classes"].tolist())),
@@ -136,6 +140,8 @@ def _check_shapes(fit: Fit, fields: Fields) -> None:
         "whitening": (outputs, size),
         "dewhitening": (size, outputs),
     }
+    if "decimal_steps" in fields:
+        expected["decimal_steps"] = (size,)
     for name, wanted in expected.items():
         if fields[name].shape != wanted or fields[name].dtype != np.float64 or not np.isfinite(fields[name]).all():
             raise ValueError(f"its {name} does not fit the other arrays, or is not finite")

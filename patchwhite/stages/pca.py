@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from patchwhite._arrays import Array, as_numbers, peek
 from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments
-from patchwhite._moments.rounding import EPS32, EPS64, Rounding, precision_of
+from patchwhite._moments.rounding import EPS32, EPS64, Rounding, decimal_steps_of, precision_of
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
 from patchwhite.settings import Method
@@ -178,7 +178,8 @@ def product_type(matrix: Array) -> type[np.floating[Any]]:
 
 def measure_matrix(matrix: Array, dtype: DTypeLike, workers: int | None = None) -> tuple[Moments, Rounding]:
     """The moments of a matrix's rows by products in `dtype`, and the rounding that is in them."""
-    return Moments.of_matrix(matrix, dtype, workers), Rounding(precision_of(matrix), float(np.finfo(dtype).eps))
+    moments = Moments.of_matrix(matrix, dtype, workers)
+    return moments, Rounding(precision_of(matrix), float(np.finfo(dtype).eps), decimal_steps=decimal_steps_of(matrix))
 
 
 def as_matrix(rows: ArrayLike) -> Array:
