@@ -17,6 +17,7 @@ from PIL import Image
 
 import patchwhite as pw
 from patchwhite._engine import sampler
+from patchwhite._engine.threads import Threads
 
 
 @pytest.fixture
@@ -182,3 +183,22 @@ after = state()
 assert before[1].items() <= after[1].items() and (before[0], *before[2:]) == (after[0], *after[2:]), (before, after)
 """
     subprocess.run([sys.executable, "-c", script, images / "camera.png"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("fault", ["damaged", "empty"])
+def test_many_bad_files_cost_three_passes(rng, tmp_path, monkeypatch, fault):
+    images, bad = (
+        rng.integers(0, 256, (1000, 12, 12, 2), np.uint8),
+        rng.random(1000) < (0.05 if fault == "damaged" else 0.5),
+    )
+    images[..., 1] = 255 * ~bad[:, None, None] if fault == "empty" else 255
+    files = [tmp_path / f"{number:03}.png" for number in range(1000)]
+    for file, image, is_bad in zip(files, images, bad, strict=True):
+        file.write_bytes(png(image)[: 100 if is_bad and fault == "damaged" else None])
+    passes, total = [], Threads.total
+    monkeypatch.setattr(Threads, "total", lambda *given: passes.append(given[-1]) or total(*given))
+    drawn = pw.sample(tmp_path, on_error="skip", patch_size=4, count=300)
+    assert passes == ["sampling", "counting", "sampling"]
+    assert len(drawn.skipped) == bad.sum()
+    if fault == "damaged":
+        assert np.array_equal(drawn.patches, pw.sample(list(np.array(files)[~bad]), patch_size=4, count=300).patches)

@@ -164,6 +164,8 @@ class Job:
             if result.complete:
                 check_scale(self.catalog, self.reader, joined_ranges(result.ranges))
                 return plan, result
+            # A new plan would take other images, and meet other faults. Looking at all the rest makes it the last.
+            self.count_positions(everywhere=self.reader.on_error.skips)
 
     def run_tasks(self, work: Pass, tasks: list[Task], label: str, executor: Threads | None = None) -> TaskResult:
         """The merged result of these tasks, whatever their images turn out to be like."""
@@ -172,7 +174,7 @@ class Job:
     def count_positions(self, *, everywhere: bool = False) -> None:
         """Read the images whose headers do not settle how many valid positions they have, or else all."""
         masks_are_counted = not self.catalog.masks or self.preprocessing.downscale == 1
-        wanted = ~self._counted & (self.capacities > 0)
+        wanted = ~self._counted & (self.capacities > 0) & ~self._in_slabs()  # large ones are counted by their scans
         if masks_are_counted and not everywhere:
             wanted &= self.catalog.per_image(map(self.sampler.may_have_holes, self.catalog.layouts))
         if tasks := self._tasks_to_read(wanted):

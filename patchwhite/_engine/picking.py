@@ -61,11 +61,10 @@ class Picker:
 
 
 class NoPatches(Picker):
-    """Only counts the valid positions. Those of large images are known from their headers or their scans."""
+    """Only counts the valid positions of whole images."""
 
     def pick(self, batch: Batch, place: slice) -> Picks:
-        if not batch.in_slabs:
-            self._read(batch)
+        self._read(batch)
         return iter(())
 
 
