@@ -1,18 +1,18 @@
 """scikit-learn transformers over the same core."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError, needs_extra
 from patchwhite._fitting import Statistics
 from patchwhite._moments import Moments
 from patchwhite._preprocessing import Preprocessing
-from patchwhite._resolving import resolve
+from patchwhite._resolving import checked, resolve
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import Method, RemoveMean, Settings
 from patchwhite.stages.normalize import normalize_by_blocks
@@ -179,7 +179,12 @@ class PatchNormalizer(_Transformer):
         return tags
 
     def _preprocessing(self, width: int) -> Preprocessing:
-        settings = resolve({"remove_mean": self.remove_mean, "contrast": self.contrast, "ddof": self.ddof})
-        if self.channels < 1 or width % self.channels or width <= settings["ddof"]:
+        given = checked({"remove_mean": self.remove_mean, "contrast": self.contrast, "ddof": self.ddof})
+        if self.channels < 1 or width % self.channels or width <= given["ddof"]:
             raise PatchwhiteError(f"rows of {width} values do not fit channels={self.channels} and ddof={self.ddof}")
-        return Preprocessing.of(settings, (1, width // self.channels, self.channels))
+        return _patch_steps((1, width // self.channels, self.channels), **given)
+
+
+@lru_cache(maxsize=16)
+def _patch_steps(shape: Shape, **given: Any) -> Preprocessing:
+    return Preprocessing.of(resolve(given), shape)
