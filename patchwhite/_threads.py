@@ -10,15 +10,19 @@ from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from patchwhite._arrays import BLOCK_VALUES, block_rows, spans
+from patchwhite._arrays import BLOCK_VALUES, Array, block_rows, spans
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
 
 SMALL_ALGEBRA = 1024
 BLOCKS_PER_TASK = 4
+RESERVED_BYTES = 2**24
+HEAP_PIECE = 120_000  # bytes: glibc maps larger ones apart from the heap
+WORTH_RESERVING = 2  # items for each thread
 
 
 def usable_cores() -> int:
@@ -81,12 +85,31 @@ def in_order(
     return closing(_results(work, items, min(workers or usable_cores(), len(items))))
 
 
+def _reserve_heap() -> Array:
+    """An array that keeps this thread's freed memory from going back to the system, for as long as it is held.
+
+    glibc returns what is free at the top of a heap, so each image and block would get new pages from the kernel.
+    This array lies above a gap that they can use again and again. No setting of the allocator changes.
+    """
+    pieces = [np.empty(HEAP_PIECE, np.uint8) for _ in range(RESERVED_BYTES // HEAP_PIECE)]
+    return pieces[-1]
+
+
 def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made, None, None]:
+    reserved: list[Array] = []
+
+    def prepare_thread() -> None:
+        _limit_blas()  # MKL keeps a limit for each thread
+        if len(items) >= WORTH_RESERVING * workers:
+            reserved.append(_reserve_heap())
+
     with one_blas_thread():
         if workers <= 1:
+            if len(items) >= WORTH_RESERVING:
+                reserved.append(_reserve_heap())
             yield from map(work, items)
             return
-        pool = ThreadPoolExecutor(workers, initializer=_limit_blas)  # MKL keeps a limit for each thread
+        pool = ThreadPoolExecutor(workers, initializer=prepare_thread)
         # With one item for each thread, this one takes its share: starting another would show.
         own = 1 if len(items) == workers else 0
         pending: deque[Future[Made]] = deque()
