@@ -40,7 +40,7 @@ def resolve(*layers: Layer, matrix: bool = False) -> Settings:
     (None, 20, (8, 16))
     """
     settings = dict(DEFAULTS)
-    for layer in map(checked, layers):
+    for layer in (checked(layer) for layer in layers if layer):
         settings |= {name: ABOUT[name].default for name in _displaced_by(layer)} | layer
     if settings["method"] == "cholesky":
         _refuse_cut(settings)

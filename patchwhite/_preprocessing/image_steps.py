@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, joined
 from patchwhite._moments import Moments
 from patchwhite._preprocessing.resample import Shrinking
 from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
@@ -26,14 +26,9 @@ class ImageStep(ReadingStep):
         stack = stack.converted(fill=np.nan)
         frames = stack.pixels.reshape(-1, *stack.pixels.shape[-3:])
         frames_per_image = len(frames) // len(stack.pixels)
-        made = frames
-        for place, frame in enumerate(frames):
-            result = self._apply_to(frame, origin.name_of(place // frames_per_image))
-            if result.shape[-1] != made.shape[-1]:
-                made = np.empty((len(frames), *result.shape), frames.dtype)
-            made[place] = result
-        values = made.reshape(*stack.pixels.shape[:-1], -1)
-        stack = stack.with_intensities(values, owned=True)
+        made = [self._apply_to(frame, origin.name_of(at // frames_per_image))[None] for at, frame in enumerate(frames)]
+        values = joined(made).astype(frames.dtype, copy=False).reshape(*stack.pixels.shape[:-1], -1)
+        stack = stack.with_intensities(values)
         finite = np.isfinite(values)
         if finite.all():
             return stack

@@ -92,6 +92,8 @@ class FitOptions:
 
     def added_variance(self, basis: Basis) -> float:
         """What is added to each eigenvalue, by either epsilon."""
+        if not self.relative_epsilon:
+            return self.epsilon
         return self.epsilon + self.relative_epsilon * float(basis.eigenvalues.mean())
 
     def gains(self, basis: Basis) -> Array:
