@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from patchwhite import _limits as limits
-from patchwhite._engine.holdout import check_whiteness
 from patchwhite._engine.image_findings import findings_of_images
 from patchwhite._engine.job import Job
 from patchwhite._engine.passes import Drawn
@@ -64,6 +63,7 @@ class Recorder:
         if self.folder is None:
             return summary
         if self.drawing:
+            from patchwhite._engine.holdout import check_whiteness
             from patchwhite._report.patches import write_patch_report
 
             record = self._record(job, drawn, findings)

@@ -9,8 +9,6 @@ from patchwhite._inputs.config import TableOptions, read_config
 from patchwhite._loading import load
 from patchwhite._options import matrix_settings
 from patchwhite._report.summary import terminal_summary
-from patchwhite._tables.job import whiten_table
-from patchwhite._tables.parse import DECIMAL_MARKS
 from patchwhite.cli._flags import add_model, add_output, add_settings, settings_in
 from patchwhite.settings import ABOUT, MATRIX_NAMES
 
@@ -23,7 +21,7 @@ def table_arguments(parser: ArgumentParser) -> None:
     add("--samples", choices=["rows", "columns"], help="where the samples are (default: rows, unless they are fewer)")
     add("--variable", metavar="NAME", help=ABOUT["variable"].help)
     add("--encoding", metavar="NAME", help="of a text table, as cp1251 or gbk (default: Unicode, or else cp1252)")
-    add("--decimal", choices=list(DECIMAL_MARKS), help="the decimal mark, where 1,234 could be either")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark, where 1,234 could be either")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a first row of numbers is a header")
     add("--drop-first", type=count, metavar="N", help="leave out N rows below the header; 0 says that they are data")
     add("--drop-last", type=count, metavar="N", help="leave out the last N rows; 0 says that they are data")
@@ -43,6 +41,8 @@ def table(options: Namespace) -> str:
 
     Writes whitened.npy, whitened.csv, model.npz, figures and report.html to DIR.
     """
+    from patchwhite._tables.job import whiten_table
+
     (keys, configured), given = read_config(options.config), settings_in(options)
     model = load(path) if (path := options.model or configured.model) else None
     if keys.get("labels") not in (None, "folder"):  # which is for images, and passed over like their other settings

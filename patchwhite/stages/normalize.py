@@ -42,7 +42,8 @@ def normalize_by_blocks(normalize: Callable[[Array, Array], Array], rows: Array)
 
 def subtract_mean(rows: Values, n_means: int, out: Values = None) -> Values:
     """The rows less their own means: one for a whole row, or one for each of `n_means` channels."""
-    return namespace_of(rows).subtract(rows, patch_means(rows, n_means), out=out)
+    means = patch_means(rows, n_means)
+    return rows - means if out is None else namespace_of(rows).subtract(rows, means, out=out)
 
 
 def patch_means(rows: Values, n_means: int) -> Values:

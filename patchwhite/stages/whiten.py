@@ -125,16 +125,18 @@ class Affine:
 
     def __call__(self, rows: Array, out: Array | None = None) -> Array:
         """The whitened rows, of floats or bytes. `out` may be `rows` themselves."""
-        rows = self._centered(rows)
-        for factor in self.factors[:-1]:
+        if rows.size < 4 * LONG_ROW:
+            rows = np.subtract(rows, self.mean, dtype=self.mean.dtype)
+        else:
+            rows = self._centered_as_long_rows(rows)
+        *first, last = self.factors
+        for factor in first:
             rows = rows @ factor
-        white: Array = np.matmul(rows, self.factors[-1], out=out)
+        white: Array = rows @ last if out is None else np.matmul(rows, last, out=out)
         return white
 
-    def _centered(self, rows: Array) -> Array:
-        """NumPy starts a loop for each row, which costs more than a short row's arithmetic. So it gets long rows."""
-        if rows.size < 4 * LONG_ROW:
-            return np.asarray(np.subtract(rows, self.mean, dtype=self.mean.dtype))
+    def _centered_as_long_rows(self, rows: Array) -> Array:
+        """The rows less the mean. NumPy starts a loop for each row, which costs more than a short row's arithmetic."""
         means, values = self._means, np.ravel(rows).astype(self.mean.dtype, copy=False)
         centered = np.empty_like(values) if np.may_share_memory(values, rows) else values
         whole = len(values) - len(values) % len(means)
