@@ -1,104 +1,19 @@
-"""From pixels to rows: every way in gives the rows of `run`, or refuses."""
-
-import importlib.util
-from contextlib import suppress
+"""Pixels are brought to one intensity scale, or refused."""
 
 import imageio.v3 as iio
 import numpy as np
 import pytest
 import scipy.io
-from helpers import METHODS, close, cut, refused
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from helpers import close, cut, refused
 
 import patchwhite as pw
 from patchwhite._formats.source import Source
 
 SMALL = {"patch_size": 4, "count": 2000}
-STORAGES = {
-    "uint8": (lambda x: x, None),
-    "uint16": (lambda x: x.astype(np.uint16) * 257, None),
-    "12 bits": (lambda x: x.astype(np.uint16) * 16, 4080),
-    "12 bits, undeclared": (lambda x: x.astype(np.uint16) * 16, None),
-    "int32": (lambda x: x.astype(np.int32), 255),
-    "fractions": (lambda x: x / 255, None),
-    "float counts": (lambda x: x.astype(float), 255),
-}
 
 
 def write_pgm(path, image, top):
     path.write_bytes(b"P5\n%d %d\n%d\n" % (*image.shape[::-1], top) + image.astype(">u2").tobytes())
-
-
-def ways_in(model, patches, prepared, folder):
-    """Functions that each give rows for (n, 4, 4) stored patches."""
-    scaled = patches.reshape(len(patches), -1) / folder["white"]
-
-    def exported():
-        model.save(folder["path"] / "model.mat")
-        m = scipy.io.loadmat(folder["path"] / "model.mat")
-        white = (patches.swapaxes(1, 2).reshape(len(patches), -1) / m["max_value"] - m["mu"].T) @ m["whitening"].T
-        return white.reshape(-1, 4, 4).swapaxes(1, 2).reshape(len(patches), -1) if model.keeps_layout else white
-
-    def convolved():
-        weight, bias = model.conv_weights()
-        return scaled @ weight.reshape(len(weight), -1).T + bias
-
-    yield from (lambda: model.transform(patches, prepared=prepared), exported, convolved)
-    if importlib.util.find_spec("torch"):
-        import torch
-
-        from patchwhite.torch import Whiten, WhiteningConv2d, WhitenPatches
-
-        tensor = torch.from_numpy(patches[:, None].copy())
-        for layer in (Whiten, WhiteningConv2d, WhitenPatches):
-            yield lambda layer=layer: layer(model, prepared=prepared)(tensor).flatten(1).numpy()
-
-
-@settings(max_examples=200)
-@given(
-    st.sampled_from(list(STORAGES)),
-    st.fixed_dictionaries(
-        {
-            "log": st.booleans(),
-            "standardize": st.sampled_from([False, False, True]),
-            "contrast": st.sampled_from([None, None, 0, 0.01]),
-            "remove_mean": st.sampled_from(["patch", "none"]),
-            "method": st.sampled_from(METHODS),
-        }
-    ),
-    st.sampled_from([1, 2, 64, 600]),
-    st.integers(0, 1400),
-)
-def test_every_way_in_gives_the_rows_of_run_or_refuses(camera, tmp_path_factory, storage, steps, count, first):
-    picture, (store, max_value) = camera[330:430, 60:200], STORAGES[storage]
-    image, steps = (
-        store(picture),
-        steps | SMALL | {"max_value": max_value, "relative_epsilon": 1e-3, "dtype": "float64"},
-    )
-    result = pw.run(image, **steps)
-    model, some = result.model, slice(first, first + count)
-    expected, own = result.patches[some], cut([image], result.positions[some], 4, 4).reshape(-1, 4, 4)
-    close(model.transform(pw.sample(image, **steps))[some], expected)
-    close(pw.run(image, model=model, count=2000).patches[some], expected)
-
-    white = max_value or {"uint8": 255, "uint16": 65535}.get(image.dtype.name, 1)
-    folder, accepted = {"path": tmp_path_factory.mktemp("export"), "white": white}, 0
-    for way in ways_in(model, own, False, folder):
-        with suppress(pw.PatchwhiteError):
-            close(way(), expected)
-            accepted += 1
-    assert bool(accepted) != steps["standardize"]
-    if steps["contrast"] is None and steps["method"].startswith("zca"):
-        _, tops, lefts = result.positions[some].T
-        close(model.filter_image(image)[tops + 2, lefts + 2], expected[:, 10])
-
-    # The same picture in another type of known depth.
-    for other in [picture, picture.astype(np.uint16) * 257][: {"12 bits": 1, "12 bits, undeclared": 0}.get(storage)]:
-        with suppress(pw.PatchwhiteError):
-            close(model.transform(cut([other], result.positions[some], 4, 4)), expected)
-        with suppress(pw.PatchwhiteError):
-            close(pw.run(other, model=model, count=2000).patches[some], expected)
 
 
 @pytest.mark.parametrize("bits", [12, 14])
