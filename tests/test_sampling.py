@@ -202,3 +202,9 @@ def test_each_picture_counts_once(tmp_path, camera, command):
     command("filter", "in", "--one-over-f", "-o", "in", "--no-figures")
     assert pw.sample("in", count=5).sources == ["in/a.png"]
     assert pw.run("in", count=500).summary["passed_over"] == {".dng": 1}
+
+
+def test_a_fit_on_all_of_very_few_valid_positions(rng):
+    empty, sparse = np.full((2, 1500, 1500), np.nan, np.float32)
+    sparse[:30, :30] = rng.random((30, 30))
+    assert pw.fit([empty, empty, sparse], patch_size=4, fit_on="all").n_samples == 27 * 27

@@ -58,7 +58,7 @@ class Drawn:
     @classmethod
     def of(cls, plan: Plan | None, result: TaskResult, cache: Cache | None = None) -> "Drawn":
         examples = result.all_examples()
-        assert examples
+        assert examples is not None
         return cls(plan, examples, joined_ranges(result.ranges), cache)
 
     @property
@@ -175,9 +175,12 @@ def _measure_every_patch(job: Job, n_examples: int, output: Output | None) -> tu
         sinks: tuple[Sink, ...] = (*measuring.sinks, LevelSink(), examples)
         return Pass(measuring.steps, sinks, partial(EveryPatch, every=examples.every))
 
-    _, result = job.run(job.plan_every_patch, work_for, "fitting")
+    plan, result = job.run(job.plan_every_patch, work_for, "fitting")
     if not result.level.rows:
         raise job.nothing_usable()
+    if result.all_examples() is None:  # the images are nearly all holes, so the examples were spaced too widely
+        closer = work_for(replace(plan, count=result.level.rows))
+        result.examples = job.run_tasks(closer, plan.tasks, "fitting").examples
     drawn = Drawn.of(None, result)
     return _statistics(job, result, drawn), drawn
 

@@ -59,7 +59,7 @@ class TaskResult:
         return not (self.skipped or self.short)
 
     def all_examples(self) -> Examples | None:
-        if not self.examples:
+        if not any(len(each.patches) for each in self.examples):
             return None
         positions, patches = zip(*self.examples, strict=True)
         return Examples(np.concatenate(positions), np.concatenate(patches))
