@@ -16,8 +16,8 @@ from patchwhite._preprocessing.cut_patches import (
     ENOUGH_PATCHES,
     check_sample,
     conversion_for,
+    counts_as_prepared,
     forbidden_values,
-    needs_no_look,
     refuse_forbidden,
     unchecked_range,
 )
@@ -214,7 +214,7 @@ class Model(Fit):
         if isinstance(given, Sample) and prepared is None:
             given._require_unwhitened()
             check_sample(preprocessing, given._preprocessing)
-            prepared = True if needs_no_look(given._preprocessing) else None
+            prepared = True if counts_as_prepared(given._preprocessing) else None
         dtype = np.result_type(preprocessing.dtype, float_type(rows) if rows.dtype.kind == "f" else np.float32)
         conversion = conversion_for(preprocessing, rows.dtype, dtype, rows, prepared, max_value)
 

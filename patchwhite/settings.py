@@ -1,6 +1,6 @@
 """Every setting, once. Keywords, flags, TOML keys and the manual's table all follow from here.
 
-Steps apply in the order in which their settings stand here. `_preprocessing/step.py` says how to add one.
+Steps apply in the order in which their settings stand here. docs/architecture.md shows how to add one.
 """
 
 import sys

@@ -23,6 +23,8 @@ def declare(monkeypatch):
         monkeypatch.setitem(settings.ABOUT, name, settings.About(stage, None, ""))
         monkeypatch.setitem(settings.TYPES, name, float | None)
         monkeypatch.setitem(settings.DEFAULTS, name, None)
+        if stage == "read":
+            monkeypatch.setattr(step, "DEFAULTS", {"linear": False, name: None} | settings.DEFAULTS)  # before the log
         monkeypatch.setattr(settings, "MODEL_NAMES", [*settings.MODEL_NAMES, name])
         monkeypatch.setitem(step.STEP_TYPES, name, None)  # so that the class is forgotten again
 
@@ -94,3 +96,18 @@ def test_a_new_step_works_everywhere_or_is_refused(camera, tmp_path, declare, ad
     from patchwhite.torch import Whiten
 
     close(Whiten(model)(torch.from_numpy(pixels.reshape(-1, 1, 4, 4))).flatten(1), result.patches)
+
+
+def test_the_log_after_a_new_step_clips_nothing(camera, declare):
+    add_pixel_step(declare)
+    image = np.maximum(camera, 1)
+    result = pw.run(image, gamma=2.2, log=True, patch_size=4, count=2000, dtype="float64")
+    pixels = cut([image], result.positions, 4, 4)
+    close(result.model.transform(2.2 * np.log(pixels / 255), prepared=True), result.patches)
+    close(result.model.transform(pixels), result.patches)
+
+
+@pytest.mark.parametrize("setting", ["misspelt", "seed", "contrast"])
+def test_a_step_needs_a_setting_of_its_stage(setting):
+    with pytest.raises(TypeError, match='in the stage "read"'):
+        type("Gamma", (PixelStep,), {}, setting=setting)

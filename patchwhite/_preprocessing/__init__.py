@@ -75,8 +75,8 @@ class Preprocessing:
         steps = []
         for step in self.reading:
             steps.append(step.for_pixels(curve, floor))
-            if steps[-1].needs_image:
-                floor = None  # what comes out is no longer integers
+            if not isinstance(step, LinearLight):  # whose curve the floor has been through
+                floor = None
         return tuple(steps)
 
     def curve_for(self, own_curve: Curve | None) -> Curve | None:
@@ -131,7 +131,7 @@ class Preprocessing:
         for step in reversed(self.normalizing):
             if isinstance(step, LinearPatchStep):
                 yield step
-            elif not step.keeps_zero_mean:  # removing the mean once more would change its result
+            elif not step.keeps_zero_mean:  # the caller does this step, and the earlier ones cannot come after it
                 return
 
     @property
@@ -149,7 +149,10 @@ class Preprocessing:
         return removal.fold(matrix) if all(step.keeps_zero_mean for step in later) else matrix
 
     def removed_level(self) -> Array | float | None:
-        """The size of each feature's part in the mean that patches were rounded with and then lost; None if unknown."""
+        """How large a mean was taken out of each feature; None for a matrix, where that is not known.
+
+        The pixels were rounded while they still had that mean, so it counts toward their rounding.
+        """
         if self.scale is None:
             return None
         level = self.scale.level.typical if self.find(RemoveMean) and not self.find(Contrast) else 0.0
@@ -165,9 +168,10 @@ class Preprocessing:
 
     @property
     def reference_scale(self) -> IntensityScale:
-        """The scale that other images are held to: that of the fitted ones, unless no trace of it is left in the rows.
+        """The scale that other images must be on. Usually it is that of the fitted ones.
 
-        Images are then only to be on the 0-1 scale that `linear` takes.
+        Under `linear` and `log` with mean removal, the brightness of linear files such as van Hateren's leaves no
+        trace in the model. Other images must then just be in 0-1, for their curves.
         """
         assert self.scale
         after_decoding = [step for step in (*self.reading, *self.normalizing) if not isinstance(step, LinearLight)]

@@ -101,8 +101,11 @@ def check_sample(fitted: Preprocessing, sampled: Preprocessing) -> None:
     raise PatchwhiteError(f"this sample was read with {fault}: use sample(images, model=model)")
 
 
-def needs_no_look(sampled: Preprocessing) -> bool:
-    """Whether a sample counts as `prepared=True`. One that was read with no such settings is just plain floats."""
+def counts_as_prepared(sampled: Preprocessing) -> bool:
+    """Whether a sample counts as `prepared=True`, which spares it the checks for `nodata` and for negative values.
+
+    One that was read with none of these settings holds the same as plain floats, and is checked as they are.
+    """
     return bool(nonlinear(sampled.reading)) or sampled.nodata is not None or sampled.max_value is not None
 
 
@@ -110,7 +113,7 @@ def unchecked_range(fitted: Preprocessing) -> tuple[float, float]:
     """The lowest value and the highest mean square with which a few floats are sure to pass every check here."""
     if fitted.scale is None:
         return -math.inf, math.inf
-    if fitted.nodata is not None or _steps_that_hide_pixels(fitted):
+    if fitted.nodata is not None or _steps_that_need_asking(fitted):
         return 0, 0
     return -fitted.scale.most_below_zero, min(1e30, max(1, SCALE_GAP * fitted.scale.level.peak) ** 2)
 
@@ -120,8 +123,8 @@ def _scale(fitted: Preprocessing) -> IntensityScale:
     return fitted.scale
 
 
-def _steps_that_hide_pixels(fitted: Preprocessing) -> list[Step]:
-    """The steps under which floats are not simply taken as prepared. Linear light counts as intensities too."""
+def _steps_that_need_asking(fitted: Preprocessing) -> list[Step]:
+    """The steps under which floats could be pixels or prepared. Under `linear` alone, they count as prepared."""
     return [step for step in nonlinear(fitted.reading) if not isinstance(step, LinearLight)]
 
 
@@ -129,7 +132,7 @@ def _are_prepared(fitted: Preprocessing, few: Array | None, prepared: bool | Non
     """Whether these floats have been through the reading steps."""
     if prepared is not None:
         return prepared
-    steps = _steps_that_hide_pixels(fitted)
+    steps = _steps_that_need_asking(fitted)
     if not steps or (few is not None and not few.size):
         return True
     # Pixels like the model's are never negative, so values that are have been through the steps.
@@ -168,7 +171,7 @@ def _conversion_of_pixels(
     full_scale = max_value or _full_scale(fitted, kind, None if rows is None else peek(rows, 256))
     conversion = Conversion(1, dtype.name, full_scale)
     for step in steps:
-        known = _log(fitted, kind, full_scale, rows) if isinstance(step, Log) else step
+        known = _log(fitted, FLOAT if conversion.steps else kind, full_scale, rows) if isinstance(step, Log) else step
         conversion = known.added_to(conversion)
     return conversion
 
@@ -206,8 +209,8 @@ def _log(fitted: Preprocessing, kind: str, full_scale: float, rows: Array | None
 
 
 def _check_shift(fitted: Preprocessing, few: Array, conversion: Conversion | None) -> None:
-    """Raise if the patches lie far below zero. Under steps that hide the pixels, that is only to be expected."""
-    if few.dtype.kind == "u" or _steps_that_hide_pixels(fitted):
+    """Raise if the patches lie far below zero. After a step such as `log`, that is only to be expected."""
+    if few.dtype.kind == "u" or _steps_that_need_asking(fitted):
         return
     intensities = few.ravel() / (conversion.full_scale if conversion else 1)
     if fault := _scale(fitted).shift_in("these patches", float(power_below_zero(intensities)), intensities.min()):

@@ -1,4 +1,4 @@
-"""The steps that need more of an image than a patch holds. `step.py` says how to add one."""
+"""The steps that need more of an image than a patch holds."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +8,7 @@ from patchwhite._arrays import Array, joined
 from patchwhite._moments import Moments
 from patchwhite._preprocessing.resample import Shrinking
 from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
-from patchwhite._preprocessing.step import Gain
+from patchwhite._preprocessing.step import Gain, LinearStep
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,8 @@ class ImageStep(ReadingStep):
 
 
 @dataclass(frozen=True)
-class Downscale(ReadingStep, setting="downscale"):
+class Downscale(ReadingStep, LinearStep, setting="downscale"):
     """Shrink each image. Its values keep their meaning, so a model may be applied to images of any `downscale`."""
-
-    linear = True
 
     downscale: float
     resample: str

@@ -1,4 +1,4 @@
-"""The steps that normalize each patch. `step.py` says how to add one."""
+"""The steps that normalize each patch."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, Shape, Values, namespace_of
 from patchwhite._errors import PatchwhiteError
-from patchwhite._preprocessing.step import Gain, Step
+from patchwhite._preprocessing.step import Gain, LinearStep, Step
 from patchwhite.stages.normalize import patch_means, patch_variances, subtract_mean, window_weights
 
 
@@ -16,6 +16,7 @@ from patchwhite.stages.normalize import patch_means, patch_variances, subtract_m
 class PatchStep(Step):
     """A step on (..., d) rows whose channels vary fastest."""
 
+    stage = "normalize"
     keeps_zero_mean: ClassVar[bool] = False
     """Whether a row without a mean still has none afterwards."""
     shape: Shape = field(default=(), kw_only=True)
@@ -24,24 +25,24 @@ class PatchStep(Step):
     def apply(self, rows: Values, raw: Values, out: Values = None) -> Values:
         """The rows after this step, by a formula that NumPy and torch both understand.
 
-        `raw` are the same patches before any step on patches. Neither they nor `rows` may be changed. To spare
-        memory, the result may be written into `out`, unless that is None.
+        `namespace_of(rows)` has their functions. Most steps can ignore the other two arguments:
+
+        - `raw` are the same patches before any step on patches. They tell how much of `rows` is only rounding.
+        - `out` spares memory, if it is not None. It may be `rows` itself, so only the last operation may write there.
         """
         raise NotImplementedError
 
     def invert(self, rows: Array, before: Array, raw: Array) -> Array:
         """The rows with this step undone. What it discarded is taken from `before`, an earlier input of it."""
-        raise PatchwhiteError(f"this model's step {self.setting} cannot be undone: leave `like` out")
+        raise PatchwhiteError(f"this model's step {self.setting} cannot be undone, so no patch can be restored")
 
     def check(self) -> None:
         """Raise if the step does not suit patches of this shape."""
 
 
 @dataclass(frozen=True)
-class LinearPatchStep(PatchStep):
+class LinearPatchStep(PatchStep, LinearStep):
     """A step that is a matrix, and so can be folded into the moments and the whitening."""
-
-    linear = True
 
     def fold(self, matrix: Array) -> Array:
         """The (k, d) matrix that gives from this step's input what `matrix` gives from its output."""

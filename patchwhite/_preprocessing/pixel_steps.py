@@ -1,4 +1,4 @@
-"""The steps on each pixel's intensity. `step.py` says how to add one."""
+"""The steps on each pixel's intensity."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -20,7 +20,8 @@ class PixelStep(ReadingStep):
     def apply(self, values: Values, out: Values = None) -> Values:
         """The finite result for each intensity, by a formula that NumPy and torch both understand.
 
-        `values` must not be changed. To spare memory, the result may be written into `out`, unless that is None.
+        `namespace_of(values)` has their functions. `out` may be ignored. If it is not None, it spares memory, but
+        may be `values` itself, so only the last operation may write there.
         """
         raise NotImplementedError
 
@@ -103,17 +104,16 @@ class Log(PixelStep, setting="log"):
         return self.floor is None
 
     def measure(self, stack: Stack, origin: Origin) -> float:
-        _refuse_negative(stack, origin)
-        return float(_half_of_smallest(stack.converted().pixels).min())
+        return float(_half_of_smallest(_checked_intensities(stack, origin).pixels).min())
 
     def knowing(self, measures: list[float]) -> "Log":
         return Log(min(measures))
 
     def read(self, stack: Stack, origin: Origin) -> Stack:
-        _refuse_negative(stack, origin)
         if self.of_integers:
+            _refuse_negative(stack, origin)
             return super().read(stack, origin)
-        stack = stack.converted()
+        stack = _checked_intensities(stack, origin)
         floors = _half_of_smallest(stack.pixels) if self.floor is None else np.array(self.floor, stack.pixels.dtype)
         if stack.ranges is not None:
             stack.ranges["floor"] = np.nan_to_num(floors, posinf=0).ravel()
@@ -156,6 +156,16 @@ def _half_of_smallest(images: Array) -> Array:
     """Half of each image's smallest positive value, in a shape that broadcasts; infinite if it has none."""
     smallest: Array = np.min(images, axis=tuple(range(1, images.ndim)), keepdims=True, where=images > 0, initial=np.inf)
     return smallest / 2
+
+
+def _checked_intensities(stack: Stack, origin: Origin) -> Stack:
+    """The converted stack. A negative channel is refused even if its luma is positive."""
+    if not stack.conversion.steps:
+        _refuse_negative(stack, origin)
+        return stack.converted()
+    stack = stack.converted()
+    _refuse_negative(stack, origin)
+    return stack
 
 
 def _refuse_negative(stack: Stack, origin: Origin) -> None:

@@ -86,6 +86,8 @@ class Origin(NamedTuple):
 class ReadingStep(Step):
     """A step that comes before patches are cut. New ones derive from `PixelStep` or `ImageStep`."""
 
+    stage = "read"
+
     def read(self, stack: Stack, origin: Origin) -> Stack:
         """The stack after this step."""
         raise NotImplementedError

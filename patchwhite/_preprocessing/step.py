@@ -1,16 +1,10 @@
-"""What a step is.
+"""What a step is. docs/architecture.md shows how to add one.
 
-A step is a frozen dataclass that names its setting, as in `class Log(PixelStep, setting="log")`. It is on whenever that
-setting is not at its default, and a field that is named like a setting gets that setting's value. So `==` means the
-same step. Steps apply in the order in which `settings.py` declares them.
+A step is a frozen dataclass that names its setting, as in `class Log(PixelStep, setting="log")`. A field that is named
+like a setting gets that setting's value, so `==` means the same step. Steps apply in the order in which `settings.py`
+declares them.
 
-To add one, declare its setting, and subclass the kind that says what it needs:
-
-| base        | goes into        | the setting's stage | its `apply` takes                           |
-| ----------- | ---------------- | ------------------- | ------------------------------------------- |
-| `PixelStep` | `pixel_steps.py` | "read"              | intensities of any shape, NumPy's or torch's |
-| `ImageStep` | `image_steps.py` | "read"              | one (h, w, c) image, NumPy's                |
-| `PatchStep` | `patch_steps.py` | "normalize"         | (..., d) rows, NumPy's or torch's           |
+A new step derives from `PixelStep`, `ImageStep` or `PatchStep`, and needs only `apply`. All else has a safe default.
 """
 
 import reprlib
@@ -19,35 +13,38 @@ from dataclasses import dataclass, fields
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from patchwhite.settings import DEFAULTS
+from patchwhite.settings import DEFAULTS, in_stages
 
 STEP_TYPES: dict[str, type["Step"]] = {}
 """By their settings' names."""
 
 
 class Gain(Enum):
-    """What has become of a factor on an image's intensities, such as a wrong `max_value`, after some steps."""
+    """What some steps make of a factor on an image's intensities, such as a wrong `max_value` would bring."""
 
-    FACTOR = auto()
-    OFFSET = auto()
-    GONE = auto()
-    OTHER = auto()
+    FACTOR = auto()  # it is still a factor on every value
+    OFFSET = auto()  # it is added to every value, as after a log
+    GONE = auto()  # it leaves no trace
+    OTHER = auto()  # it matters in some other way
 
 
 @dataclass(frozen=True)
 class Step:
     setting: ClassVar[str]
-    linear: ClassVar[bool] = False
-    """Only linear steps go into a convolution, an export or the exact products of bytes."""
+    stage: ClassVar[str]
+    """The stage that its setting must be declared in."""
 
     def __init_subclass__(cls, setting: str | None = None) -> None:
-        if setting is not None:
-            cls.setting = setting
-            STEP_TYPES[setting] = cls
+        if setting is None:
+            return
+        if setting not in in_stages(cls.stage):
+            raise TypeError(f'{cls.__name__} needs the setting {setting} in settings.py, in the stage "{cls.stage}"')
+        cls.setting = setting
+        STEP_TYPES[setting] = cls
 
     @classmethod
     def is_on(cls, value: object) -> bool:
-        """Whether this value of its setting asks for the step."""
+        """Whether this value of its setting asks for the step. For most steps, any but the default does."""
         return value != DEFAULTS[cls.setting]
 
     def __str__(self) -> str:
@@ -65,6 +62,13 @@ class Step:
         return Gain.OTHER
 
 
+class LinearStep(Step):
+    """A step that a convolution, an export and the exact products of bytes can stand for.
+
+    They must know how, so a new one derives from `LinearPatchStep`.
+    """
+
+
 def gain_after(steps: Iterable[Step]) -> Gain:
     """What these steps, in turn, make of a factor on the intensities."""
     gain = Gain.FACTOR
@@ -75,7 +79,7 @@ def gain_after(steps: Iterable[Step]) -> Gain:
 
 
 def nonlinear(steps: Iterable[Step]) -> list[Step]:
-    return [step for step in steps if not step.linear]
+    return [step for step in steps if not isinstance(step, LinearStep)]
 
 
 def step_names(steps: Iterable[Step]) -> str:

@@ -54,7 +54,7 @@ def patch_means(rows: Values, n_means: int) -> Values:
         return means if n_means == 1 else means.tile(pixels)
     # NumPy's matrix products are several times faster than its `mean`.
     if n_means == 1:
-        return (rows.dot(_ones(pixels, rows.dtype)) / pixels)[:, None]
+        return (rows.dot(_ones(pixels, rows.dtype)) / pixels)[..., None]
     members = np.tile(np.eye(n_means, dtype=rows.dtype), pixels)
     return (rows @ members.T / pixels) @ members
 
