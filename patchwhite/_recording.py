@@ -10,7 +10,7 @@ from typing import Any
 from patchwhite import _limits as limits
 from patchwhite._engine.image_findings import findings_of_images
 from patchwhite._engine.job import Job
-from patchwhite._engine.passes import Drawn
+from patchwhite._engine.passes import Sampled
 from patchwhite._findings import Finding, findings_of
 from patchwhite._inputs.survey import Inputs
 from patchwhite._outputs.folder import OutputFolder, output_folder
@@ -48,14 +48,14 @@ class Recorder:
             self.n_examples = min(5000, max(500, 2**21 // job.sampler.width))
             warm_up()
 
-    def finish(self, job: Job, drawn: Drawn, model: Model) -> dict[str, Any]:
+    def finish(self, job: Job, sampled: Sampled, model: Model) -> dict[str, Any]:
         """The summary. Any folder is completed, and takes the place of an earlier result."""
-        findings = findings_of_images(job, drawn, model) + findings_of(model)
+        findings = findings_of_images(job, sampled, model) + findings_of(model)
         summary = {
             "n_images": job.catalog.n_images,
-            "n_patches": drawn.plan.count if drawn.plan else model.n_samples,
+            "n_patches": sampled.plan.count if sampled.plan else model.n_samples,
             "classes": job.catalog.classes,
-            "splits": {name: [rows.start, rows.stop] for name, rows in drawn.split_rows.items()},
+            "splits": {name: [rows.start, rows.stop] for name, rows in sampled.split_rows.items()},
             **summarize(model, findings),
             "skipped": job.skipped(),
             "passed_over": dict(job.catalog.passed_over),
@@ -66,22 +66,22 @@ class Recorder:
             from patchwhite._engine.holdout import check_whiteness
             from patchwhite._report.patches import write_patch_report
 
-            record = self._record(job, drawn, findings)
-            write_patch_report(self.folder, model, summary, record, partial(check_whiteness, job, drawn, model))
+            record = self._record(job, sampled, findings)
+            write_patch_report(self.folder, model, summary, record, partial(check_whiteness, job, sampled, model))
         model.save(self.folder.new / "model.npz")
         write_config(self.settings, self.folder.new / "config.toml", applied=job.reader.fitted is not None)
         write_sources(job.catalog.names(), self.folder.new / "sources.json")
         return self.folder.finish(summary)
 
-    def _record(self, job: Job, drawn: Drawn, findings: list[Finding]) -> RunRecord:
+    def _record(self, job: Job, sampled: Sampled, findings: list[Finding]) -> RunRecord:
         return RunRecord(
             command="run" if self.with_rows else "fit",
             inputs=self.inputs,
             settings=self.settings,
             applied=job.reader.fitted is not None,
             findings=findings,
-            example_patches=drawn.examples.patches,
-            example_positions=drawn.examples.positions,
+            example_patches=sampled.examples.patches,
+            example_positions=sampled.examples.positions,
             name_of=job.catalog.name_of,
             n_positions=int(job.capacities.sum()),
             n_fitted_positions=int(job.capacities[job.splits()["train"]].sum()),

@@ -1,4 +1,7 @@
-"""The jobs. `run` is the five stages in order."""
+"""The jobs.
+
+`run` goes through the five stages. The first two are done together, block by block, in `_engine/passes.py`.
+"""
 
 import math
 import os
@@ -13,7 +16,7 @@ from numpy.typing import ArrayLike
 from patchwhite._engine import passes
 from patchwhite._engine.job import Job
 from patchwhite._engine.output import InMemory, OnDisk, Output
-from patchwhite._engine.passes import Drawn
+from patchwhite._engine.passes import Sampled
 from patchwhite._errors import PatchwhiteError, import_zarr
 from patchwhite._fitting import Statistics, fit_pca
 from patchwhite._inputs.config import Config, read_config
@@ -68,15 +71,15 @@ def run(
         open_job(inputs, chosen, model) as job,
     ):
         recorder.begin(job)
-        output, drawn = _output_for(job, recorder, chosen, model), None
+        output, sampled = _output_for(job, recorder, chosen, model), None
         if model is None:
-            statistics, drawn = passes.measure(job, recorder.n_examples, output)  # 1. sample, and 2. normalize
-            in_float64 = partial(passes.measure_in_float64, job, drawn, output)
+            statistics, sampled = passes.measure(job, recorder.n_examples, output)  # 1. sample, and 2. normalize
+            in_float64 = partial(passes.measure_in_float64, job, sampled, output)
             statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64)  # 3. PCA
             model = fit_whitening(statistics, basis, chosen)
-        drawn = passes.whiten(job, model, output, recorder.n_examples, drawn)  # 4. whiten
-        summary = recorder.finish(job, drawn, model)  # 5. draw
-        return Result(**_sample_fields(job, drawn, output), model=model, summary=summary)
+        sampled = passes.whiten(job, model, output, recorder.n_examples, sampled)  # 4. whiten
+        summary = recorder.finish(job, sampled, model)  # 5. draw the figures, and write the summary
+        return Result(**_sample_fields(job, sampled, output), model=model, summary=summary)
 
 
 @documenting(name for name in ABOUT if name != "format")
@@ -100,9 +103,9 @@ def _fit(
     chosen, _ = image_settings(config, _without_format(settings), applies=False)
     with recording(inputs, chosen, out, overwrite, figures) as recorder, open_job(inputs, chosen) as job:
         recorder.begin(job)
-        statistics, drawn = passes.measure(job, recorder.n_examples)
-        model = fit_model(statistics, chosen, partial(passes.measure_in_float64, job, drawn))
-        return model, recorder.finish(job, drawn, model)
+        statistics, sampled = passes.measure(job, recorder.n_examples)
+        model = fit_model(statistics, chosen, partial(passes.measure_in_float64, job, sampled))
+        return model, recorder.finish(job, sampled, model)
 
 
 @documenting(name for name in ABOUT if name != "format")
@@ -200,7 +203,7 @@ def _output_for(job: Job, recorder: Recorder, settings: Settings, model: Model |
     return OnDisk(job.sampler, widest, job.executor, recorder.folder, settings["format"])
 
 
-def _sample_fields(job: Job, drawn: Drawn, output: Output) -> dict[str, Any]:
+def _sample_fields(job: Job, sampled: Sampled, output: Output) -> dict[str, Any]:
     patches, positions, labels = output.open()
     return {
         "patches": patches,
@@ -209,6 +212,6 @@ def _sample_fields(job: Job, drawn: Drawn, output: Output) -> dict[str, Any]:
         "classes": job.catalog.classes,
         "skipped": job.skipped(),
         "_names": job.catalog.names(),
-        "_splits": drawn.split_rows,
+        "_splits": sampled.split_rows,
         "_preprocessing": job.preprocessing,
     }

@@ -9,7 +9,7 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._engine.job import Job, require_unchanged
 from patchwhite._engine.loop import Pass, run_task
-from patchwhite._engine.passes import steps_to_white
+from patchwhite._engine.passes import whitening_transforms
 from patchwhite._engine.plan import plan_tasks
 from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import PositionSink, RowSink
@@ -33,7 +33,7 @@ class Epochs:
         self.catalog = job.catalog
         self._capacities = job.capacities
         self._sampler = job.sampler
-        self._steps = steps_to_white(job, model)
+        self._transforms = whitening_transforms(job, model)
         self._width = len(model.whitening)
         self._files = OpenFiles()
 
@@ -65,7 +65,7 @@ class Epochs:
         ]
         rows = np.empty((plan.count, self._width), sampler.reader.preprocessing.dtype)
         positions = np.empty((plan.count, 1 + len(sampler.grid.patch)), int)
-        work = Pass(self._steps, (RowSink(rows), PositionSink(positions)))
+        work = Pass(self._transforms, (RowSink(rows), PositionSink(positions)))
         with self._files.in_use():
             result = Threads(workers).total(partial(run_task, sampler, work), tasks, "whitening")
         require_unchanged(result, self.catalog)

@@ -15,7 +15,7 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._engine.job import Job
-from patchwhite._engine.passes import Drawn
+from patchwhite._engine.passes import Sampled
 from patchwhite._engine.rereading import fresh_patches, moments_of
 from patchwhite._engine.sinks import Examples
 from patchwhite._errors import PatchwhiteError
@@ -37,7 +37,7 @@ class Fold(NamedTuple):
     """Which of the new patches are set aside, and which share no pixel with those."""
 
 
-def check_whiteness(job: Job, drawn: Drawn, model: Model) -> Check:
+def check_whiteness(job: Job, sampled: Sampled, model: Model) -> Check:
     """The model's whiteness on the best unseen patches that the job has."""
     count = min(8192, max(2048, 2**21 // len(model.mean)))
     usable, splits = job.capacities > 0, job.splits()
@@ -51,35 +51,35 @@ def check_whiteness(job: Job, drawn: Drawn, model: Model) -> Check:
             return Check(measured_on, _n_images(new), [whiteness_of(model, new.patches)])
     train = splits["train"][usable[splits["train"]]]
     set_aside = _by_images if len(train) > 1 else _by_regions
-    checked = set_aside(job, drawn, model, train, count)
+    checked = set_aside(job, sampled, model, train, count)
     if checked and checked.folds:
         return checked
-    return Check("fitted", _n_images(drawn.examples), [whiteness_of(model, drawn.examples.patches)])
+    return Check("fitted", _n_images(sampled.examples), [whiteness_of(model, sampled.examples.patches)])
 
 
-def _by_images(job: Job, drawn: Drawn, model: Model, images: Array, count: int) -> Check | None:
+def _by_images(job: Job, sampled: Sampled, model: Model, images: Array, count: int) -> Check | None:
     parts = min(FOLDS, len(images))
     if len(job.catalog) == 1:
         # The neighbours in one stack may be frames of one scene, so they stay together.
         groups = np.array_split(images, parts)
     else:
-        ranked = images[np.argsort(_contrasts(drawn.examples, job.catalog.n_images, model)[images], kind="stable")]
+        ranked = images[np.argsort(_contrasts(sampled.examples, job.catalog.n_images, model)[images], kind="stable")]
         # Dealt back and forth, so that each group has images of every contrast.
         places = np.arange(len(images)) % (2 * parts)
         groups = [np.sort(ranked[np.minimum(places, 2 * parts - 1 - places) == part]) for part in range(parts)]
-    groups = [_enough_of(group, count, job) for group in (groups if _all_folds(job, drawn, model) else groups[1:2])]
+    groups = [_enough_of(group, count, job) for group in (groups if _all_folds(job, sampled, model) else groups[1:2])]
     if not (new := fresh_patches(job, np.sort(np.concatenate(groups)), count)):
         return None
     masks = ((group, np.isin(new.positions[:, 0], group)) for group in groups)
     folds = (
-        Fold(model._statistics.moments - moments_of(job, drawn, model, group), held, ~held) for group, held in masks
+        Fold(model._statistics.moments - moments_of(job, sampled, model, group), held, ~held) for group, held in masks
     )
     return Check("other images", _n_images(new), list(_measured(model, new.patches, folds)))
 
 
-def _by_regions(job: Job, drawn: Drawn, model: Model, image: Array, count: int) -> Check | None:
+def _by_regions(job: Job, sampled: Sampled, model: Model, image: Array, count: int) -> Check | None:
     """The check on strips of one image. No patch of a checked fit shares a pixel with a patch that checks it."""
-    every_fold = _all_folds(job, drawn, model)
+    every_fold = _all_folds(job, sampled, model)
     if not (new := fresh_patches(job, image, count if every_fold else FOLDS * count)):
         return None
     sides = job.sampler.grid.patch[-2:]
@@ -94,7 +94,7 @@ def _by_regions(job: Job, drawn: Drawn, model: Model, image: Array, count: int) 
         if many:
             rest = _moments(model, many.patches[~near(many.positions)])
         else:
-            rest = model._statistics.moments - moments_of(job, drawn, model, image, near)
+            rest = model._statistics.moments - moments_of(job, sampled, model, image, near)
         return Fold(rest, _within(axis, start, stop, new.positions), ~near(new.positions))
 
     folds = (fold(*edges[at : at + 2]) for at in (range(FOLDS) if every_fold else [1]))
@@ -115,11 +115,11 @@ def _measured(model: Model, patches: Array, folds: Iterable[Fold]) -> Iterator[W
             yield whiteness_of(fit_model(replace(model._statistics, moments=rest), settings), patches[held])
 
 
-def _all_folds(job: Job, drawn: Drawn, model: Model) -> bool:
+def _all_folds(job: Job, sampled: Sampled, model: Model) -> bool:
     """Whether every part is set aside in turn. A few photographs may be unlike the rest, so that is best."""
     catalog, width = job.catalog, len(model.mean)
     pixels = catalog.per_image(math.prod(layout.extent) for layout in catalog.layouts).sum()
-    count = drawn.plan.count if drawn.plan else model.n_samples
+    count = sampled.plan.count if sampled.plan else model.n_samples
     cheap = pixels <= CHEAP_PIXELS and count <= CHEAP_COUNT
     return width <= CHEAP_WIDTH and (cheap or _is_small(model))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._engine.job import Job
-from patchwhite._engine.passes import Drawn
+from patchwhite._engine.passes import Sampled
 from patchwhite._engine.rereading import fresh_patches, moments_of
 from patchwhite._errors import some_of
 from patchwhite._findings import Finding, keyword_and_flag
@@ -26,11 +26,11 @@ DOMINANT = 10  # times the others' variance; among ordinary photographs, the bus
 FAR = 20  # times the spread of the other pixels
 
 
-def findings_of_images(job: Job, drawn: Drawn, fit: Fit) -> list[Finding]:
+def findings_of_images(job: Job, sampled: Sampled, fit: Fit) -> list[Finding]:
     findings = []
     if not job.reader.fitted:
         # A fill also makes its image dominate, and is the more useful thing to hear.
-        findings.append(_fill(job, drawn, fit) or _dominant_image(job, drawn, fit))
+        findings.append(_fill(job, sampled, fit) or _dominant_image(job, sampled, fit))
     if not job.preprocessing.find(LinearLight):
         findings.append(_mixed_profiles(job.catalog))
     return [finding for finding in findings if finding]
@@ -55,9 +55,9 @@ def _mixed_profiles(catalog: Catalog) -> Finding | None:
     )
 
 
-def _fill(job: Job, drawn: Drawn, fit: Fit) -> Finding | None:
+def _fill(job: Job, sampled: Sampled, fit: Fit) -> Finding | None:
     """The finding of a stored value that many pixels of an image have, far from all its others."""
-    for image in _may_hold_a_fill(job, drawn, fit._statistics.moments):
+    for image in _may_hold_a_fill(job, sampled, fit._statistics.moments):
         new = fresh_patches(job, np.array([image]), max(64, 2**19 // job.sampler.width))
         if new is None:
             continue
@@ -67,14 +67,14 @@ def _fill(job: Job, drawn: Drawn, fit: Fit) -> Finding | None:
                 same = np.isclose(values, extreme, rtol=1e-5, atol=0)
                 low, high = _bulk(values[~same])
                 if same.mean() > 0.001 and max(low - extreme, extreme - high) > FAR * (high - low) > 0:
-                    seen = float(drawn.ranges[drawn.ranges["image"] == image][end][0])
+                    seen = float(sampled.ranges[sampled.ranges["image"] == image][end][0])
                     return _fill_finding(job, image, seen, float(extreme), float(same.mean()))
     return None
 
 
-def _may_hold_a_fill(job: Job, drawn: Drawn, moments: Moments) -> Iterator[int]:
+def _may_hold_a_fill(job: Job, sampled: Sampled, moments: Moments) -> Iterator[int]:
     """The images to look at. Only floats and deep integers have room for a fill, and only they have ranges."""
-    ranges, patches = drawn.ranges, drawn.examples.patches
+    ranges, patches = sampled.ranges, sampled.examples.patches
     if not len(ranges) or job.preprocessing.find(Log):
         return
     lowest, highest = ranges[ranges["low"].argmin()], ranges[ranges["high"].argmax()]
@@ -119,12 +119,12 @@ def _fill_finding(job: Job, image: int, seen: float, prepared: float, share: flo
     )
 
 
-def _dominant_image(job: Job, drawn: Drawn, fit: Fit) -> Finding | None:
+def _dominant_image(job: Job, sampled: Sampled, fit: Fit) -> Finding | None:
     whole = fit._statistics.moments
-    image = _may_dominate(job, drawn, whole)
+    image = _may_dominate(job, sampled, whole)
     if image is None:
         return None
-    part = moments_of(job, drawn, fit, np.array([image]))
+    part = moments_of(job, sampled, fit, np.array([image]))
     if not 0 < part.count < whole.count:
         return None
     about_mean = part.scatter.trace() + part.count * np.sum((part.mean - whole.mean) ** 2)
@@ -141,20 +141,20 @@ def _dominant_image(job: Job, drawn: Drawn, fit: Fit) -> Finding | None:
     )
 
 
-def _may_dominate(job: Job, drawn: Drawn, moments: Moments) -> int | None:
+def _may_dominate(job: Job, sampled: Sampled, moments: Moments) -> int | None:
     """The image that seems to, by the examples."""
     if job.catalog.n_images < 2:
         return None
-    some = slice(None, None, -(-len(drawn.examples.patches) // 1024))
-    rows, owners = job.preprocessing.normalize(drawn.examples.patches[some]), drawn.examples.positions[some, 0]
+    some = slice(None, None, -(-len(sampled.examples.patches) // 1024))
+    rows, owners = job.preprocessing.normalize(sampled.examples.patches[some]), sampled.examples.positions[some, 0]
     if len(splits := job.splits()) > 1:
         fitted = np.isin(owners, splits["train"])
         rows, owners = rows[fitted], owners[fitted]
     rows = rows - moments.mean.astype(rows.dtype)
     energies = np.vecdot(rows, rows)
-    if len(drawn.ranges) and 4 * energies.sum() * moments.count < moments.scatter.trace() * len(rows):
+    if len(sampled.ranges) and 4 * energies.sum() * moments.count < moments.scatter.trace() * len(rows):
         # No example came from where the variance is.
-        return int(drawn.ranges["image"][np.argmax(drawn.ranges["high"] - drawn.ranges["low"])])
+        return int(sampled.ranges["image"][np.argmax(sampled.ranges["high"] - sampled.ranges["low"])])
     totals = np.bincount(owners, energies, 1)
     image = int(totals.argmax())
     own, rest, count = totals[image], totals.sum() - totals[image], np.count_nonzero(owners == image)

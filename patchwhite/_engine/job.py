@@ -128,7 +128,8 @@ class Job:
     def plan_every_patch(self, images: Array | None = None) -> Plan:
         """The plan for all positions of these images, or of all that are fitted on. No image is in two tasks."""
         images = self.splits()["train"] if images is None else images
-        plan = plan_tasks(self.catalog, images, np.sign(self._capacities_by_size[images]), self.sampler.width)
+        quotas = np.minimum(self._capacities_by_size[images], 1)  # one patch is enough to have an image read
+        plan = plan_tasks(self.catalog, images, quotas, self.sampler.width)
         counts = self.catalog.per_image(replace(self.sampler.grid, stride=1).capacity(self._extents()))
         return replace(plan, count=int(counts[images].sum()))
 
@@ -164,7 +165,7 @@ class Job:
             if result.complete:
                 check_scale(self.catalog, self.reader, joined_ranges(result.ranges))
                 return plan, result
-            # A new plan would take other images, and meet other faults. Looking at all the rest makes it the last.
+            # A new plan draws on other images, which may fail too. Once all have been read, the next plan holds.
             self.count_positions(everywhere=self.reader.on_error.skips)
 
     def run_tasks(self, work: Pass, tasks: list[Task], label: str, executor: Threads | None = None) -> TaskResult:
@@ -172,7 +173,7 @@ class Job:
         return (executor or self.executor).total(partial(run_task, self.sampler, work), tasks, label)
 
     def count_positions(self, *, everywhere: bool = False) -> None:
-        """Read the images whose headers do not settle how many valid positions they have, or else all."""
+        """Read the images whose headers do not settle how many valid positions they have; `everywhere`, all."""
         masks_are_counted = not self.catalog.masks or self.preprocessing.downscale == 1
         wanted = ~self._counted & (self.capacities > 0) & ~self._in_slabs()  # large ones are counted by their scans
         if masks_are_counted and not everywhere:

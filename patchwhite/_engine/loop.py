@@ -1,10 +1,10 @@
-"""The one loop. A task's batches are read and cut into blocks, and each block goes through the steps to the sinks.
+"""The one loop. A task's batches are read and cut into blocks, and each block is transformed for the sinks.
 
-These functions know no scheduler, and may run twice.
+These functions know no scheduler. A task may run twice, as after a Dask worker's death, and that does no harm.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -32,7 +32,7 @@ def planned_patches(sampler: Sampler, task: Task) -> Picker:
 class Pass:
     """What the tasks of one pass over the images do."""
 
-    steps: tuple[RowFunction, ...] = ()
+    transforms: tuple[RowFunction, ...] = ()
     """What is done to each block, in turn: `Preprocessing.normalize`, the whitening, both or neither."""
     sinks: tuple[Sink, ...] = ()
     picker: Callable[[Sampler, Task], Picker] = planned_patches
@@ -44,38 +44,38 @@ def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
     """Do a task's part of a pass over the images."""
     picker = work.picker(sampler, task)
     cutter = _Cutter(sampler, task)
-    sinks = [replace(sink) for sink in work.sinks]
+    sinks = [sink.fresh() for sink in work.sinks]
     for batch, place in task.batches():
         try:
             for stack, places in picker.pick(batch, place):
                 if work.where:
                     places = places[work.where(stack.positions_of(places))]
                 for block in cutter.cut(stack, places):
-                    _process(block, work.steps, sinks)
+                    _process(block, work.transforms, sinks)
         except UnreadableError as error:
             picker.result.skipped.append(sampler.reader.on_error.handle(error, batch.first_id))
     if cutter.waiting:
-        _process(cutter.take_block(), work.steps, sinks)
+        _process(cutter.take_block(), work.transforms, sinks)
     return _reported(sinks, picker.finish())
 
 
 def run_task_on_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:
     """The same for rows that an earlier pass has kept. Their positions are not known here."""
-    sinks = [replace(sink) for sink in work.sinks]
+    sinks = [sink.fresh() for sink in work.sinks]
     for rows in spans(task.rows.stop, block_rows(cache.shape[1]), task.rows.start):
-        _process(Block(rows, np.empty((0, 0)), cache[rows], 1.0, task.fitted), work.steps, sinks)
+        _process(Block(rows, np.empty((0, 0)), cache[rows], 1.0, task.fitted), work.transforms, sinks)
     return _reported(sinks, TaskResult())
 
 
 @np.errstate(invalid="ignore", over="ignore")  # extreme values show in the moments, where their cause is named
-def _process(block: Block, steps: tuple[RowFunction, ...], sinks: list[Sink]) -> None:
+def _process(block: Block, transforms: tuple[RowFunction, ...], sinks: list[Sink]) -> None:
     values = block.patches
-    for step in steps[:-1]:
-        values = step(values, None)
-    if steps:
-        # The last step writes straight into a result in memory.
+    for transform in transforms[:-1]:
+        values = transform(values, None)
+    if transforms:
+        # The last one writes straight into a result in memory.
         buffers = (sink.buffer_for(block.rows) for sink in sinks)
-        values = steps[-1](values, next((buffer for buffer in buffers if buffer is not None), None))
+        values = transforms[-1](values, next((buffer for buffer in buffers if buffer is not None), None))
     for sink in sinks:
         sink.add(block, values)
 

@@ -4,7 +4,7 @@ Where it pays, the first keeps its rows for the second, so that no image is deco
 
 A patch's mean is subtracted in one of two places. Intensities go through `Preprocessing.normalize`, block by block.
 Patches that stay bytes (see `Sampler.byte_scale`) are multiplied as they are, and the same function is then applied
-to their moments, in `moments_in`, and folded into the whitening, in `steps_to_white`.
+to their moments, in `moments_in`, and folded into the whitening, in `whitening_transforms`.
 """
 
 from dataclasses import dataclass, replace
@@ -43,11 +43,11 @@ from patchwhite.stages.pca import FLOAT32_RANGE
 
 
 @dataclass(frozen=True)
-class Drawn:
+class Sampled:
     """What a pass leaves for those that follow, and for the report."""
 
     plan: Plan | None
-    """That of the job's sample; None after a pass over every position."""
+    """The plan of the job's sample; None after a pass over every position."""
     examples: Examples
     """Evenly spaced among the patches."""
     ranges: Array
@@ -56,7 +56,7 @@ class Drawn:
     """The rows that were measured, if they were kept."""
 
     @classmethod
-    def of(cls, plan: Plan | None, result: TaskResult, cache: Cache | None = None) -> "Drawn":
+    def of(cls, plan: Plan | None, result: TaskResult, cache: Cache | None = None) -> "Sampled":
         examples = result.all_examples()
         assert examples is not None
         return cls(plan, examples, joined_ranges(result.ranges), cache)
@@ -67,7 +67,7 @@ class Drawn:
         return self.plan.splits if self.plan and len(self.plan.splits) > 1 else {}
 
 
-def measure(job: Job, n_examples: int, output: Output | None = None) -> tuple[Statistics, Drawn]:
+def measure(job: Job, n_examples: int, output: Output | None = None) -> tuple[Statistics, Sampled]:
     """Sample and normalize the patches, and take their moments. They may be kept in the `output` for `whiten`."""
     limits.check_fit(job.sampler.width, SMALLER)
     if job.sampling.fit_on_all:
@@ -76,6 +76,7 @@ def measure(job: Job, n_examples: int, output: Output | None = None) -> tuple[St
     cache: Cache | None = None
 
     def work_for(plan: Plan) -> Pass:
+        """The pass for this plan. A second plan has other rows, so the output begins again."""
         nonlocal cache
         sinks = [*measuring.sinks, LevelSink(), _example_sink(job, plan, n_examples)]
         if output:
@@ -87,18 +88,19 @@ def measure(job: Job, n_examples: int, output: Output | None = None) -> tuple[St
         return replace(measuring, sinks=tuple(sinks))
 
     plan, result = job.run(job.plan_sample, work_for, "fitting")
-    drawn = Drawn.of(plan, result, cache)
-    return _statistics(job, result, drawn), drawn
+    sampled = Sampled.of(plan, result, cache)
+    return _statistics(job, result, sampled), sampled
 
 
-def measure_in_float64(job: Job, drawn: Drawn, output: Output | None = None) -> Moments:
+def measure_in_float64(job: Job, sampled: Sampled, output: Output | None = None) -> Moments:
     """The moments of the same patches again, for directions that are too weak for float32 products."""
-    if output and drawn.plan and drawn.cache is not None:
-        work = partial(run_task_on_cache, drawn.cache, Pass(sinks=(MomentSink("float64"),)))
-        return output.executor.total(work, drawn.plan.tasks, "refining").moments
+    assert not job.sampler.byte_scale  # whose products are exact
+    if output and sampled.plan and sampled.cache is not None:
+        work = partial(run_task_on_cache, sampled.cache, Pass(sinks=(MomentSink("float64"),)))
+        return output.executor.total(work, sampled.plan.tasks, "refining").moments
     work_on_images = moment_pass(job, "float64")
-    if drawn.plan:
-        tasks = [task for task in drawn.plan.tasks if task.fitted]
+    if sampled.plan:
+        tasks = [task for task in sampled.plan.tasks if task.fitted]
     else:
         tasks, work_on_images = job.plan_every_patch().tasks, replace(work_on_images, picker=EveryPatch)
     result = job.run_tasks(work_on_images, tasks, "refining")
@@ -106,25 +108,25 @@ def measure_in_float64(job: Job, drawn: Drawn, output: Output | None = None) -> 
     return moments_in(job, result)
 
 
-def whiten(job: Job, model: Model, output: Output, n_examples: int, measured: Drawn | None) -> Drawn:
+def whiten(job: Job, model: Model, output: Output, n_examples: int, measured: Sampled | None) -> Sampled:
     """Write the whitened patches: those that were `measured`, if the fit was on the job's sample."""
-    steps, width = steps_to_white(job, model), len(model.whitening)
+    transforms, width = whitening_transforms(job, model), len(model.whitening)
     if measured is None or measured.plan is None:
-        return _write(job, steps, width, output, n_examples, "whitening")
+        return _write(job, transforms, width, output, n_examples, "whitening")
     plan = measured.plan
     rows = RowSink(output.new_rows(plan, width))
     if measured.cache is None:
-        work = Pass(steps, (rows, PositionSink(output.positions)))
+        work = Pass(transforms, (rows, PositionSink(output.positions)))
         require_unchanged(job.run_tasks(work, plan.tasks, "whitening", output.executor), job.catalog)
     else:
-        # The cached rows have been through all but the last step.
-        on_cache = partial(run_task_on_cache, measured.cache, Pass(steps[-1:], (rows,)))
+        # The cache holds normalized rows, or bytes. Either way, only the whitening is left.
+        on_cache = partial(run_task_on_cache, measured.cache, Pass(transforms[-1:], (rows,)))
         output.executor.total(on_cache, plan.tasks, "whitening")
     output.pack(plan, job.catalog.labels)
     return replace(measured, cache=None)
 
 
-def write_prepared(job: Job, output: Output) -> Drawn:
+def write_prepared(job: Job, output: Output) -> Sampled:
     """Write the patches as they are after the reading steps."""
     job.sampler = replace(job.sampler, byte_scale=None)
     return _write(job, (), job.sampler.width, output, 1, "sampling")
@@ -134,7 +136,7 @@ def moment_pass(job: Job, dtype: str) -> Pass:
     """The pass that takes the moments of the normalized patches: by products in `dtype`, or exactly of bytes."""
     if job.sampler.byte_scale:
         return Pass(sinks=(ByteProductSink(),))
-    return Pass(steps=(job.preprocessing.normalize,), sinks=(MomentSink(dtype),))
+    return Pass(transforms=(job.preprocessing.normalize,), sinks=(MomentSink(dtype),))
 
 
 def moments_in(job: Job, result: TaskResult) -> Moments:
@@ -146,7 +148,7 @@ def moments_in(job: Job, result: TaskResult) -> Moments:
         return result.moments + job.preprocessing.normalize_moments(raw)
 
 
-def steps_to_white(job: Job, model: Model) -> tuple[RowFunction, ...]:
+def whitening_transforms(job: Job, model: Model) -> tuple[RowFunction, ...]:
     """What turns a block's patches into whitened rows."""
     dtype = job.preprocessing.dtype
     if job.sampler.byte_scale:
@@ -154,18 +156,20 @@ def steps_to_white(job: Job, model: Model) -> tuple[RowFunction, ...]:
     return job.preprocessing.normalize, model._affine(dtype)
 
 
-def _write(job: Job, steps: tuple[RowFunction, ...], width: int, output: Output, n_examples: int, label: str) -> Drawn:
+def _write(
+    job: Job, transforms: tuple[RowFunction, ...], width: int, output: Output, n_examples: int, label: str
+) -> Sampled:
     def work_for(plan: Plan) -> Pass:
         output.begin(plan)
         rows = RowSink(output.new_rows(plan, width))
-        return Pass(steps, (rows, PositionSink(output.positions), _example_sink(job, plan, n_examples)))
+        return Pass(transforms, (rows, PositionSink(output.positions), _example_sink(job, plan, n_examples)))
 
     plan, result = job.run(job.plan_sample, work_for, label, output.executor)
     output.pack(plan, job.catalog.labels)
-    return Drawn.of(plan, result)
+    return Sampled.of(plan, result)
 
 
-def _measure_every_patch(job: Job, n_examples: int, output: Output | None) -> tuple[Statistics, Drawn]:
+def _measure_every_patch(job: Job, n_examples: int, output: Output | None) -> tuple[Statistics, Sampled]:
     if output:
         output.check(job.plan_sample())
     measuring = moment_pass(job, job.preprocessing.dtype)
@@ -173,7 +177,7 @@ def _measure_every_patch(job: Job, n_examples: int, output: Output | None) -> tu
     def work_for(plan: Plan) -> Pass:
         examples = _example_sink(job, plan, n_examples)
         sinks: tuple[Sink, ...] = (*measuring.sinks, LevelSink(), examples)
-        return Pass(measuring.steps, sinks, partial(EveryPatch, every=examples.every))
+        return Pass(measuring.transforms, sinks, partial(EveryPatch, every=examples.every))
 
     plan, result = job.run(job.plan_every_patch, work_for, "fitting")
     if not result.level.rows:
@@ -181,15 +185,15 @@ def _measure_every_patch(job: Job, n_examples: int, output: Output | None) -> tu
     if result.all_examples() is None:  # the images are nearly all holes, so the examples were spaced too widely
         closer = work_for(replace(plan, count=result.level.rows))
         result.examples = job.run_tasks(closer, plan.tasks, "fitting").examples
-    drawn = Drawn.of(None, result)
-    return _statistics(job, result, drawn), drawn
+    sampled = Sampled.of(None, result)
+    return _statistics(job, result, sampled), sampled
 
 
 def _example_sink(job: Job, plan: Plan, n_examples: int) -> ExampleSink:
     return ExampleSink(every=max(1, -(-plan.count // n_examples)), dtype=job.preprocessing.dtype)
 
 
-def _statistics(job: Job, result: TaskResult, drawn: Drawn) -> Statistics:
+def _statistics(job: Job, result: TaskResult, sampled: Sampled) -> Statistics:
     moments, peak, dtype = moments_in(job, result), result.level.peak, job.preprocessing.dtype
     out_of_range = dtype == "float32" and peak and not FLOAT32_RANGE[0] < peak < FLOAT32_RANGE[1]
     if out_of_range or not moments.finite:
@@ -201,5 +205,7 @@ def _statistics(job: Job, result: TaskResult, drawn: Drawn) -> Statistics:
     if job.sampler.byte_scale:
         # Folding the steps into exact moments leaves rounding too, though less than float32 values have.
         rounding = Rounding(values=EPS32, products=EPS64)
-    preprocessing = replace(job.preprocessing, scale=record_scale(job.catalog, job.reader, drawn.ranges, result.level))
+    preprocessing = replace(
+        job.preprocessing, scale=record_scale(job.catalog, job.reader, sampled.ranges, result.level)
+    )
     return Statistics(moments, rounding, preprocessing, classes=tuple(job.catalog.classes or ()))

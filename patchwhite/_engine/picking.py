@@ -155,7 +155,7 @@ class EveryPatch(Picker):
 
     def __init__(self, sampler: Sampler, task: Task, every: int | None = None) -> None:
         super().__init__(replace(sampler, grid=replace(sampler.grid, stride=1)), task)
-        self._on_own_grid = sampler.grid.stride != 1
+        self._job_has_stride = sampler.grid.stride != 1
         self._every = every
 
     def pick(self, batch: Batch, place: slice) -> Picks:
@@ -166,7 +166,7 @@ class EveryPatch(Picker):
             yield from self._all_of(*self._read(batch))
 
     def finish(self) -> TaskResult:
-        if self._on_own_grid:  # its counts are not those of the job's grid
+        if self._job_has_stride:  # then these counts, of every position, are not the job's
             self._counted.clear()
         return super().finish()
 
@@ -195,7 +195,7 @@ class EveryPatch(Picker):
             self._keep_examples(stack, valid, self._every)
 
     def _keep_examples(self, stack: Stack, valid: ValidPositions, every: int) -> None:
-        # Each image or slab starts at another phase, so that small ones do not all give their corner.
+        # The first rank varies from stack to stack, or every image and slab would give its top left corner.
         earlier = int(stack.images[0]) + (0 if stack.offsets is None else int(stack.offsets[0, 0]))
         ranks = np.arange(-earlier * valid.per_image % every, valid.capacities.sum(), every)
         if len(ranks):

@@ -9,7 +9,7 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._engine.job import Job
 from patchwhite._engine.loop import Pass, run_task
-from patchwhite._engine.passes import Drawn, moment_pass, moments_in
+from patchwhite._engine.passes import Sampled, moment_pass, moments_in
 from patchwhite._engine.picking import AvailablePatches, EveryPatch
 from patchwhite._engine.plan import Plan, Task, plan_tasks
 from patchwhite._engine.sinks import Examples, ExampleSink
@@ -22,7 +22,7 @@ Where = Callable[[Array], Array]
 """Tells by their positions which patches count."""
 
 
-def moments_of(job: Job, drawn: Drawn, fit: Fit, images: Array, where: Where | None = None) -> Moments:
+def moments_of(job: Job, sampled: Sampled, fit: Fit, images: Array, where: Where | None = None) -> Moments:
     """The part of the fit's moments that these ascending images gave, at the positions that `where` accepts.
 
     A fit on all positions cannot be divided within an image, so with `where` its sample stands in for it.
@@ -32,7 +32,7 @@ def moments_of(job: Job, drawn: Drawn, fit: Fit, images: Array, where: Where | N
         tasks = job.plan_every_patch(images).tasks
         work = replace(work, picker=EveryPatch)
     else:
-        tasks = _tasks_with(images, drawn.plan or job.plan_sample(), job)
+        tasks = _tasks_with(images, sampled.plan or job.plan_sample(), job)
         work = replace(work, where=partial(_is_in, images, where))
     return moments_in(job, job.run_tasks(work, tasks, "checking")) if tasks else Moments.none()
 

@@ -1,7 +1,7 @@
 """Where the blocks of a task go, and what the task hands back."""
 
-from dataclasses import dataclass, field, fields
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -67,14 +67,18 @@ class TaskResult:
 
 @dataclass
 class Sink:
-    """Takes each block of a task. Every task fills a fresh copy, whose fields that are not arguments start anew."""
+    """Takes each block of a task."""
+
+    def fresh(self) -> Self:
+        """A sink with the same arguments that has gathered nothing. Each task fills its own."""
+        return replace(self)
 
     def add(self, block: Block, values: Array) -> None:
-        """Take a block, and the `values` that the pass's steps made of its patches."""
+        """Take a block, and the `values` that the pass's transforms made of its patches."""
         raise NotImplementedError
 
     def buffer_for(self, rows: slice) -> Array | None:
-        """Memory into which the steps may write these rows, which spares this sink a copy."""
+        """Memory into which a transform may write these rows, which spares this sink a copy."""
         return None
 
     def report(self, result: TaskResult) -> None:

@@ -15,7 +15,7 @@ from patchwhite._preprocessing.pixel_steps import Log, integer_floor
 from patchwhite._preprocessing.resample import shrunk_extents
 from patchwhite._preprocessing.scale import measure_ranges, pixel_type, stated_full_scale
 from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
-from patchwhite._preprocessing.step import Gain, gain_after
+from patchwhite._preprocessing.step import ScaleEffect, effect_after
 
 
 class Batch(NamedTuple):
@@ -80,7 +80,7 @@ class ImageReader:
 
     def ignores_scale_of(self, layout: Layout) -> bool:
         """Whether the steps do away with any factor on an image of this layout. That may depend on its own curve."""
-        return gain_after((*self.steps_for(layout), *self.preprocessing.normalizing)) is Gain.GONE
+        return effect_after((*self.steps_for(layout), *self.preprocessing.normalizing)) is ScaleEffect.GONE
 
     def settings_in_intensities(self, layout: Layout) -> list[str]:
         """The settings whose meaning depends on which stored value of such an image becomes 1."""
@@ -91,7 +91,7 @@ class ImageReader:
             meets["min_contrast"] = reading
         if self.has_epsilon:
             meets["epsilon"] = steps
-        return [name for name, earlier in meets.items() if gain_after(earlier) is Gain.FACTOR]
+        return [name for name, earlier in meets.items() if effect_after(earlier) is ScaleEffect.FACTOR]
 
     def read(self, batch: Batch) -> Stack:
         """The batch's whole images, after all the reading steps."""

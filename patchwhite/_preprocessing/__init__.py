@@ -16,7 +16,7 @@ from patchwhite._preprocessing.patch_steps import Contrast, LinearPatchStep, Pat
 from patchwhite._preprocessing.pixel_steps import LinearLight
 from patchwhite._preprocessing.scale import FLOAT, IntensityScale, compare_scales, default_full_scale, stated_full_scale
 from patchwhite._preprocessing.stack import ReadingStep
-from patchwhite._preprocessing.step import Gain, Step, gain_after, steps_of
+from patchwhite._preprocessing.step import ScaleEffect, Step, effect_after, steps_of
 from patchwhite._preprocessing.user_function import UserFunction
 from patchwhite.settings import patch_size
 
@@ -164,7 +164,7 @@ class Preprocessing:
     @cached_property
     def ignores_scale(self) -> bool:
         """Whether the steps do away with any factor on an image."""
-        return gain_after((*self.reading, *self.normalizing)) is Gain.GONE
+        return effect_after((*self.reading, *self.normalizing)) is ScaleEffect.GONE
 
     @property
     def reference_scale(self) -> IntensityScale:
@@ -175,7 +175,7 @@ class Preprocessing:
         """
         assert self.scale
         after_decoding = [step for step in (*self.reading, *self.normalizing) if not isinstance(step, LinearLight)]
-        if self.scale.own_curves and gain_after(after_decoding) is Gain.GONE:
+        if self.scale.own_curves and effect_after(after_decoding) is ScaleEffect.GONE:
             return replace(self.scale, low=0, high=1)
         return self.scale
 

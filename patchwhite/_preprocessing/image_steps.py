@@ -8,7 +8,7 @@ from patchwhite._arrays import Array, joined
 from patchwhite._moments import Moments
 from patchwhite._preprocessing.resample import Shrinking
 from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
-from patchwhite._preprocessing.step import Gain, LinearStep
+from patchwhite._preprocessing.step import LinearStep, ScaleEffect
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Downscale(ReadingStep, LinearStep, setting="downscale"):
         valid = None if stack.valid is None else shrinking.valid(stack.valid[..., :height, :])
         return replace(stack, pixels=shrinking(stack.pixels[..., :height, :, :]), valid=valid)
 
-    def gain_after(self, gain: Gain) -> Gain:
-        return gain
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        return effect
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ class Standardize(ReadingStep, setting="standardize"):
     def knowing(self, measures: list[Moments]) -> "Standardize":
         return Standardize(sum(measures, Moments.none()))
 
-    def gain_after(self, gain: Gain) -> Gain:
-        return Gain.OTHER if gain is Gain.OTHER else Gain.GONE
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        return ScaleEffect.OTHER if effect is ScaleEffect.OTHER else ScaleEffect.GONE
 
 
 def _standardize(planes: Array, valid: Array | None) -> None:

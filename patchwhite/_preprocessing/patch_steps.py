@@ -8,7 +8,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, Shape, Values, namespace_of
 from patchwhite._errors import PatchwhiteError
-from patchwhite._preprocessing.step import Gain, LinearStep, Step
+from patchwhite._preprocessing.step import LinearStep, ScaleEffect, Step
 from patchwhite.stages.normalize import patch_means, patch_variances, subtract_mean, window_weights
 
 
@@ -83,8 +83,8 @@ class RemoveMean(LinearPatchStep, setting="remove_mean"):
     def preimage(self, row: Array) -> Array:
         return row
 
-    def gain_after(self, gain: Gain) -> Gain:
-        return Gain.GONE if gain is Gain.OFFSET else gain
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        return ScaleEffect.GONE if effect is ScaleEffect.OFFSET else effect
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,8 @@ class Contrast(PatchStep, setting="contrast"):
     def takes_unit_scale(self) -> bool:
         return self.contrast > 0
 
-    def gain_after(self, gain: Gain) -> Gain:
-        return Gain.GONE if gain is Gain.FACTOR and self.contrast == 0 else Gain.OTHER
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        return ScaleEffect.GONE if effect is ScaleEffect.FACTOR and self.contrast == 0 else ScaleEffect.OTHER
 
     def _squared_divisors(self, rows: Values, raw: Values) -> Values:
         # In a flat patch, the first pixel is as large as any.
@@ -162,5 +162,5 @@ class Window(LinearPatchStep, setting="window"):
         fill = np.divide(patch_means(unweighted[None], n_means), outside, out=np.zeros_like(outside), where=outside > 0)
         return np.where(inside, unweighted, -fill[0])
 
-    def gain_after(self, gain: Gain) -> Gain:
-        return gain if gain is Gain.FACTOR else Gain.OTHER
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        return effect if effect is ScaleEffect.FACTOR else ScaleEffect.OTHER

@@ -10,7 +10,7 @@ from patchwhite._arrays import Array, Curve, Values, namespace_of
 from patchwhite._errors import PatchwhiteError
 from patchwhite._preprocessing.conversion import Conversion
 from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
-from patchwhite._preprocessing.step import Gain
+from patchwhite._preprocessing.step import ScaleEffect
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class LinearLight(PixelStep, setting="linear"):
     def takes_unit_scale(self) -> bool:
         return not _is_power_law(self.curve)
 
-    def gain_after(self, gain: Gain) -> Gain:
-        return gain if _is_power_law(self.curve) else Gain.OTHER
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        return effect if _is_power_law(self.curve) else ScaleEffect.OTHER
 
 
 @lru_cache(maxsize=16)
@@ -120,8 +120,8 @@ class Log(PixelStep, setting="log"):
         floors[np.isinf(floors)] = 1  # for an image that is all zero
         return stack.with_intensities(Log(floors).apply(stack.pixels, stack.pixels), owned=True)
 
-    def gain_after(self, gain: Gain) -> Gain:
-        return Gain.OFFSET if gain is Gain.FACTOR else Gain.OTHER
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        return ScaleEffect.OFFSET if effect is ScaleEffect.FACTOR else ScaleEffect.OTHER
 
 
 def integer_floor(

@@ -19,7 +19,7 @@ STEP_TYPES: dict[str, type["Step"]] = {}
 """By their settings' names."""
 
 
-class Gain(Enum):
+class ScaleEffect(Enum):
     """What some steps make of a factor on an image's intensities, such as a wrong `max_value` would bring."""
 
     FACTOR = auto()  # it is still a factor on every value
@@ -57,9 +57,9 @@ class Step:
         """Whether its formula is meant for intensities in 0-1, and does something else to counts."""
         return False
 
-    def gain_after(self, gain: Gain) -> Gain:
-        """What the step makes of a gain in its input. Where all steps together remove it, any scale is right."""
-        return Gain.OTHER
+    def effect_after(self, effect: ScaleEffect) -> ScaleEffect:
+        """The effect after this step, from that before it. Where it is gone in the end, any scale is right."""
+        return ScaleEffect.OTHER
 
 
 class LinearStep(Step):
@@ -69,13 +69,13 @@ class LinearStep(Step):
     """
 
 
-def gain_after(steps: Iterable[Step]) -> Gain:
+def effect_after(steps: Iterable[Step]) -> ScaleEffect:
     """What these steps, in turn, make of a factor on the intensities."""
-    gain = Gain.FACTOR
+    effect = ScaleEffect.FACTOR
     for step in steps:
-        if gain is not Gain.GONE:
-            gain = step.gain_after(gain)
-    return gain
+        if effect is not ScaleEffect.GONE:
+            effect = step.effect_after(effect)
+    return effect
 
 
 def nonlinear(steps: Iterable[Step]) -> list[Step]:
