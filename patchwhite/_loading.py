@@ -32,7 +32,7 @@ def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] |
     if saved is None:
         return model
     shape = saved.response.shape if saved.response else (*TEST_SIDES, 1 if model._preprocessing.color == "gray" else 3)
-    function = UserFunction(preprocess).tried([shape], model._preprocessing.dtype)
+    function = UserFunction(preprocess).tried([shape])
     if function != saved:
         raise PatchwhiteError(
             f"{path} was fitted with another function called {wanted}, which gave other results: "

@@ -1,5 +1,7 @@
 """`preprocess` functions are told apart by what they do."""
 
+import copy
+import threading
 import time
 from functools import partial
 
@@ -15,6 +17,10 @@ A, B = np.eye(3) + 0.1, np.eye(3)[::-1] + 0.1
 
 def mix(image, matrix):
     return image @ matrix
+
+
+def jittered(image, rng):
+    return image + rng.normal(0, 0.01, image.shape)
 
 
 class Mixer:
@@ -37,6 +43,8 @@ MAKERS = {
     "method": lambda matrix: Mixer(matrix).__call__,
     "one size": flat_field,
     "only above 1": lambda matrix: lambda image: np.minimum(image, 1000 * matrix[0, 0]),
+    "only below 0": lambda matrix: lambda image: np.maximum(image, -matrix[0, 0]),
+    "only in holes": lambda matrix: lambda image: np.nan_to_num(image, nan=matrix[0, 0]),
 }
 
 
@@ -92,13 +100,53 @@ def test_a_random_function_is_known_by_itself(cat, rng, tmp_path):
 def test_the_float_type_makes_no_other_function(cat):
     models = [pw.fit(cat, preprocess=partial(mix, matrix=A), dtype=dtype, **SMALL) for dtype in ("float32", "float64")]
     assert pw.merge(models).n_samples == 2000
+    overflowing = pw.fit(cat, preprocess=np.exp, **SMALL)
+    assert len(pw.run(cat, model=overflowing, dtype="float64", count=9)) == 9
+
+
+def test_closures_that_differ_beyond_the_test_images(cat):
+    def blanking(first_row):
+        return lambda image: np.where(np.arange(len(image))[:, None, None] < first_row, image, 0)
+
+    with refused("two different functions"):
+        pw.merge([pw.fit(cat, preprocess=blanking(row), **SMALL) for row in (100, 180)])
+
+
+def test_a_function_with_a_state_sees_only_the_users_images(camera):
+    peaks = []
+
+    def by_running_peak(image):
+        peaks.append(image.max())
+        return image / max(peaks)
+
+    drawn = pw.sample(camera, preprocess=by_running_peak, patch_size=2, count=99)
+    assert set(peaks) == {1}
+    close(drawn.patches, cut([camera / 255], drawn.positions, 2, 2))
+
+
+def test_a_function_that_cannot_be_copied(camera):
+    lock = threading.Lock()
+
+    def locked(image):
+        with lock:
+            return image**2
+
+    assert len(pw.run(camera, model=pw.fit(camera, preprocess=locked, patch_size=2), count=9)) == 9
+
+
+def test_a_copy_of_a_random_function_is_the_same(cat, rng):
+    model = pw.fit(cat, preprocess=partial(jittered, rng=rng), **SMALL)
+    assert pw.merge([model, copy.deepcopy(model)]).n_samples == 2000
 
 
 @pytest.mark.parametrize("container", [np.array, list])
-def test_a_function_that_returns_the_same_buffer(rng, container):
-    images, buffer = rng.random((20, 600, 600), np.float32), np.empty((600, 600, 1), np.float32)
+@pytest.mark.parametrize("n_buffers", [1, 2])
+def test_a_function_that_returns_the_same_buffers(rng, container, n_buffers):
+    images = rng.random((20, 600, 600), np.float32)
+    buffers = [np.empty((600, 600, 1), np.float32) for _ in range(n_buffers)]
 
     def doubled(image):
+        buffers.append(buffer := buffers.pop(0))
         np.multiply(image, 2, out=buffer)
         time.sleep(0.002)  # for another thread to get in
         return buffer

@@ -104,7 +104,7 @@ def open_images(inputs: Inputs, options: InputOptions, mapper: Mapper = map) -> 
     channels = colors
     if function:
         channels = _channels_after(function, catalog, reader)
-        function = function.tried(_test_shapes(catalog, colors, fitted), preprocessing.dtype)
+        function = function.tried(_test_shapes(catalog, colors, fitted))
         preprocessing = preprocessing.with_function(replace(function, channels=channels))
     assert preprocessing.shape
     reader = replace(reader, preprocessing=preprocessing.with_shape((*preprocessing.shape[:-1], channels)))

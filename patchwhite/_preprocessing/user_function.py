@@ -1,9 +1,11 @@
 """The step that a user writes: `preprocess`.
 
-Neither a function's name nor its code tells what it does: it may be one of two closures, or read a global. So
-functions are told apart by what they make of two fixed test images, which a model file can keep too.
+Neither a function's name nor its code tells all that it does: it may close over a matrix, or read a global. So
+functions are also told apart by what they make of some fixed test images, which a model file can keep too. The tests
+are run on a copy, since a function may have a state.
 """
 
+import hashlib
 import math
 import threading
 import warnings
@@ -43,7 +45,9 @@ class UserFunction(ImageStep, setting="preprocess"):
     preprocess: Any
     """The function, or only its name if the step comes from a file."""
     response: Response | None = None
-    """None if the function is random, or was saved before models kept this."""
+    """None if the function is random or cannot be copied, or was saved before models kept this."""
+    digest: bytes | None = None
+    """Of the function's pickle, by which a copy of a random one is known."""
     reuses_buffer: bool = True
     """Whether it may write each result into the same memory."""
     channels: int | None = None
@@ -52,11 +56,14 @@ class UserFunction(ImageStep, setting="preprocess"):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, UserFunction) or self.name != other.name:
             return False
+        both_at_hand = callable(self.preprocess) and callable(other.preprocess)
+        if both_at_hand and _code_and_numbers(self.preprocess) != _code_and_numbers(other.preprocess):
+            return False
         ours, theirs = self.response, other.response
         if ours and theirs and ours.shape == theirs.shape and any(ours.sums + theirs.sums):
             return ours.matches(theirs)
-        if callable(self.preprocess) and callable(other.preprocess):
-            return bool(self.preprocess == other.preprocess)
+        if both_at_hand:
+            return self.preprocess == other.preprocess or (self.digest is not None and self.digest == other.digest)
         return True  # the name is all that is known
 
     def __str__(self) -> str:
@@ -71,37 +78,24 @@ class UserFunction(ImageStep, setting="preprocess"):
         if self.name == other.name and self != other:
             raise PatchwhiteError(f"preprocess stands for two different functions, both called {self.name}: use one")
 
-    def tried(self, shapes: Iterable[Shape], dtype: str) -> "UserFunction":
+    def tried(self, shapes: Iterable[Shape]) -> "UserFunction":
         """The step with its response to test images of the first of these (h, w, c) shapes that it takes."""
-        step = self
+        import cloudpickle
+
+        try:
+            pickled = cloudpickle.dumps(self.preprocess)
+            copy = cloudpickle.loads(pickled)
+        except Exception:  # it holds a lock, say, or an open file
+            return self
+        response, reuses_buffer = None, True
         for shape in shapes:
-            step = self._tried_on(shape, dtype)
-            if step.response is None or any(step.response.sums):
+            response, reuses_buffer = _try(copy, shape)
+            if response is None or any(response.sums):
                 break
-        return step
+        return replace(self, response=response, reuses_buffer=reuses_buffer, digest=hashlib.sha256(pickled).digest())
 
     def apply(self, image: Array) -> Array:
         return np.asarray(from_tensor(self.preprocess(image)))
-
-    def _tried_on(self, shape: Shape, dtype: str) -> "UserFunction":
-        sums: list[tuple[float, ...]] = []
-        shares_memory, repeats = [], True
-        for image in _test_images(shape, dtype):
-            try:
-                # What the function has to say of these images is nothing to the user.
-                with _one_call_at_a_time, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                    first = self.apply(image.copy())
-                    answer = _weighted_sums(first)
-                    for _ in range(CALLS - 1):
-                        again = self.apply(image.copy())
-                        repeats &= _are_close(answer, _weighted_sums(again))
-            except Exception:  # if it fails on a real image too, that is reported with the image's name
-                sums.append(())
-            else:
-                sums.append(answer)
-                shares_memory.append(np.may_share_memory(first, again))
-        response = Response(shape, tuple(sums)) if repeats else None
-        return replace(self, response=response, reuses_buffer=any(shares_memory) or not shares_memory)
 
     def _apply_to(self, image: Array, name: str) -> Array:
         try:
@@ -125,6 +119,41 @@ class UserFunction(ImageStep, setting="preprocess"):
         )
 
 
+def _try(function: Any, shape: Shape) -> tuple[Response | None, bool]:
+    """A function's response, unless its answers vary, and whether it may write them into the same memory."""
+    sums: list[tuple[float, ...]] = []
+    shares_memory, repeats = [], True
+    for image in _test_images(shape):
+        results, answers = [], []
+        try:
+            # What the function has to say of these images is nothing to the user.
+            with _one_call_at_a_time, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                for _ in range(CALLS):
+                    results.append(np.asarray(from_tensor(function(image.copy()))))
+                    answers.append(_weighted_sums(results[-1]))
+        except Exception:  # if it fails on a real image too, that is reported with the image's name
+            sums.append(())
+            continue
+        sums.append(answers[0])
+        repeats = repeats and all(_are_close(answers[0], answer) for answer in answers)
+        shares_memory += [np.may_share_memory(results[0], later) for later in results[1:]]
+    return Response(shape, tuple(sums)) if repeats else None, any(shares_memory) or not shares_memory
+
+
+def _code_and_numbers(function: Any) -> object:
+    """A function's bytecode, and the numbers that it holds. They may differ in what no test image brings out."""
+    function = getattr(function, "func", function)
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return None
+    held = [
+        *(cell.cell_contents for cell in function.__closure__ or ()),
+        *(function.__defaults__ or ()),
+        *code.co_consts,
+    ]
+    return code.co_code, code.co_names, [repr(each) for each in held if isinstance(each, int | float)]
+
+
 def _scrambled(count: int) -> Array:
     """Numbers in (0, 1] that look random, and are exactly the same in every float type, version and machine."""
     places = np.arange(1, count + 1, dtype=np.uint64)
@@ -132,10 +161,17 @@ def _scrambled(count: int) -> Array:
     return scrambled
 
 
-def _test_images(shape: Shape, dtype: str) -> list[Array]:
-    """One of intensities in 0-1, and one of counts of every size up to 65,536."""
+def _test_images(shape: Shape) -> list[Array]:
+    """Intensities in 0-1, counts of every size up to 65,536, and values of both signs with zeros and holes.
+
+    They are float32 whatever a job's `dtype` is, so that a function has one response.
+    """
     fractions = _scrambled(math.prod(shape)).reshape(shape)
-    return [fractions.astype(dtype), np.floor(np.exp2(16 * fractions)).astype(dtype)]
+    counts = np.floor(np.exp2(16 * fractions))
+    signed = (fractions[::-1] - 0.5) * counts
+    signed[::5, ::3] = 0
+    signed[:1, 1::7] = np.nan
+    return [image.astype(np.float32) for image in (fractions, counts, signed)]
 
 
 def _weighted_sums(result: Array) -> tuple[float, ...]:
