@@ -5,6 +5,7 @@ import pytest
 from helpers import close, covariance
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import load_breast_cancer
 
 import patchwhite as pw
 from patchwhite._moments import Moments, exact
@@ -127,3 +128,17 @@ def test_exact_values_keep_their_weak_directions(rng, stored, divisor):
     if divisor == 10:  # a few steps, which are no rounding
         whole, stored = (rng.random((3000, 8)) < 0.01) + rng.integers(0, 3, (3000, 1)), np.float64
     assert pw.fit_matrix(stored(whole / divisor)).rank == 8
+
+
+def test_real_directions_near_the_rounding_are_kept(rng):
+    bid = (100 + rng.normal(0, 0.5, 3000).cumsum()).round(2)
+    assert pw.fit_matrix(np.c_[bid, (bid + rng.integers(1, 3, 3000) / 100).round(2)]).rank == 2
+    assert pw.fit_matrix(as_bfloat16(load_breast_cancer().data), method="zca-cor").rank == 30
+
+
+@pytest.mark.parametrize("rounding", ["bfloat16, widened", "4 decimals"])
+def test_rounding_is_seen_in_batches_of_one_row(rng, rounding):
+    full, whitener = rng.standard_normal((200, 32)), Whitener()
+    for row in ROUNDINGS[rounding](full - full.mean(axis=1, keepdims=True)):
+        whitener.partial_fit(row[None])
+    assert whitener.model_.rank == 31

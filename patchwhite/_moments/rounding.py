@@ -26,7 +26,7 @@ def precision_of(matrix: Array) -> float:
             return own
         if not (singles.view(np.uint32) & 0x1FFF).any():
             if not (singles.view(np.uint32) & 0xFFFF).any() and _has_floating_point(singles, EPS_BFLOAT16):
-                return EPS_BFLOAT16
+                return EPS_BFLOAT16 / 3  # it is so coarse that the usual margin would take real directions
             if _has_floating_point(singles, EPS16):
                 return max(own, EPS16)
     return max(own, EPS32)
@@ -34,6 +34,8 @@ def precision_of(matrix: Array) -> float:
 
 def _has_floating_point(few: Array, epsilon: float) -> bool:
     """Whether most columns have finer steps in their small values than in their largest, unlike multiples of 1/256."""
+    if len(few) < 8 and len(np.unique(few)) >= 16:  # so few rows tell only when all columns are taken together
+        few = few.reshape(-1, 1)
     largest = np.abs(few).max(axis=0)
     coarsest = np.ldexp(epsilon, np.frexp(largest)[1] - 1)
     return bool(2 * np.count_nonzero((few % (coarsest / 2)).any(axis=0)) > np.count_nonzero(largest))
@@ -93,27 +95,31 @@ class Rounding(NamedTuple):
     def in_features(self, moments: Moments) -> Array:
         """For each feature, the variance that rounding gives it."""
         removed = 0 if self.removed is None else self.removed
-        # Three times what a decimal step gives on average.
-        noise: Array = self.values**2 * (moments.power + removed**2) + self._rounded_steps(moments) ** 2 / 4
-        return noise
+        return self.values**2 * (moments.power + removed**2)
 
     def along(self, directions: Array, moments: Moments) -> Array:
         """For each of these rows of weights, the variance that rounding gives the weighted sum."""
         noise: Array = np.square(directions) @ self.in_features(moments)
         if self.decimal_steps is not None:
-            # Equal values are rounded alike, and a smooth patch has many of them.
-            noise += np.square(directions @ self._rounded_steps(moments)) / 12
+            noise += _decimal_noise(directions, self.decimal_steps, moments)
         if self.removed is not None:
             return noise
         # A mean that someone subtracted leaves one error in all of a row's values, on the scale of that mean.
         spreads = np.sqrt(moments.scatter.diagonal().clip(0) / moments.count)
         noise += np.square(min(16 * self.values, 2e-6) * (np.abs(directions) @ spreads))
-        noise += np.square(min(256 * self.values, max(4e-3, 4 * self.values)) * (directions @ spreads))
+        largest_share = 4e-3 if self.values <= EPS16 else 3e-2
+        noise += np.square(min(256 * self.values, largest_share) * (directions @ spreads))
         return noise
 
-    def _rounded_steps(self, moments: Moments) -> Any:
-        """The decimal steps, or 0 for features that are exact: whole numbers, and those that take only a few steps."""
-        if self.decimal_steps is None:
-            return 0
-        steps, variances = self.decimal_steps, moments.scatter.diagonal() / moments.count
-        return np.where((steps < 1) & (variances > (FINE_STEPS * steps) ** 2), steps, 0)
+
+def _decimal_noise(directions: Array, steps: Array, moments: Moments) -> Array:
+    """For each row of weights, the variance that rounding to these decimal steps may give the weighted sum."""
+    # Whole numbers are exact, and so are values that take only a few steps, such as 0.1 and 0.2.
+    variances = moments.scatter.diagonal() / moments.count
+    weighted = directions * np.where((steps < 1) & (variances > (FINE_STEPS * steps) ** 2), steps, 0)
+    squares = np.square(weighted)
+    independent = squares.sum(axis=1) / 4  # three times what it is on average
+    common = np.square(weighted.sum(axis=1)) / 12  # equal values are rounded alike, and a smooth patch has many
+    # Two columns that differ by a step or two, as a bid and an ask do, are not made so by rounding.
+    mixes_many = np.square(squares.sum(axis=1)) > 2.5 * np.vecdot(squares, squares)
+    return np.where(mixes_many, independent + common, 0)
