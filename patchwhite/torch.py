@@ -18,7 +18,7 @@ from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.conversion import Conversion
-from patchwhite._preprocessing.cut_patches import ENOUGH_PATCHES, conversion_for, forbidden_values, refuse_forbidden
+from patchwhite._preprocessing.cut_patches import conversion_for, forbidden_values, refuse_forbidden
 from patchwhite._preprocessing.patch_steps import Window
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_others
@@ -44,6 +44,7 @@ PIXEL_TYPES = (
     torch.int32,
     torch.int64,
 )
+FIRST_BATCHES = 16  # the very first may be random numbers, to try the shapes, or one bright image
 MOST_LOOKED_AT = 50_000  # values of a batch
 
 
@@ -90,7 +91,7 @@ class _Layer(nn.Module):
                 self._by_type[dtype] = self._conversion_for(dtype, None)
             except PatchwhiteError as error:
                 self._faults[dtype] = str(error)
-        self._patches_seen = dict.fromkeys((torch.float32, *PIXEL_TYPES), 0)
+        self._looks_left = dict.fromkeys((torch.float32, *PIXEL_TYPES), FIRST_BATCHES)
 
     def _keep(self, **arrays: Array) -> None:
         for name, array in arrays.items():
@@ -117,15 +118,15 @@ class _Layer(nn.Module):
     def _conversion(self, pixels: Tensor) -> Conversion | None:
         """What brings these pixels through the reading steps; None if they are prepared.
 
-        Looking at values makes a GPU wait, so that stops once enough patches have settled how its type is read.
+        Looking at values makes a GPU wait, so that stops once the first batches have settled how its type is read.
         """
         kind = torch.float32 if pixels.is_floating_point() else pixels.dtype
-        if not torch.compiler.is_compiling() and self._patches_seen[kind] < ENOUGH_PATCHES and _has_values(pixels):
+        if not torch.compiler.is_compiling() and self._looks_left[kind] and _has_values(pixels):
             rows = self._some_rows(pixels)
             conversion = self._conversion_for(kind, rows)
             # Where the values decided, they must be looked at each time. A constant batch tells nothing.
             if kind in self._by_type and conversion == self._by_type[kind] and rows.min() < rows.max():
-                self._patches_seen[kind] += len(rows)
+                self._looks_left[kind] -= 1
             return conversion
         if kind in self._faults:
             raise PatchwhiteError(self._faults[kind])
@@ -276,8 +277,10 @@ def _is_traced() -> bool:
 
 
 def _has_values(pixels: Tensor) -> bool:
-    """Whether the values can be looked at: not while compiling or tracing, under `vmap`, or on the meta device."""
+    """Whether the values can be looked at: not while a graph is made, under `vmap`, or on the meta device."""
     if torch.compiler.is_compiling() or _is_traced() or pixels.is_meta or not pixels.numel():
+        return False
+    if pixels.is_cuda and torch.cuda.is_current_stream_capturing():
         return False
     try:
         from_tensor(pixels.detach()[(0,) * pixels.ndim])

@@ -213,6 +213,8 @@ def test_settings_in_intensities_ask_about_counts(cat, dtype, settings):
     close(pw.run(counts, max_value=255, **settings).patches, expected, 2e-3)
     close(pw.run(cat / 255, **settings).patches, expected, 2e-3)
     assert len(pw.run(counts, max_value=1, **settings)) == 2000
+    with refused("would take 1 for white: set max_value"):
+        pw.run(cat.astype(np.uint16) * 16, **settings)
 
 
 @pytest.mark.parametrize(

@@ -278,6 +278,7 @@ def test_images_that_were_normalized_for_a_network(camera, kind, mean, deviation
     batch = torch.from_numpy(normalized).reshape(128, 4, 128, 4).transpose(1, 2).reshape(-1, 1, 4, 4)
     layer = kind(model)
     layer(torch.zeros(500, 1, 4, 4))  # as a dry run for the shapes does
+    layer(torch.rand(500, 1, 4, 4))
     layer(batch[:1])  # bright sky, which tells little
     for call in (
         lambda: layer(batch),

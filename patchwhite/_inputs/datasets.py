@@ -190,7 +190,7 @@ class Items:
         if now.labels != before.labels:
             raise PatchwhiteError(
                 f"the dataset's item {index} had the label {before.labels[0]!r}, and now has {now.labels[0]!r}, so "
-                f"labels would go with other images. {ONCE_ONLY}"
+                f"labels would go with other images. {ONCE_ONLY}; or set labels to off"
             )
 
 

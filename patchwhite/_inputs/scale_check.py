@@ -113,7 +113,7 @@ def _fault(catalog: Catalog, reader: ImageReader, ranges: Array) -> str | None:
             shift = fitted.shift_in("the images", float(own["below_zero"].mean()), own["low"].min())
             if shift and not rescaled:
                 return shift
-    return _mixed_scales(catalog, by_type, rescaled) or _counts_for_intensities(catalog, reader, by_type)
+    return _mixed_scales(catalog, by_type, rescaled) or _not_in_unit_range(catalog, reader, by_type)
 
 
 def _settings_for_unit_scale(catalog: Catalog, reader: ImageReader, kind: str) -> list[str]:
@@ -124,12 +124,14 @@ def _settings_for_unit_scale(catalog: Catalog, reader: ImageReader, kind: str) -
     return list(dict.fromkeys(name for layout in layouts for name in reader.settings_in_intensities(layout)))
 
 
-def _counts_for_intensities(catalog: Catalog, reader: ImageReader, by_type: dict[str, Array]) -> str | None:
-    """The question to ask if the images look like counts, and some settings are in intensities; else None."""
+def _not_in_unit_range(catalog: Catalog, reader: ImageReader, by_type: dict[str, Array]) -> str | None:
+    """The question to ask if the images do not seem to span 0-1, and some settings are in intensities; else None."""
     for kind, own in by_type.items():
         peak = _brightest(own)
-        like_counts = compare_scales(peak["high"], 1) == "brighter" and is_like_light(own["low"].min(), peak["high"])
-        if like_counts and (names := _settings_for_unit_scale(catalog, reader, kind)):
+        comparison = compare_scales(peak["high"], 1)
+        like_counts = comparison == "brighter" and is_like_light(own["low"].min(), peak["high"])
+        lacks_bits = comparison == "darker" and kind == "uint16" and not own["whole"].all()
+        if (like_counts or lacks_bits) and (names := _settings_for_unit_scale(catalog, reader, kind)):
             return (
                 f"{catalog.name_of(peak['image'])} reaches {peak['high']:.3g} as read, but {' and '.join(names)} "
                 f"would take 1 for white: set max_value to {HOW_TO_SCALE}"
