@@ -153,3 +153,13 @@ def test_a_function_that_returns_the_same_buffers(rng, container, n_buffers):
 
     drawn = pw.sample(container(images), preprocess=doubled, patch_size=2, count=200, workers=4)
     assert np.array_equal(drawn.patches, 2 * cut(images, drawn.positions, 2, 2))
+
+
+def test_the_class_of_a_function_is_left_as_it_is(camera):
+    class Square:
+        def __call__(self, image):
+            return image**2
+
+    method = Square.__call__
+    pw.sample(camera, preprocess=Square(), count=9)
+    assert Square.__call__ is method

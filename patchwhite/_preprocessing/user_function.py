@@ -5,7 +5,6 @@ functions are also told apart by what they make of some fixed test images, which
 are run on a copy, since a function may have a state.
 """
 
-import hashlib
 import math
 import threading
 import warnings
@@ -80,11 +79,10 @@ class UserFunction(ImageStep, setting="preprocess"):
 
     def tried(self, shapes: Iterable[Shape]) -> "UserFunction":
         """The step with its response to test images of the first of these (h, w, c) shapes that it takes."""
-        import cloudpickle
+        from patchwhite._preprocessing.copying import copy_of
 
         try:
-            pickled = cloudpickle.dumps(self.preprocess)
-            copy = cloudpickle.loads(pickled)
+            copy, digest = copy_of(self.preprocess)
         except Exception:  # it holds a lock, say, or an open file
             return self
         response, reuses_buffer = None, True
@@ -92,7 +90,7 @@ class UserFunction(ImageStep, setting="preprocess"):
             response, reuses_buffer = _try(copy, shape)
             if response is None or any(response.sums):
                 break
-        return replace(self, response=response, reuses_buffer=reuses_buffer, digest=hashlib.sha256(pickled).digest())
+        return replace(self, response=response, reuses_buffer=reuses_buffer, digest=digest)
 
     def apply(self, image: Array) -> Array:
         return np.asarray(from_tensor(self.preprocess(image)))
