@@ -26,13 +26,13 @@ class Statistics:
     """The sufficient statistics of a fit: any PCA or whitening setting can be tried on them."""
 
     moments: Moments
-    """Of the normalized rows."""
+    """The moments of the normalized rows."""
     rounding: Rounding
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     """What made those rows."""
     feature_names: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
-    """Those of the images, so that a test set that lacks one is numbered alike."""
+    """The images' classes, so that a test set that lacks one is numbered alike."""
 
     @classmethod
     def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None) -> "Statistics":
@@ -109,7 +109,7 @@ class Fit:
     """What a fit found: all that a model's file and its summary need. `Model` adds the ways to use it."""
 
     settings: Settings
-    """Those that it was fitted with, as a record."""
+    """The record of what it was fitted with."""
     basis: Basis
     whitening: Array
     """(outputs, d)"""

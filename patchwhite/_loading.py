@@ -31,7 +31,8 @@ def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] |
         raise PatchwhiteError(f"{path} was fitted with preprocess = {wanted}, not {given}: {remedy}")
     if saved is None:
         return model
-    shape = saved.response.shape if saved.response else (*TEST_SIDES, 1 if model._preprocessing.color == "gray" else 3)
+    colors = 1 if model._preprocessing.color == "gray" else 3
+    shape = saved.response.shape if saved.response else (*TEST_SIDES, colors)
     function = UserFunction(preprocess).tried([shape])
     if function != saved:
         raise PatchwhiteError(

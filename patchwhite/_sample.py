@@ -70,8 +70,11 @@ class _SomeRows:
     """Consecutive rows of a Zarr array, which would load them if it were sliced."""
 
     def __init__(self, array: Any, rows: slice) -> None:
-        self._array, self._rows = array, range(rows.start, rows.stop)
-        self.shape, self.dtype, self.ndim = (len(self._rows), array.shape[1]), array.dtype, 2
+        self._array = array
+        self._rows = range(rows.start, rows.stop)
+        self.shape = (len(self._rows), array.shape[1])
+        self.dtype = array.dtype
+        self.ndim = 2
 
     def __len__(self) -> int:
         return len(self._rows)

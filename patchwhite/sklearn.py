@@ -144,7 +144,8 @@ class Whitener(_Transformer):
 
     def _adopt(self, fitted: _LazyFit) -> Self:
         """Nothing changes before this, so a fit that fails leaves the earlier one whole."""
-        self._fit, self.n_features_in_ = fitted, len(fitted.statistics.moments.mean)
+        self._fit = fitted
+        self.n_features_in_ = len(fitted.statistics.moments.mean)
         self.__dict__.pop("feature_names_in_", None)
         if fitted.statistics.feature_names:
             self.feature_names_in_ = np.array(fitted.statistics.feature_names, object)

@@ -67,7 +67,7 @@ class Cluster(Threads):
             raise PatchwhiteError('workers on several hosts cannot safely share one .npy file: set format to "zarr"')
 
     def _submit(self, work: Callable[[Sequence[Item]], Any], tasks: Sequence[Item]) -> list[Any]:
-        """In bundles, to spare the scheduler. A power of two of tasks is a whole branch of the merge tree."""
+        """A future for each bundle of tasks. A bundle is a power of two, and so a whole branch of the merge tree."""
         bundles = BUNDLES_PER_THREAD * max(1, sum(self.client.nthreads().values()))
         size = 2 ** (max(1, len(tasks) // bundles).bit_length() - 1)
         # As a task of its own, `work` and its model travel once, and can be made again if a worker dies.

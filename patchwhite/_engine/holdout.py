@@ -129,7 +129,7 @@ def _is_small(model: Model) -> bool:
 
 
 def _enough_of(images: Array, count: int, job: Job) -> Array:
-    """Of very many images, some from all over that have `count` patches."""
+    """The images or, if they are very many, some from all over that have `count` patches."""
     needed = count * len(images) // max(1, int(job.capacities[images].sum()))
     return images[:: max(1, len(images) // max(MOST_IMAGES, needed))]
 

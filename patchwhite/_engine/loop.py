@@ -63,7 +63,7 @@ def run_task_on_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:
     """The same for rows that an earlier pass has kept. Their positions are not known here."""
     sinks = [sink.fresh() for sink in work.sinks]
     for rows in spans(task.rows.stop, block_rows(cache.shape[1]), task.rows.start):
-        _process(Block(rows, np.empty((0, 0)), cache[rows], 1.0, task.fitted), work.transforms, sinks)
+        _process(Block(rows, np.empty((0, 0)), cache[rows], 1.0, task.in_fit), work.transforms, sinks)
     return _reported(sinks, TaskResult())
 
 
@@ -92,7 +92,7 @@ class _Cutter:
     def __init__(self, sampler: Sampler, task: Task) -> None:
         self._sampler = sampler
         self._size = block_rows(sampler.width)
-        self._fitted = task.fitted
+        self._in_fit = task.in_fit
         self._first_row = task.rows.start
         self._positions: list[Array] = []
         self._pixels: list[tuple[Conversion, Array]] = []
@@ -117,9 +117,10 @@ class _Cutter:
         byte_scale = self._sampler.byte_scale
         patches = self._bytes() if byte_scale else self._intensities()
         rows = slice(self._first_row, self._first_row + self.waiting)
-        block = Block(rows, joined(self._positions), patches.reshape(self.waiting, -1), byte_scale or 1.0, self._fitted)
+        block = Block(rows, joined(self._positions), patches.reshape(self.waiting, -1), byte_scale or 1.0, self._in_fit)
         self._first_row = rows.stop
-        self._positions, self._pixels = [], []
+        self._positions = []
+        self._pixels = []
         self.waiting = 0
         return block
 

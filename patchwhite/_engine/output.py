@@ -18,7 +18,7 @@ from patchwhite._outputs.rows import (
     InPlaceOf,
     NpyRows,
     RowParts,
-    Rows,
+    RowTarget,
     SortedWithinBlocks,
     copy_rows,
     in_order_of,
@@ -35,7 +35,7 @@ TO_DISK = "lower count, or give out= a folder to stream the patches to disk"
 class Output:
     """Room for a job's rows and positions: `begin` for a plan, `new_rows`, and at the end `pack` and `open`."""
 
-    positions: Rows
+    positions: RowTarget
 
     def __init__(self, sampler: Sampler, widest: int, executor: Threads) -> None:
         self.columns = 1 + len(sampler.grid.patch)
@@ -55,7 +55,7 @@ class Output:
         """Start afresh. Gives room to keep the patches in, as this type, if that is asked for and worth it."""
         raise NotImplementedError
 
-    def new_rows(self, plan: Plan, width: int) -> Rows:
+    def new_rows(self, plan: Plan, width: int) -> RowTarget:
         """Where the result's rows are to be written."""
         raise NotImplementedError
 
@@ -139,7 +139,7 @@ class OnDisk(Output):
         both = self._bytes(plan) + plan.count * self.width * cache_type.itemsize
         return self._scratch(plan, self.width, cache_type) if both <= limits.free_disk(self.folder.path) else None
 
-    def new_rows(self, plan: Plan, width: int) -> Rows:
+    def new_rows(self, plan: Plan, width: int) -> RowTarget:
         return self._new("patches", plan, width, self.dtype)
 
     def pack(self, plan: Plan, labels: Array | None) -> None:
@@ -166,7 +166,7 @@ class OnDisk(Output):
         patches = import_zarr_rows().open_zarr(self.folder.path / ZARR) if self.zarr else mapped("patches")
         return patches, mapped("positions"), mapped("labels") if self._labelled else None
 
-    def _new(self, name: str, plan: Plan, width: int, dtype: np.dtype) -> Rows:
+    def _new(self, name: str, plan: Plan, width: int, dtype: np.dtype) -> RowTarget:
         if not self.zarr and plan.order is None:
             return NpyRows.create(self.folder.new / f"{name}.npy", (plan.count, width), dtype)
         self._unpacked[name] = self._scratch(plan, width, dtype)
@@ -180,7 +180,7 @@ class OnDisk(Output):
         path.mkdir()
         return RowParts(path, shape, dtype, np.array([rows.start for rows in self._blocks(plan)]))
 
-    def _packed(self, name: str, unpacked: NpyRows | RowParts) -> tuple[Rows, list[slice]]:
+    def _packed(self, name: str, unpacked: NpyRows | RowParts) -> tuple[RowTarget, list[slice]]:
         """Where the rows end up, and the runs of them that are put together at a time."""
         count, width = unpacked.shape
         chunk = min(count, max(1, CHUNK_BYTES // (width * unpacked.dtype.itemsize)))

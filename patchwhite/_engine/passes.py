@@ -100,7 +100,7 @@ def measure_in_float64(job: Job, sampled: Sampled, output: Output | None = None)
         return output.executor.total(work, sampled.plan.tasks, "refining").moments
     work_on_images = moment_pass(job, "float64")
     if sampled.plan:
-        tasks = [task for task in sampled.plan.tasks if task.fitted]
+        tasks = [task for task in sampled.plan.tasks if task.in_fit]
     else:
         tasks, work_on_images = job.plan_every_patch().tasks, replace(work_on_images, picker=EveryPatch)
     result = job.run_tasks(work_on_images, tasks, "refining")

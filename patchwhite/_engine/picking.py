@@ -116,7 +116,7 @@ class AvailablePatches(DrawnPatches):
 
 
 class GivenPatches(Picker):
-    """Those at the task's own positions."""
+    """The patches at the task's own positions."""
 
     def __init__(self, sampler: Sampler, task: Task) -> None:
         super().__init__(sampler, task)

@@ -36,7 +36,7 @@ class Task:
     counts: Array
     """How many of those it gave before this task, and gives in it."""
     rows: slice
-    fitted: bool = True
+    in_fit: bool = True
     """Whether its rows count toward the fit."""
     positions: Array | None = None
     """Where its patches are, if they are not to be drawn."""
@@ -108,7 +108,7 @@ def plan_splits(catalog: Catalog, splits: dict[str, Array], quotas: Array, width
                 f"of one. {remedy}"
             )
         plan = plan_tasks(catalog, images, quotas[images], width, count)
-        tasks += [replace(task, fitted=count == 0) for task in plan.tasks]
+        tasks += [replace(task, in_fit=count == 0) for task in plan.tasks]
         rows_of[name] = slice(count, count + plan.count)
         count += plan.count
         pixels += plan.pixels
@@ -121,7 +121,7 @@ def plan_positions(catalog: Catalog, positions: Array, splits: dict[str, slice],
     for rows in splits.values() or [slice(0, len(positions))]:
         order[rows] = rows.start + np.lexsort(positions[rows].T[::-1])
         plan = plan_tasks(catalog, *np.unique(positions[rows, 0], return_counts=True), width, rows.start)
-        tasks += [replace(task, positions=positions[order[task.rows]], fitted=rows.start == 0) for task in plan.tasks]
+        tasks += [replace(task, positions=positions[order[task.rows]], in_fit=rows.start == 0) for task in plan.tasks]
         pixels += plan.pixels
     return Plan(tasks, len(positions), pixels, splits, order if (np.diff(order) != 1).any() else None)
 

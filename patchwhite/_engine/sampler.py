@@ -45,7 +45,7 @@ class Sampler:
         return math.prod(self.grid.patch) * self.reader.channels
 
     def valid_positions(self, stack: Stack, starts: tuple[Array, ...]) -> ValidPositions:
-        """Those of the grid's `starts` in the stack whose patches are all data, and have enough contrast."""
+        """The positions among `starts` whose patches are all data, and have enough contrast."""
         usable = None
         if all(map(len, starts)):
             if stack.valid is not None:

@@ -9,7 +9,7 @@ from patchwhite._arrays import Array, peek
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._moments import Moments, RunningMoments
 from patchwhite._moments.exact import ByteProducts
-from patchwhite._outputs.rows import Rows
+from patchwhite._outputs.rows import RowTarget
 from patchwhite._preprocessing.scale import Level
 
 
@@ -22,7 +22,7 @@ class Block(NamedTuple):
     """(n, d), before any step on patches: prepared intensities, or stored bytes."""
     full_scale: float
     """What to divide those by for intensities."""
-    fitted: bool
+    in_fit: bool
     """Whether they count toward the fit."""
 
 
@@ -87,7 +87,7 @@ class Sink:
 
 @dataclass
 class RowSink(Sink):
-    target: Rows
+    target: RowTarget
 
     def buffer_for(self, rows: slice) -> Array | None:
         return self.target[rows] if isinstance(self.target, np.ndarray) else None
@@ -99,7 +99,7 @@ class RowSink(Sink):
 
 @dataclass
 class PositionSink(Sink):
-    target: Rows
+    target: RowTarget
 
     def add(self, block: Block, values: Array) -> None:
         self.target[block.rows] = block.positions
@@ -117,7 +117,7 @@ class MomentSink(Sink):
         self._moments = RunningMoments(self.dtype)
 
     def add(self, block: Block, values: Array) -> None:
-        if block.fitted:
+        if block.in_fit:
             self._moments.add(values)
 
     def report(self, result: TaskResult) -> None:
@@ -131,7 +131,7 @@ class ByteProductSink(Sink):
     _products: ByteProducts = field(init=False, default_factory=ByteProducts)
 
     def add(self, block: Block, values: Array) -> None:
-        if block.fitted:
+        if block.in_fit:
             self._products.add(values)
 
     def report(self, result: TaskResult) -> None:
@@ -145,7 +145,7 @@ class LevelSink(Sink):
     _level: Level = field(init=False, default_factory=Level)
 
     def add(self, block: Block, values: Array) -> None:
-        if block.fitted:
+        if block.in_fit:
             self._level += Level.of(peek(block.patches) / block.full_scale, len(block.patches))
 
     def report(self, result: TaskResult) -> None:

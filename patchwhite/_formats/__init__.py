@@ -90,7 +90,7 @@ def _family(stream: IO[bytes], suffix: str) -> str:
     if suffix in FOREIGN and (not match or match.lastgroup in ("tiff", "video", "array_files")):
         raise ValueError(FOREIGN[suffix])
     if not match and suffix not in VIDEO_SUFFIXES:
-        table = ". For a table of numbers, use `patchwhite table`" * (suffix in (".csv", ".tsv", ".txt"))
+        table = ". For a table of numbers, use `patchwhite table`" if suffix in (".csv", ".tsv", ".txt") else ""
         raise ValueError(f"it is not in a supported image format{table}")
     return str(match.lastgroup) if match else "video"
 

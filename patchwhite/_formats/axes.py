@@ -37,10 +37,14 @@ def axes_of(
     if not given and len(fitted) == len(shape) and axes != fitted:
         # Data of the very size that the model saw are of its layout. Where it has no record of that, they may be.
         same = arranged_shape(shape, fitted)[1:-1] == options.fitted_extent[-2:]
-        axes = fitted if same or not axes else axes if options.fitted_extent else None
+        if same or not axes:
+            axes = fitted
+        elif not options.fitted_extent:
+            axes = None
     if axes and len(axes) == len(shape) and ("T" in axes or not options.clips):
         return axes.replace("T", "N")
-    fault = f"does not fit axes '{given}'{' as a clip' * options.clips}" if given else "is ambiguous"
+    as_what = " as a clip" if options.clips else ""
+    fault = f"does not fit axes '{given}'{as_what}" if given else "is ambiguous"
     raise PatchwhiteError(f"the shape {tuple(shape)} of {name} {fault}: set axes to {choices[len(shape)]} ({LEGEND})")
 
 
@@ -49,13 +53,14 @@ def _image(shape: Sequence[int], bands: bool, matlab: bool, tensor: bool) -> str
         return None
     if tensor and (shape[-3] in (1, 3) or (bands and shape[-3] < shape[-1])):
         return "NCHW"[-len(shape) :]
-    return _four(shape, bands) if len(shape) == 4 else (_matlab if matlab else _three)(shape, bands)
+    if len(shape) == 4:
+        return _four(shape, bands)
+    return _matlab(shape, bands) if matlab else _three(shape, bands)
 
 
 def _clip(shape: Sequence[int], bands: bool, matlab: bool, tensor: bool) -> str | None:
     if len(shape) == 3:
-        last = shape[2] <= 4 or shape[0] == shape[1] != shape[2]
-        return (None if shape[0] != shape[1] == shape[2] else "HWT") if matlab else None if last else "THW"
+        return _gray_clip(shape, matlab)
     if shape[-1] in (1, 3, 4) or (bands and shape[-1] < min(shape[-3:-1])):
         return "NTHWC"[-len(shape) :]
     if len(shape) == 5:
@@ -64,6 +69,14 @@ def _clip(shape: Sequence[int], bands: bool, matlab: bool, tensor: bool) -> str 
     if tensor and len(fitting) == 1:
         return fitting[0]
     return None if shape[1] in (1, 3) or shape[0] == 3 or matlab else "NTHW"
+
+
+def _gray_clip(shape: Sequence[int], matlab: bool) -> str | None:
+    first, middle, last = shape
+    if matlab:
+        return None if first != middle == last else "HWT"
+    time_could_be_last = last <= 4 or first == middle != last
+    return None if time_could_be_last else "THW"
 
 
 def _refuse_rows(name: str, height: int, width: int) -> None:
@@ -94,7 +107,9 @@ def _matlab(shape: Sequence[int], bands: bool) -> str | None:
     first, middle, last = shape
     if first != middle == last:
         return None  # as a stack saved from Python would be
-    return "HWC" if bands else None if last == 3 else "HWN"
+    if bands:
+        return "HWC"
+    return None if last == 3 else "HWN"
 
 
 def _four(shape: Sequence[int], bands: bool) -> str | None:

@@ -45,7 +45,8 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     process, bits, height, width, components = frame
     gray = components == 1 or (options.luma and not options.linear and process not in LOSSLESS)
     orientation = orientation_of(exif, xmp)
-    read = JpegReader(process, bits, "CMYK" if components == 4 else "GRAY" if gray else "RGB", orientation)
+    colors = "GRAY" if gray else "RGB"
+    read = JpegReader(process, bits, "CMYK" if components == 4 else colors, orientation)
     shape = (1, *turned_size(height, width, orientation), 1 if gray and components < 4 else 3)
     encoding = by_icc(b"".join(part[2:] for part in sorted(icc)) if icc else None)
     dtype = np.dtype("u2" if bits > 8 else "u1")
@@ -55,7 +56,7 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
 
 
 def _segments(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Those of use, up to the first scan."""
+    """The segments that are of use, up to the first scan."""
     stream.seek(2)
     while len(head := stream.read(4)) == 4:
         marker, size = head[1], (head[2] << 8 | head[3]) - 2

@@ -30,7 +30,8 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     alpha = roles[-1] in OPACITIES if roles else space != CMYK and not header and channels in (2, 4) and bits == 8
     read = Jpeg2000Reader(alpha, 2**bits - 1 if space == CMYK and channels == 4 else 0)
     colors = 3 if read.ink else channels - alpha
-    dtype = np.dtype(f"{'i' if signed else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
+    itemsize = next((size for size in (1, 2) if bits <= 8 * size), 4)
+    dtype = np.dtype(f"{'i' if signed else 'u'}{itemsize}")
     full_scale = None if signed or bits > 16 else 2.0**bits - 1
     multiband = colors > 1 and (colors != 3 or space == GRAY)
     shape = (1, bottom - top, right - left, colors + alpha)

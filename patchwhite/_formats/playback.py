@@ -42,7 +42,8 @@ class Playback:
     def _frame(self, index: int) -> Array:
         key = self.keys[bisect_right(self.keys, index) - 1]
         if not key <= self.place <= index:
-            self.frames, self.place = self.play(key), key
+            self.frames = self.play(key)
+            self.place = key
         while self.place <= index:
             frame, self.place = next(self.frames, None), self.place + 1
             if frame is None:

@@ -45,7 +45,7 @@ class File(NamedTuple):
 
     @property
     def path(self) -> str | None:
-        """For memory maps and files that belong together. None unless the file is on disk."""
+        """Its path on disk, for memory maps and files that belong together; None if it has none."""
         return self.store.path(self)
 
     def require_unchanged(self) -> None:
@@ -119,7 +119,7 @@ class Stored(NamedTuple):
     """For a mask: (images, *extent), where it is set, if that is not just where it shows anything but black."""
 
     def changed(self, change: Callable[[Array], Array]) -> "Stored":
-        """With each of its arrays indexed or reshaped alike."""
+        """The same with each of its arrays indexed or reshaped alike."""
         valid, marked = None if self.valid is None else change(self.valid), self.marked
         return Stored(change(self.pixels), self.alpha, valid, marked and (lambda: change(marked())))
 
@@ -222,7 +222,8 @@ class UnreadableError(PatchwhiteError):
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(name, reason)
-        self.name, self.reason = name, reason
+        self.name = name
+        self.reason = reason
 
     def __str__(self) -> str:
         return f'cannot read {self.name}: {self.reason}. To go on without it, set on_error to "skip"'

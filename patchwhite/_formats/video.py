@@ -138,7 +138,9 @@ class _Player:
     """Gives the frames from a key frame on, and checks each against the timeline."""
 
     def __init__(self, file: File, timeline: Timeline | None, closing: ExitStack) -> None:
-        self.file, self.timeline, self.closing = file, timeline, closing
+        self.file = file
+        self.timeline = timeline
+        self.closing = closing
         self.opened: Any = None
 
     def __call__(self, key: int) -> Iterator[Any]:

@@ -85,7 +85,7 @@ def _cover(tops: Array, lefts: Array, shape: Sequence[int], patch: Shape) -> Arr
 
 def _channels(rows: Array, image_shape: Sequence[int], patch: Shape) -> int:
     if len(image_shape) - len(patch) not in (0, 1):
-        sides = "frames, " * (len(patch) == 3)
+        sides = "frames, " if len(patch) == 3 else ""
         raise PatchwhiteError(f"image_shape must be ({sides}height, width[, channels]), not {tuple(image_shape)}")
     channels = math.prod(image_shape[len(patch) :])
     size = math.prod(patch) * channels

@@ -202,7 +202,8 @@ def _own_copy(value: Any) -> Any:
         return value.copy()
     if is_picture(value) and value._im is not None:
         picture = value.copy()
-        picture.format, picture._exif = value.format, value._exif  # which tell its depth and its orientation
+        picture.format = value.format
+        picture._exif = value._exif
         return picture
     return value
 
@@ -213,7 +214,8 @@ class Spool:
     def __init__(self, options: ReadOptions) -> None:
         descriptor, self.name = tempfile.mkstemp(prefix="patchwhite-")
         os.close(descriptor)
-        self.options, self.size = options, 0
+        self.options = options
+        self.size = 0
         weakref.finalize(self, _remove, self.name, os.getpid())
 
     def add(self, index: int, image: Any, label: Any) -> File | Source:

@@ -76,13 +76,13 @@ class Search:
     """By suffix, the other pictures, videos and archives that were met."""
 
     def on_disk(self, paths: Iterable[str]) -> Listing:
-        """In the order of the paths. Each folder's or glob's files are sorted."""
+        """The files, in the order of the paths. Each folder's or glob's files are sorted."""
         real_folder, roots = cache(os.path.realpath), list[str | None]()
 
         def found() -> Iterator[tuple[bytes, int, int]]:
             for owner, given in enumerate(map(os.path.expanduser, paths)):
                 named = os.path.isfile(given) or (is_zarr(given) and os.path.isdir(given))
-                roots.append(None if named else given if os.path.isdir(given) else _root_of(given))
+                roots.append(None if named else _root_of(given))
                 name = None
                 for name, link in [(given, os.path.islink(given))] if named else self._search(given, str(roots[-1])):
                     folder, last = os.path.split(name)
@@ -138,7 +138,9 @@ class Search:
 
 
 def _root_of(pattern: str) -> str:
-    """The folder in which a glob searches, spelled as the pattern has it."""
+    """The folder that is searched: the one that is named, or that in which a glob begins, spelled as given."""
+    if os.path.isdir(pattern):
+        return pattern
     root = os.path.dirname(re.split(r"[*?[]", pattern)[0])
     return root + "/" if root == pattern else root
 

@@ -37,7 +37,7 @@ class InputOptions:
     """As in `ImageReader`."""
     fitted: Preprocessing | None = None
     fitted_classes: tuple[str, ...] = ()
-    """Those of the model, if one is applied."""
+    """The model's preprocessing and classes, if one is applied."""
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], applied: Fit | None = None) -> "InputOptions":

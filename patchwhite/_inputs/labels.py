@@ -49,7 +49,9 @@ class Labels:
         self._given = None if self.own or setting is False or isinstance(setting, str) else setting
         self.names: Sequence[str] = ()
         """What a dataset calls its classes."""
-        self._codes, self._values, self._unlabelled = array("i"), dict[int | str, int](), ""
+        self._codes = array("i")
+        self._values = dict[int | str, int]()
+        self._unlabelled = ""
 
     def add(self, source: Source, readable: bool = True) -> None:
         count = source.layout.shape[0]

@@ -38,7 +38,12 @@ def usable_by(source: Source, indices: Array, region: Region | None = None) -> A
     assert source.mask
     mask, (count, *extent, _) = source.mask, source.layout.shape
     masks = mask.layout.shape[0]
-    chosen = indices if masks == count else frames_of(indices, extent[0], region) if masks > 1 else np.zeros(1, int)
+    if masks == count:
+        chosen = indices
+    elif masks > 1:
+        chosen = frames_of(indices, extent[0], region)
+    else:
+        chosen = np.zeros(1, int)
     usable = _marked(mask, chosen, region and region[-2:])
     if len(extent) == 3:
         usable = usable.reshape(len(indices) if masks > 1 else 1, -1, *usable.shape[1:])
@@ -72,7 +77,7 @@ def _called(name: str) -> str:
 
 
 def _nonzero(plane: Array) -> Array:
-    """NaN is not."""
+    """Where the plane is neither zero nor NaN."""
     return (plane > 0) | (plane < 0) if plane.dtype.kind == "f" else plane.astype(bool, copy=False)
 
 

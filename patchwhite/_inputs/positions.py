@@ -29,7 +29,7 @@ class Positions:
 
     @classmethod
     def of(cls, given: Any) -> "Positions":
-        """From an array, a result, a .npy file or an output folder."""
+        """The positions in an array, a result, a .npy file or an output folder."""
         if hasattr(given, "positions"):
             return cls(np.asarray(given.positions), given.sources, given._preprocessing.downscale, given._splits)
         if not isinstance(given, str):
@@ -50,7 +50,7 @@ class Positions:
         return cls(rows, sources, config.get("downscale", 1), splits)
 
     def check_pairs(self, images: ImageNames, downscale: float) -> None:
-        """Images are paired by their order, so one more or less on either side would shift all that follow."""
+        """Raise unless these are the images that the positions are for. They are paired by their order."""
         if self.sources is None:
             return
         names = list(images)
@@ -71,7 +71,7 @@ class Positions:
             )
 
     def check_inside(self, extents: Array, patch: Shape) -> None:
-        """`extents` has a row for each image."""
+        """Raise unless every patch lies inside its image. `extents` has a row for each image."""
         positions = self.rows
         if positions.shape[1:] != (1 + len(patch),) or not len(positions) or positions.dtype.kind not in "iu":
             raise PatchwhiteError(
@@ -85,7 +85,9 @@ class Positions:
                 f"positions names images {images.min()} to {images.max()}, and there are {len(extents):,}: "
                 "give as many as they were drawn from, in the same order"
             )
-        for position in positions[((starts < 0) | (starts + patch > extents[images])).any(axis=1)][:1].tolist():
+        outside = ((starts < 0) | (starts + patch > extents[images])).any(axis=1)
+        if outside.any():
+            position = positions[outside.argmax()].tolist()
             raise PatchwhiteError(
                 f"positions has {position}, which puts a {format_shape(patch)} patch outside that image of "
                 f"{format_shape(extents[position[0]])}: give images of the same sizes, "
@@ -94,7 +96,7 @@ class Positions:
 
 
 def _places_by_stem(names: list[str]) -> dict[str, int]:
-    """Of the files whose names, without folder and suffix, occur once."""
+    """The place of each file whose name, without folder and suffix, occurs once."""
     stems = [PurePath(name).stem for name in names]
     uses = Counter(stems)
     return {stem: place for place, stem in enumerate(stems) if uses[stem] == 1 and not stem.startswith(ARRAY)}

@@ -55,7 +55,7 @@ class ImageReader:
     """For each pixel type, the stored value that becomes 1."""
     on_error: OnError
     fitted: Preprocessing | None
-    """That of the model, if one is applied."""
+    """The model's preprocessing, if one is applied."""
     has_min_contrast: bool = False
     has_epsilon: bool = False
     """Whether these are set. They are in the units of prepared patches, and of normalized ones."""

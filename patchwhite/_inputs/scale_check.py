@@ -28,7 +28,7 @@ MOST_PREVIEWS = 16
 
 
 def pixel_types(catalog: Catalog) -> list[str]:
-    """That of each layout."""
+    """The pixel type of each layout."""
     return [pixel_type(layout.dtype, layout.full_scale) for layout in catalog.layouts]
 
 

@@ -96,10 +96,13 @@ class OutputFolder:
     """Write into `new`, then `finish`."""
 
     def __init__(self, path: Path, overwrite: bool) -> None:
-        self.path, self.overwrite = path, overwrite
+        self.path = path
+        self.overwrite = overwrite
         self.work = path.absolute() / WORK
-        self.new, self.scratch = self.work / "new", self.work / "scratch"
-        self._old, self._journal = self.work / "old", self.work / "journal.json"
+        self.new = self.work / "new"
+        self.scratch = self.work / "scratch"
+        self._old = self.work / "old"
+        self._journal = self.work / "journal.json"
 
     def claim(self, files: Iterable[str]) -> None:
         """Refuse if writing these files would replace anything that may not be replaced."""

@@ -15,13 +15,13 @@ import numpy as np
 from patchwhite._arrays import Array, Shape
 
 
-class Rows(Protocol):
+class RowTarget(Protocol):
     """Somewhere to put rows. A NumPy array is one."""
 
     def __setitem__(self, rows: slice, values: Array, /) -> None: ...
 
 
-class Cache(Rows, Protocol):
+class Cache(RowTarget, Protocol):
     """Rows that are kept between the fit and the whitening, so that no image is decoded twice."""
 
     @property
@@ -159,7 +159,7 @@ def in_order_of(order: Array | None, array: Array) -> Cache:
 class SortedWithinBlocks:
     """The first half of reordering on disk. Any stretch of the result then lies in one run of each block."""
 
-    rows: Rows
+    rows: RowTarget
     order: Array
 
     def __setitem__(self, rows: slice, values: Array) -> None:
@@ -174,7 +174,7 @@ def stored_places(order: Array, blocks: list[slice]) -> Array:
     return places
 
 
-def copy_rows(stored: NpyRows | RowParts, target: Rows, task: tuple[slice, Array | None]) -> None:
+def copy_rows(stored: NpyRows | RowParts, target: RowTarget, task: tuple[slice, Array | None]) -> None:
     """Fill some rows of `target` from these places, or else from the same rows."""
     rows, places = task
     if places is None:

@@ -171,8 +171,9 @@ def _conversion_of_pixels(
     full_scale = max_value or _full_scale(fitted, kind, None if rows is None else peek(rows, 256))
     conversion = Conversion(1, dtype.name, full_scale)
     for step in steps:
-        known = _log(fitted, FLOAT if conversion.steps else kind, full_scale, rows) if isinstance(step, Log) else step
-        conversion = known.added_to(conversion)
+        if isinstance(step, Log):  # after another step, its input is no longer integers
+            step = _log(fitted, FLOAT if conversion.steps else kind, full_scale, rows)
+        conversion = step.added_to(conversion)
     return conversion
 
 

@@ -117,7 +117,7 @@ class Shrinking:
         return across.all_of(down.all_of(valid, -2), -1)
 
     def _taps(self) -> tuple[Taps, Taps]:
-        """Those down the stored rows, and those across."""
+        """The taps down the stored rows, and those across."""
         down, stored = taps_for(self.method, self.size[0], self.small[0], self.rows), self.stored_rows
         down = down._replace(sources=down.sources.clip(stored.start, stored.stop - 1) - stored.start)
         return down, taps_for(self.method, self.size[1], self.small[1], slice(0, self.small[1]))

@@ -31,7 +31,9 @@ def repeating(
     out = f"{folder.path if folder.path.name not in ('', '..') else folder.path.resolve()}-again"
     only_python = [name for name, value in changed.items() if _only_python(name, value)]
     if only_python or not len(paths) == len(items) <= MOST_INPUTS:
-        given = repr(paths[0] if len(paths) == 1 else paths) if len(paths) == len(items) <= MOST_INPUTS else "images"
+        given = "images"
+        if len(paths) == len(items) <= MOST_INPUTS:
+            given = repr(paths[0] if len(paths) == 1 else paths)
         keywords = (f"{name}={name if name in only_python else repr(value)}" for name, value in changed.items())
         line = f"pw.{command}({', '.join([given, f'out={out!r}', *keywords])})"
     else:

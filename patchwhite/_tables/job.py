@@ -67,7 +67,7 @@ def whiten_table(
 
 
 def _in_model_order(table: Table, model: Model) -> Table:
-    """Where both have names, columns are matched by name."""
+    """The table with its columns in the model's order. Where both have names, they are matched by name."""
     fitted = model._statistics.feature_names
     if table.values.shape[1] != len(model.mean):
         raise PatchwhiteError(

@@ -98,7 +98,7 @@ def _transposed(table: Table) -> Table:
     """The first text column names the features, and the header names the samples."""
     names = next((tuple(cells) for _, cells in table.labels if any(cells)), ())
     others = [name or "(unnamed)" for name, cells in table.labels if tuple(cells) != names]
-    findings = table.findings + [f"Left out, as the samples are in columns: the text of {some_of(others)}."] * bool(
-        others
-    )
+    findings = list(table.findings)
+    if others:
+        findings.append(f"Left out, as the samples are in columns: the text of {some_of(others)}.")
     return Table(table.values.T, names, [("sample", list(table.names))] if table.names else [], findings)

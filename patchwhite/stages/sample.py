@@ -53,7 +53,8 @@ class ValidPositions:
 
     def __init__(self, count: int, starts: tuple[Array, ...], usable: Array | None = None) -> None:
         """`usable` tells for each image and pixel whether a patch may start there."""
-        self.starts, self.per_image = starts, math.prod(map(len, starts))
+        self.starts = starts
+        self.per_image = math.prod(map(len, starts))
         self.capacities = np.full(count, self.per_image)
         self._valid: Array | None = None
         if usable is not None:

@@ -39,15 +39,21 @@ class _Cursor:
     """Moves forward through a row group, which may be far larger than memory should hold."""
 
     def __init__(self, table: Any, column: str) -> None:
-        self.table, self.column, self.group, self.first = table, column, -1, 0
+        self.table = table
+        self.column = column
+        self.group = -1
+        self.first = 0
         self.cells: Any = []
 
     def cell(self, group: int, row: int) -> Any:
         if group != self.group or row < self.first:
             self.batches = self.table.iter_batches(32, [group], [self.column], use_threads=False)
-            self.group, self.first, self.cells = group, 0, []
+            self.group = group
+            self.first = 0
+            self.cells = []
         while row >= self.first + len(self.cells):
-            self.first, self.cells = self.first + len(self.cells), next(self.batches).column(0)
+            self.first = self.first + len(self.cells)
+            self.cells = next(self.batches).column(0)
         return self.cells[row - self.first].as_py()
 
 

@@ -90,7 +90,8 @@ class _SeekableGzip:
     """Members are wanted by name, and are stored in any order. So the decoder's state is kept at points on the way."""
 
     def __init__(self, stream: IO[bytes], spacing: int) -> None:
-        self.stream, self.spacing = stream, spacing
+        self.stream = stream
+        self.spacing = spacing
         self.points: list[tuple[int, int, Any]] = [(0, 0, zlib.decompressobj(31))]
         """The place in the output and in the input, and the decoder there."""
         self._resume(0)
@@ -121,10 +122,14 @@ class _SeekableGzip:
     def _resume(self, point: int) -> None:
         self.start, consumed, decoder = self.points[point]
         self.stream.seek(consumed)
-        self.decoder, self.data, self.pending, self.wanted = decoder.copy(), b"", b"", self.start
+        self.decoder = decoder.copy()
+        self.data = b""
+        self.pending = b""
+        self.wanted = self.start
 
     def _inflate(self) -> bool:
-        self.start, self.data = self.start + len(self.data), b""
+        self.start = self.start + len(self.data)
+        self.data = b""
         consumed = self.stream.tell() - len(self.pending)
         if consumed >= self.points[-1][1] + self.spacing or self.start >= self.points[-1][0] + 16 * self.spacing:
             self.points.append((self.start, consumed, self.decoder.copy()))
