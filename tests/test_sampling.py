@@ -175,6 +175,15 @@ def test_the_moments_of_some_images_are_their_part_of_the_fit(images, fit_on):
     assert len(fresh.patches) == 600
 
 
+def test_fresh_patches_of_images_that_turn_out_to_have_holes(rng):
+    images = rng.random((3, 20, 20))
+    images[0], images[1, 5:] = np.nan, np.nan
+    with open_job(list(images), resolve({"patch_size": 4})) as job:
+        fresh = fresh_patches(job, np.arange(3), 300)
+    assert np.bincount(fresh.positions[:, 0]).tolist() == [0, 2 * 17, 100]
+    close(fresh.patches, cut(images, fresh.positions, 4, 4))
+
+
 def test_a_mask_is_never_borrowed_from_another_subfolder(tmp_path, camera):
     for name in ("scenes/2020/B4.png", "scenes/2021/B4.png", "masks/2020/B4.png"):
         (tmp_path / name).parent.mkdir(parents=True)

@@ -230,3 +230,13 @@ def test_settings_in_intensities_ask_about_counts(cat, dtype, settings):
 )
 def test_settings_that_suit_any_scale_do_not_ask(camera, settings):
     close(pw.run(camera.astype(float), **settings, **SMALL).patches, pw.run(camera, **settings, **SMALL).patches, 2e-3)
+
+
+@pytest.mark.parametrize("count", [1, 500])
+def test_bytes_as_floats_are_not_taken_for_linear_light(camera, count):
+    result = pw.run(camera, linear=True, **SMALL)
+    pixels = cut([camera / np.float32(255)], result.positions[:count], 4, 4)
+    with refused("prepared=False or prepared=True"):
+        result.model.transform(pixels)
+    close(result.model.transform(pixels, prepared=False), result.patches[:count], 1e-4)
+    close(result.model.transform(pw.sample(camera, linear=True, **SMALL).patches[:count]), result.patches[:count], 1e-4)

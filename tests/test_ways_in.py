@@ -93,6 +93,8 @@ def check_every_way(camera, folder, steps, storage="uint8", method="zca", some=s
     if "nodata" in steps:
         chosen["nodata"] = store(np.array(NODATA, np.uint8)).item()
     common = {"patch_size": 4, "count": 2000, "relative_epsilon": 1e-3, "dtype": "float64"}
+    if storage == "12 bits, undeclared" and steps & {"linear", "contrast"}:  # they ask what white is
+        max_value = 65535
     result = pw.run(image, max_value=max_value, method=method, **chosen, **common)
     model, positions = result.model, result.positions[some]
 

@@ -113,7 +113,7 @@ def unchecked_range(fitted: Preprocessing) -> tuple[float, float]:
     """The lowest value and the highest mean square with which a few floats are sure to pass every check here."""
     if fitted.scale is None:
         return -math.inf, math.inf
-    if fitted.nodata is not None or _steps_that_need_asking(fitted):
+    if fitted.nodata is not None or nonlinear(fitted.reading):
         return 0, 0
     return -fitted.scale.most_below_zero, min(1e30, max(1, SCALE_GAP * fitted.scale.level.peak) ** 2)
 
@@ -124,7 +124,7 @@ def _scale(fitted: Preprocessing) -> IntensityScale:
 
 
 def _steps_that_need_asking(fitted: Preprocessing) -> list[Step]:
-    """The steps under which floats could be pixels or prepared. Under `linear` alone, they count as prepared."""
+    """The steps under which any floats could be pixels or prepared. That is all but `linear` and `downscale`."""
     return [step for step in nonlinear(fitted.reading) if not isinstance(step, LinearLight)]
 
 
@@ -133,6 +133,8 @@ def _are_prepared(fitted: Preprocessing, few: Array | None, prepared: bool | Non
     if prepared is not None:
         return prepared
     steps = _steps_that_need_asking(fitted)
+    if not steps and few is not None and _are_bytes_for_srgb(fitted, few):
+        steps = nonlinear(fitted.reading)
     if not steps or (few is not None and not few.size):
         return True
     # Pixels like the model's are never negative, so values that are have been through the steps.
@@ -142,6 +144,14 @@ def _are_prepared(fitted: Preprocessing, few: Array | None, prepared: bool | Non
         f"this model has {step_names(steps)}, and these floats could be pixels or patches that have been "
         "through that already, as sample gives them: say which, with prepared=False or prepared=True"
     )
+
+
+def _are_bytes_for_srgb(fitted: Preprocessing, few: Array) -> bool:
+    """Whether floats for a `linear` model are 8-bit values over 255, as `ToTensor` gives them. Linear light is not."""
+    if not fitted.find(LinearLight) or _scale(fitted).own_curves:
+        return False
+    levels = 255 * few[(few > 0) & (few < 1)].astype(np.float64)
+    return bool(len(levels) and np.abs(levels - np.rint(levels)).max() < 1e-4)
 
 
 def _full_scale(fitted: Preprocessing, kind: str, few: Array | None) -> float:
