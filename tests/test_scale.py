@@ -111,6 +111,13 @@ def test_a_model_keeps_its_nodata(camera, tmp_path):
             floats.transform(patches)
 
 
+@pytest.mark.parametrize("nodata", [np.inf, -np.inf])
+def test_no_number_is_near_an_infinite_nodata(camera, nodata):
+    image = camera / 255
+    model = pw.fit(image, nodata=nodata, **SMALL)
+    assert np.array_equal(model.transform(image[:4, :4]), pw.fit(image, **SMALL).transform(image[:4, :4]))
+
+
 @pytest.mark.parametrize("nodata", [-9999, 70_000, 0.5])
 def test_a_nodata_that_no_pixel_can_have(camera, nodata):
     with refused("no pixel can have that value"):

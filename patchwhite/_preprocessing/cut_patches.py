@@ -71,7 +71,8 @@ def forbidden_values(
         elif not nonlinear(fitted.reading):
             for full_scale in _scale(fitted).full_scales.values():
                 value = fitted.nodata / full_scale
-                found.append((abs(patches - value) <= EPS32 * abs(value), HOLDS_NODATA))
+                ends = value * (1 - EPS32), value * (1 + EPS32)  # not a distance, since `value` may be infinite
+                found.append(((patches >= min(ends)) & (patches <= max(ends)), HOLDS_NODATA))
     if conversion and signed and fitted.find(Log):
         found.append((patches < 0, HAS_NO_LOG))
     return found
