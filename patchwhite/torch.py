@@ -32,7 +32,6 @@ with needs_extra("torch", "patchwhite.torch"):
 
 Sides = int | tuple[int, ...]
 
-
 PIXEL_TYPES = (
     torch.bool,
     torch.uint8,
