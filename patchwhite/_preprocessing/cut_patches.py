@@ -46,7 +46,7 @@ def conversion_for(
     kind, few = pixel_type(stored), None if rows is None else peek(rows, 256)
     conversion = None
     if kind != FLOAT or max_value or not _are_prepared(fitted, few, prepared):
-        conversion = _conversion_of_pixels(fitted, kind, dtype, rows, max_value)
+        conversion = _conversion_of_pixels(fitted, kind, dtype, rows, few, max_value)
     contrast = fitted.find(Contrast)
     if rows is not None and few is not None and few.size and not (contrast and contrast.contrast == 0):
         values = conversion(few[..., None]) if conversion else few
@@ -176,10 +176,10 @@ def _use_all_16_bits(few: Array | None) -> bool:
 
 
 def _conversion_of_pixels(
-    fitted: Preprocessing, kind: str, dtype: np.dtype, rows: Array | None, max_value: float | None
+    fitted: Preprocessing, kind: str, dtype: np.dtype, rows: Array | None, few: Array | None, max_value: float | None
 ) -> Conversion:
     steps = _steps_on_pixels(fitted)
-    full_scale = max_value or _full_scale(fitted, kind, None if rows is None else peek(rows, 256))
+    full_scale = max_value or _full_scale(fitted, kind, few)
     conversion = Conversion(1, dtype.name, full_scale)
     for step in steps:
         if isinstance(step, Log):  # after another step, its input is no longer integers
