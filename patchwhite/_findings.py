@@ -61,10 +61,8 @@ def _too_few(fit: Fit) -> Finding | None:
         return None
     things, remedy = "rows", f"Use {SAMPLES_PER_DIMENSION * size:,} or more"
     if fit._statistics.of_images:
-        things, remedy = (
-            "patches",
-            f"Fit with {keyword_and_flag('count', enough_patches(fit))}, on more images if need be",
-        )
+        things = "patches"
+        remedy = f"Fit with {keyword_and_flag('count', enough_patches(fit))}, on more images if need be"
     limit = f"the rank is at most {degrees_of_freedom(count, fit._options.center):,}, and " if count <= size else ""
     fault = f"with {count:,} for {size:,} dimensions, {limit}new data will not come out white"
     return Finding("too_few_samples", f"Too few {things}: {fault}. {remedy}.")

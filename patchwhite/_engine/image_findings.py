@@ -78,9 +78,8 @@ def _may_hold_a_fill(job: Job, sampled: Sampled, moments: Moments) -> Iterator[i
     if not len(ranges) or job.preprocessing.find(Log):
         return
     lowest, highest = ranges[ranges["low"].argmin()], ranges[ranges["high"].argmax()]
-    if nonlinear(
-        job.preprocessing.reading
-    ):  # they hide the scale, so only the values that fills usually have are suspect
+    if nonlinear(job.preprocessing.reading):
+        # Such steps hide the scale, so only the values that fills usually have are suspect.
         yield from {int(each["image"]) for each, end in ((lowest, "low"), (highest, "high")) if abs(each[end]) >= 999}
         return
     low, high = _bulk(patches[:: -(-len(patches) // 256), :: max(1, patches.shape[1] // 3)].ravel())

@@ -136,7 +136,8 @@ class Job:
     def quotas(self) -> Array:
         """How many patches each image is to give."""
         asked = self.sampling.count
-        if self.sampling.whole_grid or (asked or 1) > self.capacities.sum():
+        fewest = asked or 1
+        if self.sampling.whole_grid or fewest > self.capacities.sum():
             self.count_positions()
         available = int(self.capacities.sum())
         if not available:
@@ -145,7 +146,7 @@ class Job:
             raise PatchwhiteError(
                 f"count is {asked:,}, but only {available:,} patches exist: lower count, or add images"
             )
-        count = available if self.sampling.whole_grid else asked or DEFAULT_COUNT
+        count = available if self.sampling.whole_grid else (asked or DEFAULT_COUNT)
         return share_out(count, self.capacities, self.sampling.seed)
 
     # Passes

@@ -172,7 +172,8 @@ class _FileFilter:
     with_variance: bool
 
     def __call__(self, task: tuple[Batch, Path]) -> Filtered | Skipped:
-        (batch, path), preprocessing = task, self.reader.preprocessing
+        batch, path = task
+        preprocessing = self.reader.preprocessing
         try:
             stack = self.reader.read(batch).without_border(self.border)
         except UnreadableError as error:
