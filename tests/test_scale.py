@@ -180,6 +180,28 @@ def test_many_dark_patches_are_refused_and_a_few_are_not(camera, fitted, given):
     assert len(model.transform(patches[:99])) == 99
 
 
+@pytest.mark.parametrize("hole", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("count", [1, 500])
+def test_values_that_are_not_finite_tell_nothing_of_the_scale(camera, hole, count):
+    model, patches = pw.fit(camera, **SMALL), pw.sample(camera, patch_size=4, count=count).patches
+    patches[0, 3] = hole
+    with refused("row 0, column 3"):
+        model.transform(patches)
+    for on_another_scale in (255 * patches, patches - 2):
+        with refused("another intensity scale"):
+            model.normalize(on_another_scale)
+    with refused("prepared=False or prepared=True"):
+        pw.fit(camera, log=True, **SMALL).normalize(patches)
+
+
+def test_patches_that_cannot_be_judged_are_not_taken_for_prepared(camera):
+    model, patches = pw.fit(camera, log=True, **SMALL), pw.sample(camera, patch_size=4, count=512).patches
+    patches[::2] = np.nan
+    with refused("prepared=False or prepared=True"):
+        model.normalize(patches)
+    assert model.transform(patches[:0]).shape == (0, 16)
+
+
 @pytest.fixture
 def van_hateren(tmp_path, camera):
     """A dim file of linear counts, and its values."""

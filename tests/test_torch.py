@@ -104,6 +104,13 @@ def test_a_first_batch_on_another_scale_is_refused(cat):
             WhiteningConv2d(pw.fit(fitted, config="first-layer"))(batch)
 
 
+def test_a_nan_does_not_hide_another_scale(cat):
+    counts = channels_first(cat[:30, :4].reshape(10, 3, 4, 3)).float()
+    counts[0, 0, 0, 0] = np.nan
+    with refused("intensity scale"):
+        Whiten(fitted(cat))(counts)
+
+
 def test_one_image_rows_and_the_inverse(cat, rng):
     model = fitted(cat, remove_mean="none", variance=1.0, relative_epsilon=0.1)
     layer, patch = Whiten(model), channels_first(cat[None, :3, :4])[0] / 255

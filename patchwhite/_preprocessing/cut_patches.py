@@ -43,16 +43,18 @@ def conversion_for(
     `rows` are the patches, or enough of them to judge by; None if they cannot be looked at. It raises if they are
     not on the fitted scale, or if what they are cannot be told.
     """
-    kind, few = pixel_type(stored), None if rows is None else peek(rows, 256)
+    kind = pixel_type(stored)
+    few = None if rows is None else _few_values(rows)
     conversion = None
     if kind != FLOAT or max_value or not _are_prepared(fitted, few, prepared):
         conversion = _conversion_of_pixels(fitted, kind, dtype, rows, few, max_value)
-    contrast = fitted.find(Contrast)
-    if rows is not None and few is not None and few.size and not (contrast and contrast.contrast == 0):
+    if rows is None or few is None or not few.size:
+        return conversion
+    if not _divides_by_contrast_alone(fitted):
         values = conversion(few[..., None]) if conversion else few
         may_lack_bits = kind == "uint16" and not max_value and not fitted.find(Log)
         _check_level(_scale(fitted), Level.of(values, len(rows)), may_lack_bits)
-    if few is not None and few.size and not (prepared or max_value or fitted.ignores_scale):
+    if not (prepared or max_value or fitted.ignores_scale):
         _check_shift(fitted, few, conversion)
     return conversion
 
@@ -122,6 +124,24 @@ def unchecked_range(fitted: Preprocessing) -> tuple[float, float]:
 def _scale(fitted: Preprocessing) -> IntensityScale:
     assert fitted.scale is not None
     return fitted.scale
+
+
+def _few_values(rows: Array) -> Array | None:
+    """The values of a few rows, to judge all by; None if none of them is finite.
+
+    Only finite ones count, since a single NaN would make every test of the scale pass.
+    """
+    values = peek(rows, 256).ravel()
+    finite = np.isfinite(values)
+    if finite.all():
+        return values
+    return values[finite] if finite.any() else None
+
+
+def _divides_by_contrast_alone(fitted: Preprocessing) -> bool:
+    """Whether each patch is divided by its own deviation, so that its level does not matter."""
+    step = fitted.find(Contrast)
+    return step is not None and step.contrast == 0
 
 
 def _steps_that_need_asking(fitted: Preprocessing) -> list[Step]:
@@ -224,7 +244,7 @@ def _check_shift(fitted: Preprocessing, few: Array, conversion: Conversion | Non
     """Raise if the patches lie far below zero. After a step such as `log`, that is only to be expected."""
     if few.dtype.kind == "u" or _steps_that_need_asking(fitted):
         return
-    intensities = few.ravel() / (conversion.full_scale if conversion else 1)
+    intensities = few / (conversion.full_scale if conversion else 1)
     if fault := _scale(fitted).shift_in("these patches", float(power_below_zero(intensities)), intensities.min()):
         raise PatchwhiteError(fault)
 
