@@ -115,7 +115,7 @@ class Slabs:
         pixels_in_slab = max(rows.stop - rows.start, self.cell[0]) * math.prod(self.layout.extent[1:])
         pixels_per_patch = math.prod(side + length - 1 for side, length in zip(self.patch, self.cell, strict=True))
         few = len(positions) * pixels_per_patch < pixels_in_slab
-        if few and known_valid and not any(step.needs_image for step in self.scan.steps):
+        if few and known_valid and not any(step.needs_neighbours for step in self.scan.steps):
             return self._patch_by_patch(positions)
         stack = self.sampler.ready_to_cut(self._read(rows, self.scan.steps), len(positions))
         return stack, stack.places_of(positions)

@@ -67,6 +67,8 @@ class Downscale(ReadingStep, LinearStep, setting="downscale"):
 class Standardize(ReadingStep, setting="standardize"):
     """Bring each channel of each image to mean 0 and variance 1, over its valid pixels. A flat one becomes 0."""
 
+    needs_neighbours = False
+
     of_image: Moments | None = field(default=None, compare=False)
     """The moments of a large image's channels, once it has been scanned."""
 
@@ -80,10 +82,6 @@ class Standardize(ReadingStep, setting="standardize"):
             divisors = _infinite_if_flat(deviation, mean, stack.pixels.dtype)
             np.divide(stack.pixels - mean, divisors, out=stack.pixels, casting="same_kind")
         return stack
-
-    @property
-    def needs_image(self) -> bool:
-        return self.of_image is None
 
     @property
     def needs_scan(self) -> bool:

@@ -17,6 +17,8 @@ from patchwhite._preprocessing.step import ScaleEffect
 class PixelStep(ReadingStep):
     """A step that needs only a pixel, and so can be done to images and to cut patches alike."""
 
+    needs_neighbours = False
+
     def apply(self, values: Values, out: Values = None) -> Values:
         """The finite result for each intensity, by a formula that NumPy and torch both understand.
 
@@ -24,10 +26,6 @@ class PixelStep(ReadingStep):
         may be `values` itself, so only the last operation may write there.
         """
         raise NotImplementedError
-
-    @property
-    def needs_image(self) -> bool:
-        return False
 
     def added_to(self, conversion: Conversion) -> Conversion:
         """The conversion that goes on to do this step."""
@@ -94,10 +92,6 @@ class Log(PixelStep, setting="log"):
 
     def for_pixels(self, curve: Curve | None, floor: float | None) -> "Log":
         return self if floor is None else Log(floor, of_integers=True)
-
-    @property
-    def needs_image(self) -> bool:
-        return self.floor is None
 
     @property
     def needs_scan(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -87,6 +87,8 @@ class ReadingStep(Step):
     """A step that comes before patches are cut. New ones derive from `PixelStep` or `ImageStep`."""
 
     stage = "read"
+    needs_neighbours: ClassVar[bool] = True
+    """Whether a pixel's result depends on other pixels even after a scan, so that a patch cannot be read alone."""
 
     def read(self, stack: Stack, origin: Origin) -> Stack:
         """The stack after this step."""
@@ -98,11 +100,6 @@ class ReadingStep(Step):
         The floor is None unless they are still the integers that were stored.
         """
         return self
-
-    @property
-    def needs_image(self) -> bool:
-        """Whether a pixel's result depends on other pixels, so that the step cannot be done to cut patches."""
-        return True
 
     @property
     def needs_scan(self) -> bool:
