@@ -46,8 +46,8 @@ class Statistics:
         return self.preprocessing.scale is not None
 
     def covariance(self, options: FitOptions) -> Array:
-        clear = self.preprocessing.clear_null_directions
-        return clear(clear(self.moments.covariance(options.center, options.ddof)).T)
+        """The covariance that PCA sees."""
+        return self.preprocessing.clear_covariance(self.moments.covariance(options.center, options.ddof))
 
     def merged(self, other: "Statistics") -> "Statistics":
         """The statistics of both fits' rows together. It raises unless those were made alike."""
@@ -76,7 +76,7 @@ def fit_pca(
         options,
         in_float64,
         null_directions=preprocessing.null_directions,
-        clear=preprocessing.clear_null_directions,
+        clear=preprocessing.clear_covariance,
     )
     if moments is not statistics.moments:
         statistics = replace(statistics, moments=moments, rounding=rounding)
@@ -87,7 +87,7 @@ def check_accuracy(statistics: Statistics, basis: Basis, options: FitOptions) ->
     """Raise for a matrix whose small columns drown in the rounding of its large ones."""
     if statistics.of_images or options.standardize or statistics.rounding.products != EPS64:
         return
-    covariance = statistics.moments.covariance(options.center, options.ddof)
+    covariance = statistics.covariance(options)
     variances = covariance.diagonal()[covariance.diagonal() > 0]
     if not len(variances) or variances.max() < UNEVEN * variances.min():
         return

@@ -148,6 +148,10 @@ class Preprocessing:
         later = self.normalizing[self.normalizing.index(removal) + 1 :]
         return removal.fold(matrix) if all(step.keeps_zero_mean for step in later) else matrix
 
+    def clear_covariance(self, covariance: Array) -> Array:
+        """The same for both the rows and the columns of a covariance."""
+        return self.clear_null_directions(self.clear_null_directions(covariance).T)
+
     def removed_level(self) -> Array | float | None:
         """How large a mean was taken out of each feature; None for a matrix, where that is not known.
 

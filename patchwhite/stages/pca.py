@@ -148,9 +148,9 @@ def fit_basis(
         in_float64: goes over the same rows again. It is called only if the moments came from float32 products, and
             a direction that is to be kept may be too weak for those.
         null_directions: how many directions are known to have no variance, such as a patch's mean.
-        clear: takes such directions out of each row of a matrix.
+        clear: takes such directions out of a covariance.
     """
-    covariance = clear(clear(moments.covariance(options.center, options.ddof)).T)
+    covariance = clear(moments.covariance(options.center, options.ddof))
     basis = options.cut(decompose(moments, covariance, rounding, options))
     if in_float64 is None or rounding.products == EPS64 or _float32_suffices(basis, moments, options, null_directions):
         return Solution(basis, moments, rounding)
