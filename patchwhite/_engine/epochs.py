@@ -28,7 +28,7 @@ class Epochs:
     def __init__(self, job: Job, model: Model) -> None:
         # A stream cannot be planned again halfway, so every image must be known to give its share.
         job.count_positions(everywhere=job.reader.on_error.skips)
-        job.capacities[~np.isin(np.arange(job.catalog.n_images), job.splits()["train"])] = 0
+        job.draw_only_from(job.splits()["train"])
         self.count = int(job.quotas().sum())
         self.catalog = job.catalog
         self._capacities = job.capacities

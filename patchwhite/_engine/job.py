@@ -184,6 +184,10 @@ class Job:
 
     # What is known of the images
 
+    def draw_only_from(self, images: Array) -> None:
+        """Let no other image give a patch."""
+        self.capacities[~np.isin(np.arange(self.catalog.n_images), images)] = 0
+
     def skipped(self) -> list[dict[str, str]]:
         """The files that could not be read, and the images known to have no valid position."""
         skipped = [{"source": each.name, "reason": each.reason} for each in self.catalog.skipped]
