@@ -18,7 +18,7 @@ from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.conversion import Conversion
-from patchwhite._preprocessing.cut_patches import conversion_for, forbidden_values, refuse_forbidden
+from patchwhite._preprocessing.cut_patches import conversion_for, finite_values, forbidden_values, refuse_forbidden
 from patchwhite._preprocessing.patch_steps import Window
 from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._resolving import refuse_others
@@ -122,11 +122,12 @@ class _Layer(nn.Module):
         kind = torch.float32 if pixels.is_floating_point() else pixels.dtype
         if not torch.compiler.is_compiling() and self._looks_left[kind] and _has_values(pixels):
             rows = self._some_rows(pixels)
-            conversion = self._conversion_for(kind, rows)
-            # Where the values decided, they must be looked at each time. A constant batch tells nothing.
-            if kind in self._by_type and conversion == self._by_type[kind] and rows.min() < rows.max():
-                self._looks_left[kind] -= 1
-            return conversion
+            if (values := finite_values(rows)).size:
+                conversion = self._conversion_for(kind, rows)
+                # Where the values decided, they must be looked at each time. A constant batch tells nothing.
+                if kind in self._by_type and conversion == self._by_type[kind] and values.min() < values.max():
+                    self._looks_left[kind] -= 1
+                return conversion
         if kind in self._faults:
             raise PatchwhiteError(self._faults[kind])
         return self._by_type[kind]

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import scipy.io
 from helpers import close, cut, refused
+from hypothesis import given
+from hypothesis import strategies as st
 
 import patchwhite as pw
 from patchwhite._formats.source import Source
@@ -194,12 +196,46 @@ def test_values_that_are_not_finite_tell_nothing_of_the_scale(camera, hole, coun
         pw.fit(camera, log=True, **SMALL).normalize(patches)
 
 
-def test_patches_that_cannot_be_judged_are_not_taken_for_prepared(camera):
-    model, patches = pw.fit(camera, log=True, **SMALL), pw.sample(camera, patch_size=4, count=512).patches
+def test_patches_are_judged_by_the_rows_that_have_data(camera):
+    patches = pw.sample(camera, patch_size=4, count=512).patches
     patches[::2] = np.nan
+    with refused("another intensity scale"):
+        pw.fit(camera, **SMALL).normalize(255 * patches)
     with refused("prepared=False or prepared=True"):
-        model.normalize(patches)
-    assert model.transform(patches[:0]).shape == (0, 16)
+        pw.fit(camera, log=True, **SMALL).normalize(patches)
+    with refused("row 0, column 0"):
+        pw.fit(camera, log=True, **SMALL).transform(patches[::2])
+    too_few_to_be_dark = patches[:198]
+    assert len(pw.fit(camera.astype(np.float32), **SMALL).normalize(too_few_to_be_dark)) == 198
+
+
+@given(
+    background=st.sampled_from([np.nan, np.inf, 0.0]),
+    shape=st.sampled_from([(12, 12), (300, 500), (1024, 1024)]),
+    place=st.tuples(st.floats(0, 1), st.floats(0, 1)),
+)
+def test_a_little_data_anywhere_in_an_empty_image_tells_its_scale(background, shape, place):
+    random = np.random.default_rng(0)
+    image, full = np.full(shape, background, np.float32), random.random((64, 64), np.float32)
+    top, left = (int(share * (side - 6)) for share, side in zip(place, shape, strict=True))
+    image[top : top + 6, left : left + 6] = random.uniform(0.2, 1, (6, 6))
+    model, everywhere = pw.fit(full, **SMALL), {"patch_size": 4, "fit_on": "all"}
+    model.filter_image(image)
+    with refused("another intensity scale"):
+        model.filter_image(255 * image)
+    with refused("another intensity scale"):
+        pw.run(255 * full, model=pw.fit(image, **everywhere), count=100)
+    with refused("different intensity scales"):
+        pw.merge([model, pw.fit(255 * image, **everywhere)])
+
+
+@pytest.mark.parametrize(("hidden", "n_empty"), [(0.9, 0), (0.99, 0), (0, 30)])
+def test_missing_pixels_do_not_hide_values_below_zero(camera, hidden, n_empty):
+    model, normalized = pw.fit(camera, **SMALL), np.random.default_rng(0).uniform(-1, 1, (512, 512))
+    normalized[:, : int(hidden * 512)] = np.nan
+    empty = np.full((64, 64), np.nan)
+    with refused("they go down to"):
+        pw.run([normalized, *[empty] * n_empty], model=model, count=500)
 
 
 @pytest.fixture

@@ -109,6 +109,8 @@ def test_a_nan_does_not_hide_another_scale(cat):
     counts[0, 0, 0, 0] = np.nan
     with refused("intensity scale"):
         Whiten(fitted(cat))(counts)
+    with refused("prepared=False or prepared=True"):
+        Whiten(fitted(cat, log=True))(counts * np.nan)
 
 
 def test_one_image_rows_and_the_inverse(cat, rng):

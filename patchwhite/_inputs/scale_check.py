@@ -110,7 +110,8 @@ def _fault(catalog: Catalog, reader: ImageReader, ranges: Array) -> str | None:
             # Among several types, `_mixed_scales` tells a dark one.
             if fault := _unlike_model(catalog, kind, own, fitted, may_be_dark=rescaled or len(by_type) > 1):
                 return fault
-            shift = fitted.shift_in("the images", float(own["below_zero"].mean()), own["low"].min())
+            n_not_blank = max(1, np.count_nonzero((own["low"] != 0) | (own["high"] != 0)))
+            shift = fitted.shift_in("the images", float(own["below_zero"].sum() / n_not_blank), own["low"].min())
             if shift and not rescaled:
                 return shift
     return _mixed_scales(catalog, by_type, rescaled) or _not_in_unit_range(catalog, reader, by_type)

@@ -26,6 +26,7 @@ from patchwhite._preprocessing.scale import (
 from patchwhite._preprocessing.step import Step, nonlinear, step_names
 
 ENOUGH_PATCHES = 100  # fewer may all be dark by chance
+ROWS_LOOKED_AT = 256
 HOLDS_NODATA = "some patches hold the model's nodata, {nodata:g}: leave them out"
 HAS_NO_LOG = "these pixels have negative values, which have no log"
 
@@ -44,13 +45,14 @@ def conversion_for(
     not on the fitted scale, or if what they are cannot be told.
     """
     kind = pixel_type(stored)
-    few = None if rows is None else _few_values(rows)
+    rows = None if rows is None else _rows_to_judge_by(rows)
+    few = None if rows is None else finite_values(peek(rows, ROWS_LOOKED_AT))
     conversion = None
     if kind != FLOAT or max_value or not _are_prepared(fitted, few, prepared):
         conversion = _conversion_of_pixels(fitted, kind, dtype, rows, few, max_value)
     if rows is None or few is None or not few.size:
         return conversion
-    if not _divides_by_contrast_alone(fitted):
+    if not _ignores_patch_level(fitted):
         values = conversion(few[..., None]) if conversion else few
         may_lack_bits = kind == "uint16" and not max_value and not fitted.find(Log)
         _check_level(_scale(fitted), Level.of(values, len(rows)), may_lack_bits)
@@ -126,20 +128,22 @@ def _scale(fitted: Preprocessing) -> IntensityScale:
     return fitted.scale
 
 
-def _few_values(rows: Array) -> Array | None:
-    """The values of a few rows, to judge all by; None if none of them is finite.
-
-    Only finite ones count, since a single NaN would make every test of the scale pass.
-    """
-    values = peek(rows, 256).ravel()
-    finite = np.isfinite(values)
-    if finite.all():
-        return values
-    return values[finite] if finite.any() else None
+def _rows_to_judge_by(rows: Array) -> Array:
+    """The rows. If a few of them show NaN or infinite values, those that have no other value are left out."""
+    if np.isfinite(peek(rows, ROWS_LOOKED_AT)).all():
+        return rows
+    with_data: Array = rows[np.isfinite(rows).any(axis=1)]
+    return with_data
 
 
-def _divides_by_contrast_alone(fitted: Preprocessing) -> bool:
-    """Whether each patch is divided by its own deviation, so that its level does not matter."""
+def finite_values(values: Array) -> Array:
+    """The finite ones, in one dimension. A single NaN would make every test of the scale pass."""
+    finite: Array = values[np.isfinite(values)]
+    return finite
+
+
+def _ignores_patch_level(fitted: Preprocessing) -> bool:
+    """Whether each patch is divided by its own deviation, with nothing added to that."""
     step = fitted.find(Contrast)
     return step is not None and step.contrast == 0
 
@@ -264,5 +268,6 @@ def _check_level(scale: IntensityScale, seen: Level, may_lack_bits: bool) -> Non
     if too_bright or too_dark:
         raise PatchwhiteError(
             f"these patches are on another intensity scale than the model's: as read, they reach {seen.peak:.3g}, "
-            f"and it was fitted on values up to {fitted.peak:.3g}. Set max_value to {HOW_TO_SCALE}"
+            f"and it was fitted on values up to {fitted.peak:.3g}. Set max_value to {HOW_TO_SCALE}, "
+            "or divide them by that"
         )

@@ -11,6 +11,8 @@ import numpy as np
 from patchwhite._arrays import Array, Shape
 
 SCALE_GAP = 8  # 12 bits in 16 are 16 times too dark, even if they fill only half their range
+SPARSE = 16  # an image is sparse if fewer than one in so many of its values are data other than zero
+EXTRA_VALUES = 64  # that are then looked at
 FLOAT = "float"
 HOW_TO_SCALE = (
     "the stored value that should become 1.0 (255 for floats in 0-255, 4095 for 12 bits in 16, 1 to leave them)"
@@ -51,19 +53,47 @@ def default_full_scale(kind: str) -> float:
 
 
 def measure_ranges(pixels: Array, valid: Array | None, full_scale: float, images: Array) -> Array:
-    """A RANGE record for each of some (n, ..., channels) images, from a lattice of about a thousand of its pixels."""
+    """A RANGE record for each of some (n, ..., channels) images, from a lattice of about a thousand of its pixels.
+
+    Zeros and pixels that are not data tell nothing of the scale. Where the lattice meets hardly any others, as beside
+    a narrow strip of data, some are picked from all over the image.
+    """
     lattice = (slice(None), *(slice(length // 64, None, max(length // 32, 7)) for length in pixels.shape[1:-1]))
     few = pixels[lattice].astype(np.float64)
+    counts = np.full(len(few), few[0].size)
     if valid is not None:
         few[~valid[lattice]] = 0
+        counts = np.count_nonzero(valid[lattice].reshape(len(few), -1), axis=1) * few.shape[-1]
     few = few.reshape(len(few), -1)
-    steps = few if pixels.dtype.kind == "f" else few / 257
-    ranges = np.zeros(len(few), RANGE)
+    ranges = _ranges_of(few, counts, pixels.dtype, full_scale)
+    sparse = np.count_nonzero(few, axis=1) < few.shape[1] / SPARSE
+    if sparse.any():
+        more = _nonzero_values(pixels[sparse], None if valid is None else valid[sparse])
+        ranges[sparse] = _ranges_of(
+            np.hstack([few[sparse], more]), counts[sparse] + more.shape[1], pixels.dtype, full_scale
+        )
     ranges["image"] = images
-    ranges["low"] = few.min(axis=1) / full_scale
-    ranges["high"] = few.max(axis=1) / full_scale
-    if pixels.dtype.kind != "u":
-        ranges["below_zero"] = power_below_zero(few / full_scale)
+    return ranges
+
+
+def _nonzero_values(pixels: Array, valid: Array | None) -> Array:
+    """(n, EXTRA_VALUES): evenly spaced among each image's valid values that are not zero. Zeros if it has none."""
+    wanted = pixels != 0
+    if valid is not None:
+        wanted &= valid[..., None]
+    counts = np.count_nonzero(wanted.reshape(len(pixels), -1), axis=1)[:, None]
+    places = counts.cumsum(axis=0) - counts + counts * np.arange(EXTRA_VALUES) // EXTRA_VALUES
+    return np.where(counts > 0, np.append(pixels[wanted], 0)[places], 0)
+
+
+def _ranges_of(values: Array, counts: Array, stored: np.dtype, full_scale: float) -> Array:
+    """A RANGE record for each row of stored values. So many of each are data, and the rest are zero."""
+    steps = values if stored.kind == "f" else values / 257
+    ranges = np.zeros(len(values), RANGE)
+    ranges["low"] = values.min(axis=1) / full_scale
+    ranges["high"] = values.max(axis=1) / full_scale
+    if stored.kind != "u":
+        ranges["below_zero"] = power_below_zero(values / full_scale) * (values.shape[1] / np.maximum(counts, 1))
     ranges["whole"] = (steps == np.rint(steps)).all(axis=1)
     return ranges
 
