@@ -98,6 +98,18 @@ def test_one_over_f_follows_its_formula(camera, cat):
             pw.one_over_f(np.full((33, 47), level))
 
 
+def test_an_image_without_data_does_not_change_the_gain(camera, command):
+    image, empty = camera / np.float32(255), np.full((40, 40), np.nan, np.float32)
+    expected = pw.one_over_f(image)
+    close(pw.one_over_f([image, empty])[0], expected)
+    tifffile.imwrite("a.tif", image)
+    tifffile.imwrite("b.tif", empty)
+    command("filter", "a.tif", "b.tif", "--one-over-f", "-o", "out")
+    close(tifffile.imread("out/images/a.tif"), expected)
+    with refused("no pixel is data"):
+        pw.one_over_f(empty)
+
+
 @pytest.mark.parametrize("how", ["model", "1/f"])
 @pytest.mark.parametrize("color", ["gray", "rgb", "bands"])
 def test_the_filter_command_writes_what_run_reads_back(command, tmp_path, cat, how, color):

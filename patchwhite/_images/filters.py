@@ -119,20 +119,23 @@ def one_over_f_filter(cutoff: float, stack: Stack, workers: int | None) -> Array
     return out
 
 
-def variance_of(image: Array) -> float:
-    """The variance over the pixels that are not NaN, without a copy of the image."""
+def variance_of(image: Array) -> float | None:
+    """The variance over the pixels that are not NaN, without a copy of the image; None if all are."""
     count = total = squares = 0.0
     for rows in spans(len(image), 64):
         values = image[rows][~np.isnan(image[rows])].astype(np.float64)
         count, total, squares = count + len(values), total + values.sum(), squares + float(values @ values)
-    return squares / count - (total / count) ** 2 if count else 0.0
+    return squares / count - (total / count) ** 2 if count else None
 
 
-def common_gain(variances: list[float]) -> float:
-    """The one factor that brings the images' mean variance to 0.1."""
-    if not any(variances):
+def common_gain(variances: list[float | None]) -> float:
+    """The one factor that brings the images' mean variance to 0.1. Images without data do not count."""
+    known = [variance for variance in variances if variance is not None]
+    if not known:
+        raise PatchwhiteError("no pixel is data: each is NaN, infinite, masked, nodata, transparent or in the border")
+    if not any(known):
         raise PatchwhiteError("there is no variance to whiten: every image is constant")
-    return float(np.sqrt(ONE_OVER_F_VARIANCE / np.mean(variances)))
+    return float(np.sqrt(ONE_OVER_F_VARIANCE / np.mean(known)))
 
 
 def _take(image: Array, rows: Array, columns: Array) -> Array:

@@ -50,7 +50,7 @@ SHOWN = 3
 class Filtered(NamedTuple):
     """What is kept of an image that has been written."""
 
-    variance: float
+    variance: float | None
     ranges: Array
     preview: tuple[Array, Array] | None
 
@@ -184,7 +184,7 @@ class _FileFilter:
         preview = None
         if self.with_previews and batch.images[0] < SHOWN:
             preview = stack.conversion(preview_of(stack.pixels[0])), preview_of(after)
-        return Filtered(variance_of(after) if self.with_variance else 0, _ranges_of(stack), preview)
+        return Filtered(variance_of(after) if self.with_variance else None, _ranges_of(stack), preview)
 
 
 def _open_whole(inputs: Inputs, settings: Settings, model: Model | None) -> tuple[Catalog, ImageReader]:
