@@ -114,6 +114,10 @@ class Job:
         parts = split_images(np.zeros(count, int) if labels is None else labels, shares, self.sampling.seed)
         return dict(zip(names, parts, strict=True))
 
+    def draw_only_from(self, images: Array) -> None:
+        """Let no other image give a patch."""
+        self.capacities[~np.isin(np.arange(self.catalog.n_images), images)] = 0
+
     def plan_sample(self) -> Plan:
         """The plan of the job's own patches."""
         width = self.sampler.width
@@ -183,10 +187,6 @@ class Job:
             self._learn(self.run_tasks(Pass(picker=NoPatches), tasks, "counting"))
 
     # What is known of the images
-
-    def draw_only_from(self, images: Array) -> None:
-        """Let no other image give a patch."""
-        self.capacities[~np.isin(np.arange(self.catalog.n_images), images)] = 0
 
     def skipped(self) -> list[dict[str, str]]:
         """The files that could not be read, and the images known to have no valid position."""

@@ -149,7 +149,7 @@ class Preprocessing:
         return removal.fold(matrix) if all(step.keeps_zero_mean for step in later) else matrix
 
     def clear_covariance(self, covariance: Array) -> Array:
-        """The same for both the rows and the columns of a covariance."""
+        """The covariance with the null directions taken out of its rows and its columns."""
         return self.clear_null_directions(self.clear_null_directions(covariance).T)
 
     def removed_level(self) -> Array | float | None:
