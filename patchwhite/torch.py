@@ -163,9 +163,10 @@ class _OnPatches(_Layer):
         if _final_window(self._preprocessing):  # it is in the buffers
             self._preprocessing = replace(self._preprocessing, normalizing=self._preprocessing.normalizing[:-1])
 
-    def _whitened(self, rows: Tensor) -> Tensor:
-        """Prepared (..., d) rows, whose channels vary fastest, after normalizing and whitening."""
-        return _product(self._preprocessing.normalize(rows) - self.mean, self.whitening)
+    def _centered(self, rows: Tensor) -> Tensor:
+        """Prepared (..., d) rows, whose channels vary fastest, after normalizing and less the model's mean."""
+        centered: Tensor = self._preprocessing.normalize(rows) - self.mean
+        return centered
 
 
 def _final_window(preprocessing: Preprocessing) -> Window | None:
@@ -189,7 +190,8 @@ class Whiten(_OnPatches):
 
     def forward(self, patches: Tensor) -> Tensor:
         self._check(patches, self.patch_shape or (len(self.mean),))
-        white = self._whitened(self._as_rows(self._prepared(patches, self.mean.dtype)))
+        rows = self._as_rows(self._prepared(patches, self.mean.dtype))
+        white = _product(self._centered(rows), self.whitening.T)
         return self._as_patches(white) if self._state["keeps_layout"] else white
 
     def inverse(self, white: Tensor) -> Tensor:
@@ -197,7 +199,7 @@ class Whiten(_OnPatches):
         laid_out = self._state["keeps_layout"] and self.patch_shape
         self._check(white, self.patch_shape if laid_out else (len(self.whitening),))
         rows = (self._as_rows(white) if laid_out else white).to(self.mean.dtype)
-        return self._as_patches(_product(rows, self.dewhitening) + self.windowed_mean)
+        return self._as_patches(_product(rows, self.dewhitening.T) + self.windowed_mean)
 
     def _check(self, given: Tensor, shape: tuple[int, ...]) -> None:
         if not _is_traced() and tuple(given.shape[-len(shape) :]) != shape:
@@ -229,14 +231,22 @@ class WhitenPatches(_OnPatches):
 
     def forward(self, images: Tensor) -> Tensor:
         _check_images(images, self.patch_shape)
-        axes, stride = len(self.patch_shape) - 1, self._state["stride"]
-        windows = self._prepared(images, self.mean.dtype)
-        for side, step in zip(
-            self.patch_shape[1:], [stride] * axes if isinstance(stride, int) else stride, strict=True
-        ):
+        windows = self._windows(self._prepared(images, self.mean.dtype))
+        axes = len(self.patch_shape) - 1
+        # With a column for each position, whole lines of the image are copied, and the result needs no transposing.
+        columns = windows.flatten(-2 * axes - 1, -axes - 1).flatten(-axes)
+        white = _product(self.whitening, self._centered(columns.mT).mT)
+        return white.reshape(*white.shape[:-1], *windows.shape[-axes:]).contiguous()
+
+    def _windows(self, images: Tensor) -> Tensor:
+        """A (..., *patch, c, *positions) view of (..., c, *extent) images."""
+        sides, stride = self.patch_shape[1:], self._state["stride"]
+        axes = len(sides)
+        strides = [stride] * axes if isinstance(stride, int) else stride
+        windows = images
+        for side, step in zip(sides, strides, strict=True):
             windows = windows.unfold(-axes, side, step)
-        rows = windows.movedim(-2 * axes - 1, -1).flatten(-axes - 1)
-        return self._whitened(rows).movedim(-1, -axes - 1).contiguous()
+        return windows.movedim(tuple(range(-axes, 0)), tuple(range(-2 * axes - 1, -axes - 1)))
 
 
 class WhiteningConv2d(_Layer):
@@ -296,10 +306,11 @@ def _check_images(images: Tensor, patch_shape: tuple[int, ...]) -> None:
         raise PatchwhiteError(f"expected images of shape (n, {patch_shape[0]}, {sides}), not {tuple(images.shape)}")
 
 
-def _product(rows: Tensor, matrix: Tensor) -> Tensor:
-    dtype = _exact_type(matrix, "matmul")
-    with _no_autocast(rows):
-        return nn.functional.linear(rows.to(dtype), matrix.to(dtype)).to(rows.dtype)
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """The matrix product, at the full precision of the factors' type."""
+    dtype = _exact_type(left, "matmul")
+    with _no_autocast(left):
+        return torch.matmul(left.to(dtype), right.to(dtype)).to(left.dtype)
 
 
 def _no_autocast(tensor: Tensor) -> AbstractContextManager[Any]:

@@ -132,6 +132,16 @@ def test_whiten_patches_equals_transform_at_every_position(cat, settings):
     close(WhitenPatches(model, (2, 3))(channels_first(image[None]))[0].permute(1, 2, 0), expected[::2, ::3], 1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_whiten_patches_takes_one_image_no_image_and_other_sizes_when_traced(cat):
+    layer, images = WhitenPatches(fitted(cat, contrast=0.01)), channels_first(cat[:40, :30].reshape(2, 20, 30, 3))
+    expected = layer(images)
+    close(layer(images[1]), expected[1], 1e-9)
+    assert layer(images[:0]).shape == (0, *expected.shape[1:])
+    close(torch.jit.trace(layer, images[:1, :, :9, :9])(images), expected, 1e-9)
+    assert torch.autograd.gradcheck(layer, (images[:1, :, :4, :5].double() / 255).requires_grad_())
+
+
 @pytest.mark.parametrize("kind", [Whiten, WhiteningConv2d, WhitenPatches])
 def test_a_state_dict_carries_every_step(cat, kind, tmp_path):
     saved = kind(fitted(cat, log=True, max_value=200, contrast=None if kind is WhiteningConv2d else 0.01))
@@ -150,14 +160,12 @@ def test_float32_accuracy_under_reduced_precision(cat, kind, monkeypatch, reques
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.equal(layer(batch), expected)
     types = []
-    for name, operation in (("linear", "matmul"), ("conv2d", "conv")):
+    for module, name, operation in ((torch, "matmul", "matmul"), (torch.nn.functional, "conv2d", "conv")):
         backend = getattr(torch.backends.mkldnn, operation)
         request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
         backend.fp32_precision = "tf32"
-        original = getattr(torch.nn.functional, name)
-        monkeypatch.setattr(
-            torch.nn.functional, name, lambda x, *rest, f=original: types.append(x.dtype) or f(x, *rest)
-        )
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda x, *rest, f=original: types.append(x.dtype) or f(x, *rest))
     close(layer(batch), expected, 2e-4)
     assert types == [torch.float64]
 
