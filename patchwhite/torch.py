@@ -165,7 +165,8 @@ class _OnPatches(_Layer):
 
     def _centered(self, rows: Tensor) -> Tensor:
         """Prepared (..., d) rows, whose channels vary fastest, after normalizing and less the model's mean."""
-        centered: Tensor = self._preprocessing.normalize(rows) - self.mean
+        with _no_autocast(rows):
+            centered: Tensor = self._preprocessing.normalize(rows) - self.mean
         return centered
 
 

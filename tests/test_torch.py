@@ -170,6 +170,15 @@ def test_float32_accuracy_under_reduced_precision(cat, kind, monkeypatch, reques
     assert types == [torch.float64]
 
 
+@pytest.mark.parametrize("kind", [Whiten, WhitenPatches])
+def test_autocast_changes_no_step(cat, kind):
+    steps = {"linear": True, "log": True, "remove_mean": "channel", "contrast": 0.01, "window": "gaussian"}
+    layer, batch = kind(fitted(cat, dtype="float32", **steps)), channels_first(cat[:, :4].reshape(-1, 3, 4, 3))
+    expected = layer(batch)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(layer(batch), expected)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("kind", [Whiten, WhiteningConv2d, WhitenPatches])
 def test_odd_tensors_and_tracing(cat, kind):
