@@ -22,7 +22,7 @@ SMALL_ALGEBRA = 1024
 BLOCKS_PER_TASK = 4
 RESERVED_BYTES = 2**24
 HEAP_PIECE = 120_000  # bytes: glibc maps larger ones apart from the heap
-WORTH_RESERVING = 2  # items for each thread
+WORTH_RESERVING = 3  # items for each thread
 
 
 def usable_cores() -> int:
