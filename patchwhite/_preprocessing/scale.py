@@ -11,8 +11,8 @@ import numpy as np
 from patchwhite._arrays import Array, Shape
 
 SCALE_GAP = 8  # 12 bits in 16 are 16 times too dark, even if they fill only half their range
-SPARSE = 16  # an image is sparse if fewer than one in so many of its values are data other than zero
-EXTRA_VALUES = 64  # that are then looked at
+SPARSE_SHARE = 1 / 16  # of an image's values: if fewer are data other than zero, it is sparse
+EXTRA_VALUES = 64  # that are looked at in a sparse image
 FLOAT = "float"
 HOW_TO_SCALE = (
     "the stored value that should become 1.0 (255 for floats in 0-255, 4095 for 12 bits in 16, 1 to leave them)"
@@ -22,7 +22,7 @@ RANGE = np.dtype(  # what is seen of one image's intensities, before any step
         ("image", "i8"),
         ("low", "f8"),
         ("high", "f8"),
-        ("below_zero", "f8"),  # as `power_below_zero` gives it
+        ("below_zero", "f8"),  # as `power_below_zero` gives it for the values that are not zero
         ("whole", "?"),  # whether floats are whole numbers, or 16-bit values are widened 8-bit ones
         ("floor", "f8"),  # what a zero became under the log, if the image decided that
     ]
@@ -60,20 +60,25 @@ def measure_ranges(pixels: Array, valid: Array | None, full_scale: float, images
     """
     lattice = (slice(None), *(slice(length // 64, None, max(length // 32, 7)) for length in pixels.shape[1:-1]))
     few = pixels[lattice].astype(np.float64)
-    counts = np.full(len(few), few[0].size)
     if valid is not None:
         few[~valid[lattice]] = 0
-        counts = np.count_nonzero(valid[lattice].reshape(len(few), -1), axis=1) * few.shape[-1]
     few = few.reshape(len(few), -1)
-    ranges = _ranges_of(few, counts, pixels.dtype, full_scale)
-    sparse = np.count_nonzero(few, axis=1) < few.shape[1] / SPARSE
-    if sparse.any():
+    ranges = _ranges_of(few, pixels.dtype, full_scale)
+    if sparse := _sparse_rows(few):
         more = _nonzero_values(pixels[sparse], None if valid is None else valid[sparse])
-        ranges[sparse] = _ranges_of(
-            np.hstack([few[sparse], more]), counts[sparse] + more.shape[1], pixels.dtype, full_scale
-        )
+        ranges[sparse] = _ranges_of(np.hstack([few[sparse], more]), pixels.dtype, full_scale)
     ranges["image"] = images
     return ranges
+
+
+def _sparse_rows(values: Array) -> list[int]:
+    """The rows that are nearly all zeros."""
+    enough = SPARSE_SHARE * values.shape[1]
+    n_zeros = values.size - np.count_nonzero(values)  # far quicker than counting by row
+    if n_zeros <= values.shape[1] - enough:
+        return []
+    sparse: list[int] = np.flatnonzero(np.count_nonzero(values, axis=1) < enough).tolist()
+    return sparse
 
 
 def _nonzero_values(pixels: Array, valid: Array | None) -> Array:
@@ -86,14 +91,15 @@ def _nonzero_values(pixels: Array, valid: Array | None) -> Array:
     return np.where(counts > 0, np.append(pixels[wanted], 0)[places], 0)
 
 
-def _ranges_of(values: Array, counts: Array, stored: np.dtype, full_scale: float) -> Array:
-    """A RANGE record for each row of stored values. So many of each are data, and the rest are zero."""
+def _ranges_of(values: Array, stored: np.dtype, full_scale: float) -> Array:
+    """A RANGE record for each row of stored values, in which zero stands for what is not data."""
     steps = values if stored.kind == "f" else values / 257
     ranges = np.zeros(len(values), RANGE)
     ranges["low"] = values.min(axis=1) / full_scale
     ranges["high"] = values.max(axis=1) / full_scale
     if stored.kind != "u":
-        ranges["below_zero"] = power_below_zero(values / full_scale) * (values.shape[1] / np.maximum(counts, 1))
+        nonzero_share = np.maximum(np.count_nonzero(values, axis=1), 1) / values.shape[1]
+        ranges["below_zero"] = power_below_zero(values / full_scale) / nonzero_share
     ranges["whole"] = (steps == np.rint(steps)).all(axis=1)
     return ranges
 
