@@ -11,7 +11,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, block_rows, joined, spans
 from patchwhite._engine.picking import DrawnPatches, GivenPatches, Picker
-from patchwhite._engine.plan import Task
+from patchwhite._engine.plan import RowSpan, Task
 from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import Block, Sink, TaskResult
 from patchwhite._formats.source import UnreadableError
@@ -59,7 +59,7 @@ def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
     return _reported(sinks, picker.finish())
 
 
-def run_task_on_cache(cache: Cache, work: Pass, task: Task) -> TaskResult:
+def run_task_on_cache(cache: Cache, work: Pass, task: RowSpan) -> TaskResult:
     """The same for rows that an earlier pass has kept. Their positions are not known here."""
     sinks = [sink.fresh() for sink in work.sinks]
     for rows in spans(task.rows.stop, block_rows(cache.shape[1]), task.rows.start):

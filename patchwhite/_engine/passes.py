@@ -97,7 +97,7 @@ def measure_in_float64(job: Job, sampled: Sampled, output: Output | None = None)
     assert not job.sampler.byte_scale  # whose products are exact
     if output and sampled.plan and sampled.cache is not None:
         work = partial(run_task_on_cache, sampled.cache, Pass(sinks=(MomentSink("float64"),)))
-        return output.executor.total(work, sampled.plan.tasks, "refining").moments
+        return output.executor.total(work, sampled.plan.row_spans(), "refining").moments
     work_on_images = moment_pass(job, "float64")
     if sampled.plan:
         tasks = [task for task in sampled.plan.tasks if task.in_fit]
@@ -121,7 +121,7 @@ def whiten(job: Job, model: Model, output: Output, n_examples: int, measured: Sa
     else:
         # The cache holds normalized rows, or bytes. Either way, only the whitening is left.
         on_cache = partial(run_task_on_cache, measured.cache, Pass(transforms[-1:], (rows,)))
-        output.executor.total(on_cache, plan.tasks, "whitening")
+        output.executor.total(on_cache, plan.row_spans(), "whitening")
     output.pack(plan, job.catalog.labels)
     return replace(measured, cache=None)
 

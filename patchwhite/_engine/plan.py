@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,13 @@ class Task:
         return vars(self) | {"batches": partial(iter, batches)}
 
 
+class RowSpan(NamedTuple):
+    """A task without its images, which are costly to send to another process."""
+
+    rows: slice
+    in_fit: bool
+
+
 @dataclass(frozen=True)
 class Plan:
     tasks: list[Task]
@@ -66,6 +73,9 @@ class Plan:
     splits: dict[str, slice] = field(default_factory=dict)
     order: Array | None = None
     """Where each row goes in the result, unless it stays where it is."""
+
+    def row_spans(self) -> list[RowSpan]:
+        return [RowSpan(task.rows, task.in_fit) for task in self.tasks]
 
 
 def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first_row: int = 0) -> Plan:
