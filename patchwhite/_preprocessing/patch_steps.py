@@ -67,7 +67,7 @@ class RemoveMean(LinearPatchStep, setting="remove_mean"):
     def is_on(cls, value: object) -> bool:
         return value != "none"
 
-    @cached_property
+    @property
     def n_means(self) -> int:
         return _count_means(self.remove_mean, self.shape)
 
