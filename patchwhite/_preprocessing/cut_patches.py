@@ -138,8 +138,8 @@ def _rows_to_judge_by(rows: Array) -> Array:
 
 def finite_values(values: Array) -> Array:
     """The finite ones, in one dimension. A single NaN would make every test of the scale pass."""
-    finite: Array = values[np.isfinite(values)]
-    return finite
+    finite = np.isfinite(values)
+    return values.ravel() if finite.all() else values[finite]
 
 
 def _ignores_patch_level(fitted: Preprocessing) -> bool:
