@@ -235,8 +235,10 @@ class WhitenPatches(_OnPatches):
         windows = self._windows(self._prepared(images, self.mean.dtype))
         axes = len(self.patch_shape) - 1
         # With a column for each position, whole lines of the image are copied, and the result needs no transposing.
-        columns = windows.flatten(-2 * axes - 1, -axes - 1).flatten(-axes)
-        white = _product(self.whitening, self._centered(columns.mT).mT)
+        planes = windows.flatten(-2 * axes - 1, -axes - 1)  # (..., d, *positions)
+        columns = planes.flatten(-axes)  # (..., d, n_positions)
+        centered = self._centered(columns.mT).mT
+        white = _product(self.whitening, centered)
         return white.reshape(*white.shape[:-1], *windows.shape[-axes:]).contiguous()
 
     def _windows(self, images: Tensor) -> Tensor:
@@ -247,7 +249,9 @@ class WhitenPatches(_OnPatches):
         windows = images
         for side, step in zip(sides, strides, strict=True):
             windows = windows.unfold(-axes, side, step)
-        return windows.movedim(tuple(range(-axes, 0)), tuple(range(-2 * axes - 1, -axes - 1)))
+        for _ in sides:  # `unfold` has put the patch's axes last
+            windows = windows.movedim(-1, -2 * axes - 1)
+        return windows
 
 
 class WhiteningConv2d(_Layer):

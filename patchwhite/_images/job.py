@@ -51,6 +51,7 @@ class Filtered(NamedTuple):
     """What is kept of an image that has been written."""
 
     variance: float | None
+    """None if it is not needed, or if the image has no data."""
     ranges: Array
     preview: tuple[Array, Array] | None
 

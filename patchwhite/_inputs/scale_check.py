@@ -110,11 +110,16 @@ def _fault(catalog: Catalog, reader: ImageReader, ranges: Array) -> str | None:
             # Among several types, `_mixed_scales` tells a dark one.
             if fault := _unlike_model(catalog, kind, own, fitted, may_be_dark=rescaled or len(by_type) > 1):
                 return fault
-            n_not_blank = max(1, np.count_nonzero((own["low"] != 0) | (own["high"] != 0)))
-            shift = fitted.shift_in("the images", float(own["below_zero"].sum() / n_not_blank), own["low"].min())
+            shift = fitted.shift_in("the images", _mean_below_zero(own), own["low"].min())
             if shift and not rescaled:
                 return shift
     return _mixed_scales(catalog, by_type, rescaled) or _not_in_unit_range(catalog, reader, by_type)
+
+
+def _mean_below_zero(ranges: Array) -> float:
+    """The mean of `below_zero` over the images that show a value other than zero."""
+    telling = ranges[(ranges["low"] != 0) | (ranges["high"] != 0)]
+    return float(telling["below_zero"].mean()) if len(telling) else 0.0
 
 
 def _settings_for_unit_scale(catalog: Catalog, reader: ImageReader, kind: str) -> list[str]:

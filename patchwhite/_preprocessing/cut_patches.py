@@ -129,7 +129,7 @@ def _scale(fitted: Preprocessing) -> IntensityScale:
 
 
 def _rows_to_judge_by(rows: Array) -> Array:
-    """The rows. If a few of them show NaN or infinite values, those that have no other value are left out."""
+    """The rows that hold a finite value. If a few evenly spaced ones are wholly finite, all are taken unseen."""
     if np.isfinite(peek(rows, ROWS_LOOKED_AT)).all():
         return rows
     with_data: Array = rows[np.isfinite(rows).any(axis=1)]

@@ -55,8 +55,8 @@ def default_full_scale(kind: str) -> float:
 def measure_ranges(pixels: Array, valid: Array | None, full_scale: float, images: Array) -> Array:
     """A RANGE record for each of some (n, ..., channels) images, from a lattice of about a thousand of its pixels.
 
-    Zeros and pixels that are not data tell nothing of the scale. Where the lattice meets hardly any others, as beside
-    a narrow strip of data, some are picked from all over the image.
+    Zeros and pixels that are not data tell nothing of the scale. If an image's lattice holds little else, as when it
+    misses a narrow strip of data, the whole image is searched for more values.
     """
     lattice = (slice(None), *(slice(length // 64, None, max(length // 32, 7)) for length in pixels.shape[1:-1]))
     few = pixels[lattice].astype(np.float64)
@@ -74,7 +74,8 @@ def measure_ranges(pixels: Array, valid: Array | None, full_scale: float, images
 def _sparse_rows(values: Array) -> list[int]:
     """The rows that are nearly all zeros."""
     enough = SPARSE_SHARE * values.shape[1]
-    n_zeros = values.size - np.count_nonzero(values)  # far quicker than counting by row
+    # Counting by row is slow, and needless if all the zeros together could not make one row sparse.
+    n_zeros = values.size - np.count_nonzero(values)
     if n_zeros <= values.shape[1] - enough:
         return []
     sparse: list[int] = np.flatnonzero(np.count_nonzero(values, axis=1) < enough).tolist()
@@ -87,8 +88,10 @@ def _nonzero_values(pixels: Array, valid: Array | None) -> Array:
     if valid is not None:
         wanted &= valid[..., None]
     counts = np.count_nonzero(wanted.reshape(len(pixels), -1), axis=1)[:, None]
-    places = counts.cumsum(axis=0) - counts + counts * np.arange(EXTRA_VALUES) // EXTRA_VALUES
-    return np.where(counts > 0, np.append(pixels[wanted], 0)[places], 0)
+    values = np.append(pixels[wanted], 0)  # image after image; the zero gives a last, empty one a place to point at
+    firsts = counts.cumsum(axis=0) - counts
+    offsets = counts * np.arange(EXTRA_VALUES) // EXTRA_VALUES
+    return np.where(counts > 0, values[firsts + offsets], 0)
 
 
 def _ranges_of(values: Array, stored: np.dtype, full_scale: float) -> Array:

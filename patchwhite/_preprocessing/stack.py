@@ -57,6 +57,7 @@ class Stack:
     def positions_of(self, places: Array) -> Array:
         """The job's positions of patches whose places in this stack are given, as rows of index and first pixel."""
         positions = places.copy()
+        # One image is the usual case, and filling a column is quicker than looking up each row.
         positions[:, 0] = self.images if len(self.images) == 1 else self.images[places[:, 0]]
         if self.offsets is not None:
             positions[:, 1:] += self.offsets[places[:, 0]]
