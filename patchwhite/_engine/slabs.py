@@ -136,7 +136,7 @@ class Slabs:
                 own = [slice(at, at + side) for at, side in zip(within, self.patch, strict=True)]
                 parts[place] = Stored(stored.pixels[:, *own].copy(), stored.alpha)
         count = len(positions)
-        batch = Batch(replace(source, mask=None), indices.repeat(count), images.repeat(count))
+        batch = Batch(source._replace(mask=None), indices.repeat(count), images.repeat(count))
         stack = self.sampler.reader.prepare(batch, Stored.joined([parts[at] for at in range(count)]), self.scan.steps)
         places = np.zeros_like(positions)
         places[:, 0] = np.arange(count)

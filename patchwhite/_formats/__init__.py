@@ -111,7 +111,7 @@ def describe_image(image: "Image", options: ReadOptions) -> tuple[Layout, Stored
         if not data or not SIGNATURES.match(data):
             return pictures.describe_loaded(image, options)
         file = File("a PIL image", _Bytes(data))
-        layout = _layouts(file, replace(options, axes=None))[0]
+        layout = _layouts(file, options._replace(axes=None))[0]
         count = layout.shape[0] if options.clips else 1
         stored = layout.read(file, np.arange(count), None)
         return replace(layout, shape=(count, *layout.shape[1:]), read=pictures.no_file, chunks=None), stored

@@ -1,8 +1,8 @@
 """What every reader gives: the layout of some images now, from a header, and their pixels when asked."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import IO, Any, NamedTuple, Protocol
 
@@ -87,8 +87,7 @@ def on_disk(name: str | os.PathLike[str]) -> File:
     return Disk(os.getcwd()).file(os.fspath(name))
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(NamedTuple):
     """The settings that decide how a file's contents become images."""
 
     color: str = "gray"
@@ -167,8 +166,7 @@ class Layout:
         return self.shape[1:-1]
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     """A file's images, or an array's."""
 
     file: File
@@ -190,16 +188,20 @@ class Source:
         return self.name if self.first is None else f"{self.name}[{self.first + index}]"
 
     def read(self, indices: Array, region: Region | None = None) -> Stored:
-        extent = self.layout.extent if region is None else tuple(axis.stop - axis.start for axis in region)
-        if region and extent == self.layout.extent:
-            region = None
-        if region and self.layout.chunks is None:
-            return self.read(indices).changed(lambda array: array[:, *region])
-        with decoding(self.name):
-            stored = self.layout.read(self.file, indices, region)
+        layout = self.layout
+        extent = layout.shape[1:-1]
+        if region:
+            wanted = tuple(axis.stop - axis.start for axis in region)
+            if wanted == extent:
+                return self.read(indices)
+            if layout.chunks is None:
+                return self.read(indices).changed(lambda array: array[:, *region])
+            extent = wanted
+        with decoding(self.file.name):
+            stored = layout.read(self.file, indices, region)
             if stored.pixels.shape[:-1] != (len(indices), *extent):
                 raise ValueError("its pixels do not have the size that its header gives")
-            if self.layout.dtype.kind == "u" and stored.pixels.itemsize != self.layout.dtype.itemsize:
+            if stored.pixels.itemsize != layout.dtype.itemsize and layout.dtype.kind == "u":
                 raise ValueError("its pixels do not have the depth that its header gives")
         return stored
 
@@ -208,7 +210,7 @@ class Source:
         narrow = getattr(self.layout.read, "narrowed", None)
         layout = replace(self.layout, read=narrow(indices)) if narrow else self.layout
         own_masks = self.mask and self.mask.layout.shape[0] == self.layout.shape[0]
-        return replace(self, layout=layout, mask=self.mask.narrowed(indices) if self.mask and own_masks else self.mask)
+        return self._replace(layout=layout, mask=self.mask.narrowed(indices) if self.mask and own_masks else self.mask)
 
 
 def run_of(indices: Array) -> slice | Array:
@@ -229,15 +231,22 @@ class UnreadableError(PatchwhiteError):
         return f'cannot read {self.name}: {self.reason}. To go on without it, set on_error to "skip"'
 
 
-@contextmanager
-def decoding(name: str) -> Iterator[None]:
-    """Decoders fail in every way there is. Name the file, whichever it was."""
-    try:
-        yield
-    except (PatchwhiteError, MemoryError):
-        raise
-    except FileNotFoundError as error:
-        # Never skipped: on a cluster, that would silently drop whatever one host cannot see.
-        raise PatchwhiteError(f"{name} is gone, or a worker cannot see it at the same path") from error
-    except Exception as error:
-        raise UnreadableError(name, str(error).rstrip(".") or type(error).__name__) from error
+class decoding(AbstractContextManager[None]):
+    """Decoders fail in every way there is. Name the file, whichever it was.
+
+    It is a class, like `contextlib.suppress`, since a generator would take a tenth as long as a small picture.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Exception) or isinstance(error, PatchwhiteError | MemoryError):
+            return
+        if isinstance(error, FileNotFoundError):
+            # Never skipped: on a cluster, that would silently drop whatever one host cannot see.
+            raise PatchwhiteError(f"{self.name} is gone, or a worker cannot see it at the same path") from error
+        raise UnreadableError(self.name, str(error).rstrip(".") or type(error).__name__) from error

@@ -17,7 +17,7 @@ def as_clips(source: Source) -> Source:
     # A dataset may give another clip each time it is asked, so slabs of it would not fit together.
     chunks = None if isinstance(flat.read, Items) else (1, *(flat.chunks or flat.extent))
     layout = replace(flat, shape=shape, read=_ClipReader(flat, frames), chunks=chunks)
-    return replace(source, layout=layout, first=0 if shape[0] > 1 else None)
+    return source._replace(layout=layout, first=0 if shape[0] > 1 else None)
 
 
 def frames_of(clips: Array, frames: int, region: Region | None) -> Array:

@@ -283,5 +283,5 @@ def in_runs(sources: Iterable[Any]) -> Iterator[Any]:
             labels += getattr(each, "labels", ())
         assert first
         if count > 1:
-            first = replace(first, layout=replace(first.layout, shape=(count, *first.layout.shape[1:])), labels=labels)
+            first = first._replace(layout=replace(first.layout, shape=(count, *first.layout.shape[1:])), labels=labels)
         yield first

@@ -62,8 +62,7 @@ class InputOptions:
             return options
         fitted = applied._preprocessing
         assert fitted.scale
-        decoding = replace(
-            decoding,
+        decoding = decoding._replace(
             fitted_axes=applied.settings["axes"],
             fitted_variable=applied.settings["variable"],
             fitted_extent=fitted.scale.extent,

@@ -120,7 +120,7 @@ class _Headers:
             return [self.on_error.handle(error)]
         if label is None:
             return [*sources]
-        return [replace(source, labels=[label]) for source in sources]
+        return [source._replace(labels=[label]) for source in sources]
 
     def _named(self, store: Disk | Remote, name: str) -> FileImages:
         if is_zarr(name):
@@ -168,9 +168,9 @@ class _Walk:
         if type(inputs).__name__ == "TensorDataset":
             (stack,) = describe_arrays(
                 [(inputs.tensors[0], None)],
-                replace(self.headers.options, axes=_stack_axes(inputs.tensors[0], self.headers.options)),
+                self.headers.options._replace(axes=_stack_axes(inputs.tensors[0], self.headers.options)),
             )
-            yield replace(stack, labels=inputs.tensors[1].tolist() if len(inputs.tensors) > 1 else ())
+            yield stack._replace(labels=inputs.tensors[1].tolist() if len(inputs.tensors) > 1 else ())
             return
         items, names = as_items(inputs)
         self.labels.names = names or self.labels.names
@@ -248,9 +248,9 @@ class _Walk:
                 if isinstance(each, Skipped):
                     yield each
                 elif label is None or each.labels:
-                    yield replace(each, key_start=key_start)
+                    yield each._replace(key_start=key_start)
                 else:
-                    yield replace(each, key_start=key_start, labels=[label])
+                    yield each._replace(key_start=key_start, labels=[label])
 
 
 def _key_start(name: str, root: str | None) -> int:
