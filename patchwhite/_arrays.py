@@ -35,6 +35,25 @@ def joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def padded_stack(parts: list[Array]) -> Array:
+    """One after the other. Where their later axes differ in length, the shorter are padded with zeros at the end.
+
+    >>> padded_stack([np.array([[1, 2]]), np.array([[3]])])
+    array([[1, 2],
+           [3, 0]])
+    """
+    shapes = {part.shape[1:] for part in parts}
+    if len(shapes) == 1:
+        return joined(parts)
+    stack = np.zeros((sum(map(len, parts)), *map(max, *shapes)), parts[0].dtype)
+    corners = {shape: tuple(map(slice, shape)) for shape in shapes}
+    first = 0
+    for part in parts:
+        stack[first : first + len(part), *corners[part.shape[1:]]] = part
+        first += len(part)
+    return stack
+
+
 def peek(rows: Array, most: int = 24) -> Array:
     """A few evenly spaced rows: enough to tell the scale of a block at next to no cost."""
     return rows[:: max(1, len(rows) // most)]

@@ -23,11 +23,11 @@ from patchwhite._engine.slabs import SLAB_PIXELS, scan_image
 from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError, format_shape, some_of
 from patchwhite._formats.source import UnreadableError
+from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._inputs.masks import usable_by
 from patchwhite._inputs.positions import Positions
 from patchwhite._inputs.preview import choose_slabs
-from patchwhite._inputs.reader import Batch, ImageReader
+from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale
 from patchwhite._moments import exact
 from patchwhite._preprocessing import Preprocessing
@@ -244,7 +244,7 @@ class Job:
 
     def _count_by_masks(self) -> None:
         if tasks := self._tasks_to_read(~self._in_slabs() & (self.capacities > 0)):
-            result = self.executor.total(partial(_count_in_masks, self.sampler.grid), tasks, "counting")
+            result = self.executor.total(partial(_count_in_masks, self.sampler), tasks, "counting")
             for images, capacities in result.counted:
                 self.capacities[images] = capacities
 
@@ -311,9 +311,10 @@ def _byte_scale(catalog: Catalog, reader: ImageReader) -> float | None:
     return full_scales.pop() if exact.is_fast() else None
 
 
-def _count_in_masks(grid: Grid, task: Task) -> TaskResult:
+def _count_in_masks(sampler: Sampler, task: Task) -> TaskResult:
     counts = []
-    for batch, _ in task.batches():
-        usable = over_windows(usable_by(batch.source, batch.indices), grid.patch, np.logical_and)
-        counts += [np.count_nonzero(each) for each in on_grid(usable, grid.starts(batch.source.layout.extent))]
+    for batch in sampler.batches(task.batches()):
+        masks = batch.usable()
+        usable = over_windows(masks, sampler.grid.patch, np.logical_and)
+        counts += [np.count_nonzero(each) for each in on_grid(usable, sampler.grid.starts(masks.shape[1:]))]
     return TaskResult(counted=[np.array([task.images, counts])])

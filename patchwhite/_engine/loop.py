@@ -3,18 +3,19 @@
 These functions know no scheduler. A task may run twice, as after a Dask worker's death, and that does no harm.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
 from patchwhite._arrays import Array, block_rows, joined, spans
-from patchwhite._engine.picking import DrawnPatches, GivenPatches, Picker
+from patchwhite._engine.picking import DrawnPatches, GivenPatches, Picker, Picks
 from patchwhite._engine.plan import RowSpan, Task
 from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import Block, Sink, TaskResult
 from patchwhite._formats.source import UnreadableError
+from patchwhite._inputs.batch import Batch
 from patchwhite._outputs.rows import Cache
 from patchwhite._preprocessing.conversion import Conversion
 from patchwhite._preprocessing.stack import Stack
@@ -45,18 +46,28 @@ def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
     picker = work.picker(sampler, task)
     cutter = _Cutter(sampler, task)
     sinks = [sink.fresh() for sink in work.sinks]
-    for batch, place in task.batches():
-        try:
-            for stack, places in picker.pick(batch, place):
-                if work.where:
-                    places = places[work.where(stack.positions_of(places))]
-                for block in cutter.cut(stack, places):
-                    _process(block, work.transforms, sinks)
-        except UnreadableError as error:
-            picker.result.skipped.append(sampler.reader.on_error.handle(error, batch.first_id))
+    for stack, places in _picks(picker, picker.batches()):
+        if work.where:
+            places = places[work.where(stack.positions_of(places))]
+        for block in cutter.cut(stack, places):
+            _process(block, work.transforms, sinks)
     if cutter.waiting:
         _process(cutter.take_block(), work.transforms, sinks)
     return _reported(sinks, picker.finish())
+
+
+def _picks(picker: Picker, batches: Iterable[Batch]) -> Picks:
+    """The patches of each batch. If files are skipped, a batch that fails is halved until the bad ones stand alone."""
+    on_error = picker.sampler.reader.on_error
+    for batch in batches:
+        try:
+            yield from picker.pick(batch)
+        except UnreadableError as error:
+            skipped = on_error.handle(error, batch.first_id)
+            if len(batch.parts) == 1:
+                picker.result.skipped.append(skipped)
+            else:
+                yield from _picks(picker, batch.halves())
 
 
 def run_task_on_cache(cache: Cache, work: Pass, task: RowSpan) -> TaskResult:

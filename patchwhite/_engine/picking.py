@@ -11,7 +11,7 @@ from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import Examples, TaskResult
 from patchwhite._engine.slabs import Slabs
 from patchwhite._errors import PatchwhiteError
-from patchwhite._inputs.reader import Batch
+from patchwhite._inputs.batch import Batch
 from patchwhite._moments import Moments
 from patchwhite._moments.autocorrelation import all_patch_moments, pays_off, tiles
 from patchwhite._preprocessing.scale import Level, joined_ranges
@@ -35,8 +35,11 @@ class Picker:
         self._counted: list[tuple[Array, Array]] = []
         self._ranges: list[Array] = []
 
-    def pick(self, batch: Batch, place: slice) -> Picks:
-        """The patches of a batch, which has this place among the task's images."""
+    def batches(self) -> Iterator[Batch]:
+        return self.sampler.batches(self.task.batches())
+
+    def pick(self, batch: Batch) -> Picks:
+        """The patches of the task's next batch."""
         raise NotImplementedError
 
     def finish(self) -> TaskResult:
@@ -63,7 +66,7 @@ class Picker:
 class NoPatches(Picker):
     """Only counts the valid positions of whole images."""
 
-    def pick(self, batch: Batch, place: slice) -> Picks:
+    def pick(self, batch: Batch) -> Picks:
         self._read(batch)
         return iter(())
 
@@ -78,7 +81,8 @@ class DrawnPatches(Picker):
         self._rotations = rotations[task.images - first]
         self._random = random_from(sampler.seed, Stream.ROWS, task.rows.start)
 
-    def pick(self, batch: Batch, place: slice) -> Picks:
+    def pick(self, batch: Batch) -> Picks:
+        place = self.task.place_of(batch)
         if batch.in_slabs:
             slabs = Slabs(self.sampler, batch)
             for _, ranks in self._draw(place, slabs.capacities):
@@ -122,8 +126,9 @@ class GivenPatches(Picker):
         super().__init__(sampler, task)
         self._first_rows = np.concatenate([[0], task.counts.cumsum()])
 
-    def pick(self, batch: Batch, place: slice) -> Picks:
+    def pick(self, batch: Batch) -> Picks:
         assert self.task.positions is not None
+        place = self.task.place_of(batch)
         positions = self.task.positions[self._first_rows[place.start] : self._first_rows[place.stop]]
         if batch.in_slabs:
             picks = Slabs(self.sampler, batch).at_positions(positions)
@@ -158,7 +163,11 @@ class EveryPatch(Picker):
         self._job_has_stride = sampler.grid.stride != 1
         self._every = every
 
-    def pick(self, batch: Batch, place: slice) -> Picks:
+    def batches(self) -> Iterator[Batch]:
+        """Without padding, which autocorrelation would take for holes."""
+        return (piece for batch in super().batches() for piece in batch.by_extent())
+
+    def pick(self, batch: Batch) -> Picks:
         if batch.in_slabs:
             for stack, valid in Slabs(self.sampler, batch).each_slab():
                 yield from self._all_of(self._noting_ranges(stack), valid)

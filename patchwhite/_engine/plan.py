@@ -11,24 +11,20 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._engine.slabs import cell_of
 from patchwhite._errors import PatchwhiteError
+from patchwhite._inputs.batch import Batch, batches_of
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._inputs.reader import Batch
 
 # Work is counted in values: one for each pixel decoded, and one for each value of a patch.
 SMALLEST_TASK, LARGEST_TASK = 3 * 2**20, 2**23
 ENOUGH_TASKS = 32
 WORK_PER_DECODE = 8  # a split image is decoded for each part, so each part must be worth that
-STACK_PIXELS = 2**21
-
-Batches = Iterable[tuple[Batch, slice]]
-"""What is read at a time, with its place among a task's images."""
 
 
 @dataclass(frozen=True)
 class Task:
     """Some consecutive rows of the result. Each array has an entry for each of its images."""
 
-    batches: Callable[[], Batches]
+    batches: Callable[[], Iterable[Batch]]
     images: Array
     quotas: Array
     """How many rows each image gives in all."""
@@ -41,6 +37,11 @@ class Task:
     positions: Array | None = None
     """Where its patches are, if they are not to be drawn."""
 
+    def place_of(self, batch: Batch) -> slice:
+        """Where a batch's images are among the task's."""
+        first = int(self.images.searchsorted(batch.images[0]))
+        return slice(first, first + len(batch.images))
+
     def only(self, catalog: Catalog, place: int) -> "Task":
         """The task for the rows of just one of its images."""
         one = slice(place, place + 1)
@@ -51,10 +52,7 @@ class Task:
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets this task's sources, and not the whole catalog."""
-        batches = [
-            (batch._replace(source=batch.source.narrowed(batch.indices)), place) for batch, place in self.batches()
-        ]
-        return vars(self) | {"batches": partial(iter, batches)}
+        return vars(self) | {"batches": partial(iter, [batch.narrowed() for batch in self.batches()])}
 
 
 class RowSpan(NamedTuple):
@@ -138,7 +136,7 @@ def plan_positions(catalog: Catalog, positions: Array, splits: dict[str, slice],
 
 def task_of(catalog: Catalog, images: Array, quotas: Array, first_row: int) -> Task:
     rows = slice(first_row, first_row + int(quotas.sum()))
-    return Task(partial(_batches, catalog, images), images, quotas, np.broadcast_to(0, len(images)), quotas, rows)
+    return Task(partial(batches_of, catalog, images), images, quotas, np.broadcast_to(0, len(images)), quotas, rows)
 
 
 def _part(task: Task, rows: slice) -> Task:
@@ -155,12 +153,3 @@ def _budget(total: int, width: int) -> int:
     # Each task hands back a d x d matrix, so wide patches call for longer tasks.
     budget = max(budget, min(8 * width**2, total // 8))
     return budget if total <= budget else math.ceil(total / (2 * math.ceil(total / (2 * budget))))
-
-
-def _batches(catalog: Catalog, images: Array) -> Batches:
-    entries = catalog.entries_of(images)
-    indices, starts = images - catalog.firsts[entries], np.flatnonzero(np.diff(entries, prepend=-1)).tolist()
-    for start, stop in zip(starts, [*starts[1:], len(images)], strict=True):
-        source = catalog[entries[start]]
-        for some in spans(stop, max(1, STACK_PIXELS // math.prod(source.layout.extent)), start):
-            yield Batch(source, indices[some], images[some]), some

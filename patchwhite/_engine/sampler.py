@@ -1,6 +1,7 @@
 """Where in its images a job may cut patches."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._formats.source import Layout
+from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.reader import ImageReader
 from patchwhite._preprocessing.image_steps import ImageStep
 from patchwhite._preprocessing.stack import ReadingStep, Stack
@@ -43,6 +45,13 @@ class Sampler:
     def width(self) -> int:
         """How many values a patch has."""
         return math.prod(self.grid.patch) * self.reader.channels
+
+    def batches(self, planned: Iterable[Batch]) -> Iterator[Batch]:
+        """The planned batches, divided where padding would show: a border or a stride follows each image's edges."""
+        follows_edges = self.grid.border or self.grid.stride > 1
+        for batch in planned:
+            for piece in batch.by_extent() if follows_edges else [batch]:
+                yield from self.reader.divided(piece)
 
     def valid_positions(self, stack: Stack, starts: tuple[Array, ...]) -> ValidPositions:
         """The positions among `starts` whose patches are all data, and have enough contrast."""

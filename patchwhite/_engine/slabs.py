@@ -17,7 +17,7 @@ from patchwhite._arrays import Array, Shape, spans
 from patchwhite._engine.sampler import Sampler, Scan
 from patchwhite._engine.threads import Threads
 from patchwhite._formats.source import Layout, Region, Stored
-from patchwhite._inputs.reader import Batch
+from patchwhite._inputs.batch import Batch
 from patchwhite._preprocessing.image_steps import Downscale
 from patchwhite._preprocessing.stack import ReadingStep, Stack
 from patchwhite.stages.sample import ValidPositions
@@ -122,7 +122,7 @@ class Slabs:
 
     def _patch_by_patch(self, positions: Array) -> tuple[Stack, Array]:
         """A stack of parts that are each just one patch, with one read for those that start in the same cell."""
-        source, indices, images = self.batch
+        ((source, indices),) = self.batch.parts
         corners = positions[:, 1:].tolist()
         by_cell = defaultdict(list)
         for place, cell in enumerate((positions[:, 1:] // self.cell).tolist()):
@@ -136,7 +136,7 @@ class Slabs:
                 own = [slice(at, at + side) for at, side in zip(within, self.patch, strict=True)]
                 parts[place] = Stored(stored.pixels[:, *own].copy(), stored.alpha)
         count = len(positions)
-        batch = Batch(source._replace(mask=None), indices.repeat(count), images.repeat(count))
+        batch = Batch([(source._replace(mask=None), indices.repeat(count))], self.batch.images.repeat(count))
         stack = self.sampler.reader.prepare(batch, Stored.joined([parts[at] for at in range(count)]), self.scan.steps)
         places = np.zeros_like(positions)
         places[:, 0] = np.arange(count)
@@ -170,7 +170,7 @@ class Slabs:
             missing = slice(last_rows.stop, rows.stop)
         self._last_read = None  # before more is read, so that two slabs are not held
         if missing.start < missing.stop:
-            parts.append(self.batch.source.read(self.batch.indices, (missing, *region[1:])))
+            parts.append(self.batch.read((missing, *region[1:])))
         stored = Stored.joined(parts, axis=1)
         if math.prod(self.layout.chunks or ()) > 1:  # a memory map can be read again at no cost
             self._last_read = rows, stored

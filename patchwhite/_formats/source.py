@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import lru_cache
 from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from patchwhite._arrays import Array, Curve, Shape
+from patchwhite._arrays import Array, Curve, Shape, padded_stack
 from patchwhite._errors import PatchwhiteError
 from patchwhite._names import IN_MEMORY
 
@@ -126,10 +127,33 @@ class Stored(NamedTuple):
     def joined(parts: "Sequence[Stored]", axis: int = 0) -> "Stored":
         if len(parts) == 1:
             return parts[0]
-        holes = any(part.valid is not None for part in parts)
-        valid = [np.ones(part.pixels.shape[:-1], bool) if part.valid is None else part.valid for part in parts if holes]
-        pixels = np.concatenate([part.pixels for part in parts], axis)
-        return Stored(pixels, parts[0].alpha, np.concatenate(valid, axis) if holes else None)
+        valid = None
+        if any(part.valid is not None for part in parts):
+            valid = np.concatenate([part._validity() for part in parts], axis)
+        return Stored(np.concatenate([part.pixels for part in parts], axis), parts[0].alpha, valid)
+
+    @staticmethod
+    def stacked(parts: "list[Stored]") -> "Stored":
+        """The images of all the parts. Those that are smaller than others are padded with pixels that are not data."""
+        if len(parts) == 1:
+            return parts[0]
+        if len({part.alpha for part in parts}) > 1:
+            parts = [part if part.alpha else part._opaque() for part in parts]
+        pixels, valid = padded_stack([part.pixels for part in parts]), None
+        if pixels.size > sum([part.pixels.size for part in parts]) or any(part.valid is not None for part in parts):
+            valid = padded_stack([part._validity() for part in parts])
+        return Stored(pixels, parts[0].alpha, valid)
+
+    def _opaque(self) -> "Stored":
+        return Stored(np.concatenate([self.pixels, np.ones_like(self.pixels[..., :1])], axis=-1), True, self.valid)
+
+    def _validity(self) -> Array:
+        return _all_true(self.pixels.shape[:-1]) if self.valid is None else self.valid
+
+
+@lru_cache(maxsize=4096)
+def _all_true(shape: Shape) -> Array:
+    return np.broadcast_to(True, shape)
 
 
 Reader = Callable[[File, Array, Region | None], Stored]
@@ -189,14 +213,11 @@ class Source(NamedTuple):
 
     def read(self, indices: Array, region: Region | None = None) -> Stored:
         layout = self.layout
-        extent = layout.shape[1:-1]
-        if region:
-            wanted = tuple(axis.stop - axis.start for axis in region)
-            if wanted == extent:
-                return self.read(indices)
-            if layout.chunks is None:
-                return self.read(indices).changed(lambda array: array[:, *region])
-            extent = wanted
+        extent = tuple(axis.stop - axis.start for axis in region) if region else layout.shape[1:-1]
+        if region and extent == layout.extent:
+            region = None
+        if region and layout.chunks is None:
+            return self.read(indices).changed(lambda array: array[:, *region])
         with decoding(self.file.name):
             stored = layout.read(self.file, indices, region)
             if stored.pixels.shape[:-1] != (len(indices), *extent):

@@ -10,9 +10,9 @@ from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Fit
 from patchwhite._formats.open_files import OpenFiles
+from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.images import InputOptions, open_images
 from patchwhite._inputs.preview import choose_slabs
-from patchwhite._inputs.reader import Batch
 from patchwhite._inputs.scale_check import check_scale
 from patchwhite._inputs.survey import Inputs
 from patchwhite._preprocessing.stack import Stack

@@ -16,13 +16,14 @@ from patchwhite._engine.threads import Threads
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import UnreadableError
 from patchwhite._images.filters import CUTOFF, OneOverF, common_gain, correlate, one_over_f_filter, variance_of
+from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.datasets import is_path, is_single
 from patchwhite._inputs.images import InputOptions, open_images
 from patchwhite._inputs.memory import is_array
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._inputs.preview import choose_slabs
-from patchwhite._inputs.reader import Batch, ImageReader
+from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale
 from patchwhite._inputs.survey import Inputs
 from patchwhite._options import running
@@ -231,7 +232,8 @@ def _file_names(batches: list[Batch]) -> Iterator[str]:
     """Paths that mirror the inputs' folders. Names that would still collide keep their old suffix too."""
     paths = [Path(os.path.normpath(Path(batch.source.name).absolute())) for batch in batches]
     root = os.path.commonpath([path.parent for path in paths])
-    numbers = ["" if source.first is None else str(source.first + indices[0]) for source, indices, _ in batches]
+    parts = (batch.parts[0] for batch in batches)
+    numbers = ["" if source.first is None else str(source.first + places[0]) for source, places in parts]
     digits = max(map(len, numbers))
     tails = [f"-{number.zfill(digits)}" if number else "" for number in numbers]
     stems = [f"{path.relative_to(root).with_suffix('')}{tail}" for path, tail in zip(paths, tails, strict=True)]

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import ARRAY, File, Layout, Source, Store
 from patchwhite._inputs.memory import NO_FILE
@@ -78,19 +78,27 @@ class Catalog:
         return len(self.sources)
 
     def __getitem__(self, entry: int) -> Source:
-        first_id, _, kind, number, key_start, address = self.sources.item(entry)
-        store, layout = self.table[kind]
-        return Source(
-            File(os.fsdecode(self.files[entry]), store, tuple(address.tolist())),
-            layout,
-            first=None if number == UNNUMBERED else number,
-            mask=self.masks[entry] if self.masks else None,
-            first_id=first_id,
-            key_start=key_start,
-        )
+        return self.at(np.array([entry]))[0]
 
     def __iter__(self) -> Iterator[Source]:
-        return map(self.__getitem__, range(len(self)))
+        for some in spans(len(self), NAMES_AT_ONCE):
+            yield from self.at(np.arange(some.start, some.stop))
+
+    def at(self, entries: Array) -> list[Source]:
+        """The sources at these places."""
+        records = self.sources[entries]
+        names = os.fsdecode(b"\0".join(self.files[entries].tolist())).split("\0")
+        addresses = zip(*records["address"].T.tolist(), strict=True)
+        masks = [self.masks[entry] for entry in entries.tolist()] if self.masks else [None] * len(entries)
+        columns = (records[column].tolist() for column in ("kind", "number", "first_id", "key_start"))
+        sources = []
+        for name, address, mask, kind, number, first_id, key_start in zip(
+            names, addresses, masks, *columns, strict=True
+        ):
+            store, layout = self.table[kind]
+            first = None if number == UNNUMBERED else number
+            sources.append(Source(File(name, store, address), layout, first, mask, (), first_id, key_start))
+        return sources
 
     @property
     def kinds(self) -> Array:

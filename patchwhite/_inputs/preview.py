@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.source import Layout, Source, UnreadableError
+from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._inputs.reader import Batch, ImageReader
+from patchwhite._inputs.reader import ImageReader
 from patchwhite._preprocessing.stack import ReadingStep, Stack
 
 MOST_PIXELS = 10**9
@@ -27,7 +28,7 @@ def preview(catalog: Catalog, reader: ImageReader, image: int, steps: tuple[Read
         raise _too_large(batch.source)
     region = (slice((length - shown) // 2, (length + shown) // 2), *(slice(0, side) for side in rest))
     try:
-        return reader.prepare(batch, batch.source.read(batch.indices, region), steps, region)
+        return reader.prepare(batch, batch.read(region), steps, region)
     except UnreadableError as error:
         reader.on_error.handle(error)
         return None

@@ -1,47 +1,20 @@
 """From a batch of a catalog's images to a stack that has been through the reading steps."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._formats.source import Layout, Region, Source, Stored
-from patchwhite._inputs.masks import usable_by
+from patchwhite._formats.source import Layout, Region, Stored
+from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.on_error import OnError
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.conversion import Conversion
 from patchwhite._preprocessing.pixel_steps import Log, integer_floor
 from patchwhite._preprocessing.resample import shrunk_extents
 from patchwhite._preprocessing.scale import measure_ranges, pixel_type, stated_full_scale
-from patchwhite._preprocessing.stack import Origin, ReadingStep, Stack
+from patchwhite._preprocessing.stack import ReadingStep, Stack
 from patchwhite._preprocessing.step import ScaleEffect, effect_after
-
-
-class Batch(NamedTuple):
-    """Like images that are read together."""
-
-    source: Source
-    indices: Array
-    """Their ascending places in the source."""
-    images: Array
-    """Their indices in the job."""
-
-    @classmethod
-    def of_one(cls, source: Source, place: int, image: int) -> "Batch":
-        return cls(source, np.array([place]), np.array([image]))
-
-    @property
-    def first_id(self) -> int:
-        return self.source.first_id + int(self.indices[0])
-
-    @property
-    def in_slabs(self) -> bool:
-        """Whether it is one large image, which is read a slab at a time."""
-        return self.source.layout.chunks is not None
-
-    def origin(self, rows: slice | None = None) -> Origin:
-        return Origin(lambda place: self.source.name_of(int(self.indices[place])), self.source.layout.extent, rows)
 
 
 @dataclass(frozen=True)
@@ -93,9 +66,16 @@ class ImageReader:
             meets["epsilon"] = steps
         return [name for name, earlier in meets.items() if effect_after(earlier) is ScaleEffect.FACTOR]
 
+    def divided(self, batch: Batch) -> list[Batch]:
+        """The batch in as many pieces as it takes for no image's values to depend on the others."""
+        steps = self.steps_for(batch.source.layout)
+        if self.fitted and any(isinstance(step, Log) and step.of_integers for step in steps):
+            return batch.divided_at(list(range(1, len(batch.parts))))  # a source's floor depends on its pixels
+        return batch.by_extent() if any(step.needs_neighbours for step in steps) else [batch]
+
     def read(self, batch: Batch) -> Stack:
         """The batch's whole images, after all the reading steps."""
-        return self.prepare(batch, batch.source.read(batch.indices), self.steps_for(batch.source.layout))
+        return self.prepare(batch, batch.read(), self.steps_for(batch.source.layout))
 
     def prepare(
         self,
@@ -127,7 +107,7 @@ class ImageReader:
             pixels = pixels[..., :-1]
         valid = _valid_pixels(stored, pixels, self.preprocessing.nodata)
         if source.mask:
-            usable = usable_by(source, batch.indices, region)
+            usable = batch.usable(region)
             valid = usable if valid is None else valid & usable
         kind = pixel_type(layout.dtype, layout.full_scale)
         full_scale, ranges = self.full_scales[kind], None

@@ -26,9 +26,9 @@ class ImageStep(ReadingStep):
         stack = stack.converted(fill=np.nan)
         frames = stack.pixels.reshape(-1, *stack.pixels.shape[-3:])
         frames_per_image = len(frames) // len(stack.pixels)
-        made = []
+        names, made = origin.names(), []
         for place, frame in enumerate(frames):
-            result = self._apply_to(frame, origin.name_of(place // frames_per_image))
+            result = self._apply_to(frame, names[place // frames_per_image])
             made.append(result[None].astype(frames.dtype, copy=len(frames) > 1))  # before the next can overwrite it
         values = joined(made).reshape(*stack.pixels.shape[:-1], -1)
         stack = stack.with_intensities(values)

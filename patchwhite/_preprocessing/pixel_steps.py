@@ -169,5 +169,5 @@ def _refuse_negative(stack: Stack, origin: Origin) -> None:
     if stack.valid is not None:
         negative &= stack.valid[..., None]
     if negative.any():
-        name = origin.name_of(int(np.argwhere(negative.reshape(len(negative), -1).any(axis=1))[0, 0]))
+        name = origin.names()[negative.reshape(len(negative), -1).any(axis=1).argmax()]
         raise PatchwhiteError(f"{name} has negative values, which have no log: turn log off, or set nodata")

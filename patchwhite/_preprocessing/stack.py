@@ -75,8 +75,8 @@ class Stack:
 class Origin(NamedTuple):
     """What a step may need to know of where a stack came from."""
 
-    name_of: Callable[[int], str]
-    """An image's name, by its place in the stack."""
+    names: Callable[[], list[str]]
+    """Gives each image's name."""
     extent: Shape
     """Of each whole image, as it is stored."""
     rows: slice | None
