@@ -9,8 +9,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from patchwhite._arrays import Array
 
@@ -52,3 +54,13 @@ def _numbered(text: str, first: int, count: int) -> list[str]:
     if first == UNNUMBERED:
         return [text]
     return [f"{text}[{number}]" for number in range(first, first + count)]
+
+
+def packed_names(names: Sequence[str]) -> Array:
+    """Files' names as an array of bytes. They are encoded all at once, which no name disturbs, since none has a NUL."""
+    return np.array(os.fsencode("\0".join(names)).split(b"\0") if names else [], "S")
+
+
+def unpacked_names(names: Array) -> list[str]:
+    """The reverse, for one name or more."""
+    return os.fsdecode(b"\0".join(names.tolist())).split("\0")

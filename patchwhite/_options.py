@@ -51,8 +51,12 @@ def running(workers: int | None, scheduler: Any = None) -> Iterator[Threads]:
 
 
 @contextmanager
-def open_job(inputs: Inputs, settings: Settings, model: Model | None = None) -> Iterator[Job]:
-    """A job on the patches of these inputs. With a `model`, they are read as its own images were."""
+def open_job(inputs: Inputs, settings: Settings, model: Model | None = None, *, lasting: bool = False) -> Iterator[Job]:
+    """A job on the patches of these inputs. With a `model`, they are read as its own images were.
+
+    The images of a `lasting` job can still be read after it, and by other processes.
+    """
     with running(settings["workers"], settings["scheduler"]) as executor:
-        catalog, reader = open_images(inputs, InputOptions.of(settings, model), executor.survey)
+        options, private = InputOptions.of(settings, model), executor.local and not lasting
+        catalog, reader = open_images(inputs, options, executor.survey, private=private)
         yield Job(catalog, reader, Sampling.of(settings), executor)

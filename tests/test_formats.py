@@ -18,8 +18,9 @@ from helpers import LUMA, close, pixels, refused
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 import patchwhite as pw
-from patchwhite._formats import describe_file, describe_image, jpeg
+from patchwhite._formats import describe_file, jpeg
 from patchwhite._formats.open_files import OpenFiles
+from patchwhite._formats.pictures import describe_image
 from patchwhite._formats.source import File, ReadOptions, decoding, on_disk
 from patchwhite._threads import on_threads
 
@@ -42,6 +43,9 @@ class Member:
 
     def open(self, file):
         return io.BytesIO(self.data)
+
+    def read(self, file):
+        return self.data
 
     def path(self, file):
         return None

@@ -18,6 +18,7 @@ from PIL import Image
 import patchwhite as pw
 from patchwhite._engine import sampler
 from patchwhite._engine.threads import Threads
+from patchwhite._inputs import spool
 
 
 @pytest.fixture
@@ -124,12 +125,15 @@ class Items:
 
 
 @pytest.mark.parametrize("stored", [np.asarray, png, Image.fromarray])
-def test_a_dataset_of_random_pairs(rng, stored):
+def test_a_dataset_of_random_pairs(rng, stored, monkeypatch):
     def pair(_):
         label = rng.integers(200)
         return stored(np.full((4, 4), label, np.uint8)), label
 
     dataset, settings = Items(pair), {"patch_size": 4, "max_value": 1}
+    drawn = pw.sample(dataset, **settings)
+    assert np.array_equal(drawn.patches[:, 0], drawn.labels)
+    monkeypatch.setattr(spool, "MOST_KEPT", 0)  # so that items are read twice, as large ones are
     with refused("had the label.*give a generator"):
         pw.sample(dataset, **settings)
     drawn = pw.sample((dataset[i] for i in range(len(dataset))), **settings)
@@ -138,20 +142,22 @@ def test_a_dataset_of_random_pairs(rng, stored):
 
 
 @pytest.mark.parametrize(("stored", "later"), [(np.asarray, np.float32), (np.asarray, np.uint16), (png, np.uint16)])
-def test_a_dataset_that_changes_its_type(stored, later):
+def test_a_dataset_that_changes_its_type(stored, later, monkeypatch):
+    monkeypatch.setattr(spool, "MOST_KEPT", 0)
     reads = []
 
     def item(index):
         reads.append(index)
-        return stored(np.ones((4, 4), np.uint8 if reads.count(index) < 2 + (stored is png) else later))
+        return stored(np.ones((4, 4), np.uint8 if reads.count(index) < 2 else later))
 
     with refused("as it was before|depth"):
         pw.sample(Items(item), patch_size=4)
 
 
 @pytest.mark.parametrize("kind", ["array", "tensor", "picture"])
-@pytest.mark.parametrize("streamed", [False, True])
-def test_a_dataset_that_returns_the_same_buffers(kind, streamed):
+@pytest.mark.parametrize(("streamed", "kept"), [(False, 0), (False, 1000), (True, 0)])
+def test_a_dataset_that_returns_the_same_buffers(kind, streamed, kept, monkeypatch):
+    monkeypatch.setattr(spool, "MOST_KEPT", kept)
     array, label, picture = np.empty((4, 4), np.uint8), np.zeros((), int), Image.new("L", (4, 4))
     image = pytest.importorskip("torch").from_numpy(array) if kind == "tensor" else {"array": array}.get(kind, picture)
 

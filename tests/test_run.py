@@ -190,12 +190,12 @@ def test_concurrent_runs_restore_the_blas_threads(camera):
 @pytest.mark.parametrize("change", ["replaced", "truncated"])
 def test_a_file_that_changes_between_the_passes_is_named(tmp_path, camera, monkeypatch, change):
     path, solve = tmp_path / "a.png", np.linalg.eigh
-    iio.imwrite(path, camera[:99])
+    iio.imwrite(path, camera[:299])
 
     def meanwhile(matrix):
-        iio.imwrite(path, camera[:99] // 2) if change == "replaced" else path.write_bytes(path.read_bytes()[:999])
+        iio.imwrite(path, camera[:299] // 2) if change == "replaced" else path.write_bytes(path.read_bytes()[:999])
         return solve(matrix)
 
     monkeypatch.setattr(np.linalg, "eigh", meanwhile)
     with refused(r"a\.png has changed"):
-        pw.run(path, out=tmp_path / "out", count=30_000, on_error="skip")
+        pw.run(path, out=tmp_path / "out", count=90_000, on_error="skip")

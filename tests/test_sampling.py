@@ -13,6 +13,7 @@ import patchwhite as pw
 from patchwhite._engine import passes, plan
 from patchwhite._engine.rereading import fresh_patches, moments_of
 from patchwhite._formats.source import Source
+from patchwhite._inputs.batch import Batch
 from patchwhite._moments import Moments
 from patchwhite._options import open_job
 from patchwhite._resolving import resolve
@@ -152,8 +153,8 @@ def test_files_arrays_and_stacks_give_the_same_bytes_in_any_order(tmp_path, rng)
 
 
 def test_an_image_is_decoded_once_or_not_at_all(images, tmp_path, monkeypatch):
-    decoded, original = [], Source.read
-    monkeypatch.setattr(Source, "read", lambda source, *rest: decoded.append(source.name) or original(source, *rest))
+    decoded, original = [], Batch.read
+    monkeypatch.setattr(Batch, "read", lambda batch: decoded.extend(batch.images.tolist()) or original(batch))
     pw.run(images, count=4)
     assert len(decoded) == len(set(decoded)) == 4
     decoded.clear()

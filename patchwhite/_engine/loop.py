@@ -57,17 +57,17 @@ def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
 
 
 def _picks(picker: Picker, batches: Iterable[Batch]) -> Picks:
-    """The patches of each batch. If files are skipped, a batch that fails is halved until the bad ones stand alone."""
-    on_error = picker.sampler.reader.on_error
+    """The patches of each batch. One that cannot be read is halved, until each file at fault stands alone."""
     for batch in batches:
+        halves = []
         try:
             yield from picker.pick(batch)
         except UnreadableError as error:
-            skipped = on_error.handle(error, batch.first_id)
-            if len(batch.parts) == 1:
-                picker.result.skipped.append(skipped)
+            if batch.is_one_file:
+                picker.result.skipped.append(picker.sampler.reader.on_error.handle(error, batch.first_id))
             else:
-                yield from _picks(picker, batch.halves())
+                halves = batch.halves()
+        yield from _picks(picker, halves)
 
 
 def run_task_on_cache(cache: Cache, work: Pass, task: RowSpan) -> TaskResult:

@@ -136,7 +136,11 @@ class Slabs:
                 own = [slice(at, at + side) for at, side in zip(within, self.patch, strict=True)]
                 parts[place] = Stored(stored.pixels[:, *own].copy(), stored.alpha)
         count = len(positions)
-        batch = Batch([(source._replace(mask=None), indices.repeat(count))], self.batch.images.repeat(count))
+        batch = Batch(
+            [(source._replace(mask=None), indices.repeat(count))],
+            self.batch.images.repeat(count),
+            self.batch.ids.repeat(count),
+        )
         stack = self.sampler.reader.prepare(batch, Stored.joined([parts[at] for at in range(count)]), self.scan.steps)
         places = np.zeros_like(positions)
         places[:, 0] = np.arange(count)

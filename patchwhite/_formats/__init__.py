@@ -1,19 +1,14 @@
 """One module for each family of files. Each has `describe(file, stream, options)`, which reads headers only."""
 
 import importlib
-import io
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import IO, TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from itertools import accumulate
+from typing import IO, Any
 
-import numpy as np
-
-from patchwhite._formats.source import File, Layout, ReadOptions, Source, Stored, decoding
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from patchwhite._formats.source import LAYOUTS_KEPT, Bytes, File, Layout, ReadOptions, Source
+from patchwhite._names import IN_MEMORY
 
 
 def _suffixes(names: str) -> list[str]:
@@ -29,6 +24,10 @@ SIGNATURES = re.compile(
     rb"|(?P<video>....(?:ftyp|moov|mdat|wide)|\x1a\x45\xdf\xa3|RIFF....AVI )",
     re.DOTALL,
 )
+WITH_HEADERS = {b"\xff\xd8\xff": "jpeg", b"\x89PN": "png"}
+"""The families that have `header_of`, by their first bytes."""
+READ_IN_PARTS = ("tiff", "video", "array_files")
+"""The families that may need a file's path, to map it or to find those that go with it. Others need just its bytes."""
 ARRAY_SUFFIXES = tuple(_suffixes("npy npz mat h5 hdf5 hdf"))
 VIDEO_SUFFIXES = set(_suffixes("mp4 m4v mov mkv webm avi mpg mpeg mts m2ts wmv flv ogv 3gp y4m"))
 """What a search takes too, when clips are wanted."""
@@ -61,33 +60,62 @@ FORMAT_NAMES = "PNG, JPEG, JPEG 2000, TIFF, WebP, AVIF, HEIC, BMP, GIF, PNM, .im
 
 def describe_file(file: File, options: ReadOptions) -> list[Source]:
     """The images in a file: one source, or one for each size that it holds."""
-    layouts, sources, count = _layouts(file, options), [], 0
-    alone = len(layouts) == 1 and layouts[0].shape[0] == 1
-    for layout in layouts:
-        sources.append(Source(file, layout, None if alone else count))
-        count += layout.shape[0]
-    return sources
-
-
-def _layouts(file: File, options: ReadOptions) -> list[Layout]:
-    name = file.name.lower().removesuffix(".gz")
-    suffix = name[name.rfind(".") :]
     with file.open() as stream:
-        family = BY_SUFFIX.get(suffix) or _family(stream, suffix)
-        layouts = _describer(family)(file, stream, options)
-    if any(0 in layout.shape for layout in layouts):
-        raise ValueError("its header gives it no pixels")
+        return sources_of(file, layouts_of(file, stream, family_of(file.name, stream), options))
+
+
+def sources_of(
+    file: File, layouts: list[Layout], labels: Sequence[Any] = (), key_start: int = IN_MEMORY
+) -> list[Source]:
+    if len(layouts) == 1 and layouts[0].shape[0] == 1:
+        return [Source(file, layouts[0], labels=labels, key_start=key_start)]
+    firsts = accumulate((layout.shape[0] for layout in layouts), initial=0)
+    return [
+        Source(file, layout, first, labels=labels, key_start=key_start)
+        for layout, first in zip(layouts, firsts, strict=False)
+    ]
+
+
+def layouts_of(file: File, stream: IO[bytes], family: str, options: ReadOptions) -> list[Layout]:
+    layouts = _describer(family)(file, stream, options)
+    for layout in layouts:
+        if 0 in layout.shape:
+            raise ValueError("its header gives it no pixels")
     return layouts
 
 
-def _family(stream: IO[bytes], suffix: str) -> str:
+def layout_by_header(data: bytes, options: ReadOptions) -> Layout | None:
+    """The layout of a JPEG or PNG file; None for any other file, and where its header alone does not tell.
+
+    The pictures of a dataset mostly have the same header, byte for byte, so each header is parsed only once.
+    """
+    family = WITH_HEADERS.get(data[:3])
+    if family is None or options.clips:
+        return None
+    return _parsed_header(format_module(family).header_of(data), options)
+
+
+@lru_cache(LAYOUTS_KEPT)
+def _parsed_header(header: bytes, options: ReadOptions) -> Layout | None:
+    try:
+        return describe_file(File("a header", Bytes(header)), options)[0].layout
+    except Exception:  # the whole file will tell what is wrong
+        return None
+
+
+def family_of(name: str, stream: IO[bytes]) -> str:
+    """Which module describes the file of this name and these bytes."""
+    name = name.lower().removesuffix(".gz")
+    suffix = name[name.rfind(".") :]
+    if suffix in BY_SUFFIX:
+        return BY_SUFFIX[suffix]
     head = stream.read(64)
     stream.seek(0)
     match = SIGNATURES.match(head)
     if not head:
         raise ValueError("it is empty")
     # A raw file begins as a TIFF or a video does, and would give its preview.
-    if suffix in FOREIGN and (not match or match.lastgroup in ("tiff", "video", "array_files")):
+    if suffix in FOREIGN and (not match or match.lastgroup in READ_IN_PARTS):
         raise ValueError(FOREIGN[suffix])
     if not match and suffix not in VIDEO_SUFFIXES:
         table = ". For a table of numbers, use `patchwhite table`" if suffix in (".csv", ".tsv", ".txt") else ""
@@ -98,33 +126,10 @@ def _family(stream: IO[bytes], suffix: str) -> str:
 @cache
 def _describer(family: str) -> Callable[[File, IO[bytes], ReadOptions], list[Layout]]:
     module, _, function = family.partition("__")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), function or "describe")  # type: ignore[no-any-return]
+    return getattr(format_module(module), function or "describe")  # type: ignore[no-any-return]
 
 
-def describe_image(image: "Image", options: ReadOptions) -> tuple[Layout, Stored]:
-    """A PIL image, as its file would be read. The layout has the pixels' description, and no way to read them again."""
-    from patchwhite._formats import pictures
-
-    name = str(getattr(image, "filename", None) or "a PIL image")
-    with decoding(name):
-        data = pictures.unread_bytes(image)
-        if not data or not SIGNATURES.match(data):
-            return pictures.describe_loaded(image, options)
-        file = File("a PIL image", _Bytes(data))
-        layout = _layouts(file, options._replace(axes=None))[0]
-        count = layout.shape[0] if options.clips else 1
-        stored = layout.read(file, np.arange(count), None)
-        return replace(layout, shape=(count, *layout.shape[1:]), read=pictures.no_file, chunks=None), stored
-
-
-@dataclass(frozen=True, eq=False)
-class _Bytes:
-    """The store of one file in memory."""
-
-    data: bytes
-
-    def open(self, file: File) -> IO[bytes]:
-        return io.BytesIO(self.data)
-
-    def path(self, file: File) -> None:
-        return None
+@cache
+def format_module(name: str) -> Any:
+    """A module of this package. Each is imported late, and an import statement for every image would show."""
+    return importlib.import_module(f"{__name__}.{name}")

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored, run_of
+from patchwhite._formats.source import LAYOUTS_KEPT, File, Layout, ReadOptions, Region, Stored, run_of
 
 CLIP_CHOICES = {3: "THW or HWT", 4: "THWC or NTHW", 5: "NTHWC or NCTHW"}
 CHOICES = {2: "HW", 3: "NHW, HWN, HWC or CHW", 4: "NHWC, NCHW or HWCN", 5: CLIP_CHOICES[5]}
@@ -132,8 +133,13 @@ def arrange(array: Array, axes: str) -> Array:
     >>> arrange(np.zeros((5, 6, 10)), "HWN").shape
     (10, 5, 6, 1)
     """
-    order = sorted(range(len(axes)), key=lambda place: "NHWC".index(axes[place]))
-    return array.transpose(order).reshape(arranged_shape(array.shape, axes))
+    order, shape = _arrangement(array.shape, axes)
+    return array.transpose(order).reshape(shape)
+
+
+@lru_cache(LAYOUTS_KEPT)
+def _arrangement(shape: Shape, axes: str) -> tuple[list[int], Shape]:
+    return sorted(range(len(axes)), key=lambda place: "NHWC".index(axes[place])), arranged_shape(shape, axes)
 
 
 @dataclass(frozen=True, slots=True)

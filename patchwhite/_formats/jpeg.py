@@ -12,8 +12,8 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._formats.axes import turned_size, upright
 from patchwhite._formats.colors import from_cmyk
-from patchwhite._formats.metadata import by_icc, orientation_of
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.metadata import by_icc, orientation_of, picture_layout
+from patchwhite._formats.source import File, Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
 
 try:
     import simplejpeg
@@ -50,9 +50,12 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     shape = (1, *turned_size(height, width, orientation), 1 if gray and components < 4 else 3)
     encoding = by_icc(b"".join(part[2:] for part in sorted(icc)) if icc else None)
     dtype = np.dtype("u2" if bits > 8 else "u1")
-    return [
-        Layout(shape, dtype, read, full_scale=2.0**bits - 1, curve=encoding.curve_for(options), profile=encoding.name)
-    ]
+    return [picture_layout(shape, dtype, read, 2.0**bits - 1, True, encoding, options.linear)]
+
+
+def header_of(data: bytes) -> bytes:
+    """A file up to its first scan. If that is a thumbnail's, `describe` refuses the result as truncated."""
+    return data[: data.find(b"\xff\xda") + 4]
 
 
 def _segments(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -71,35 +74,34 @@ def _segments(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     raise ValueError("it is truncated")
 
 
-@dataclass(frozen=True, slots=True)
-class JpegReader:
+@dataclass(frozen=True)
+class JpegReader(PictureDecoder):
     process: int
     bits: int
     colors: str
     """GRAY decodes only the Y plane, which is BT.601 gray already."""
     orientation: int
 
-    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        data, top = file.read(), 2**self.bits - 1
-        pixels = self._strictly(data) if simplejpeg and self.bits == 8 else None
-        pixels = self._leniently(data) if pixels is None else pixels
+    def decode(self, files: list[bytes]) -> Stored:
+        top, decode = 2**self.bits - 1, self._strictly if simplejpeg and self.bits == 8 else self._leniently
+        pixels = decoded_stack(decode, files)
         if self.colors == "CMYK":
             pixels = from_cmyk(top - pixels, top)  # Adobe stores the inks inverted, and the others followed
-        pixels = upright(pixels[None], self.orientation)
+        pixels = upright(pixels, self.orientation)
         return Stored(pixels, marked=lambda: pixels.max(axis=3) > top // 2)  # JPEG's ringing leaves few true zeros
 
-    def _strictly(self, data: bytes) -> Array | None:
-        """simplejpeg stops at libjpeg's first warning. None if that was about something harmless, such as padding."""
+    def _strictly(self, data: bytes, out: Array | None) -> Array:
+        """simplejpeg stops at libjpeg's first warning, even one about something harmless, such as padding."""
         try:
-            return np.asarray(simplejpeg.decode_jpeg(data, self.colors))
+            return simplejpeg.decode_jpeg(data, self.colors, buffer=out)  # type: ignore[no-any-return]
         except ValueError as error:
             # In a progressive file, much spare data is the rest of a scan whose start is lost.
             spare = self.process in PROGRESSIVE and re.search(r"\d{3} extraneous", str(error))
             if spare or DAMAGE.search(str(error)):
                 raise ValueError(DAMAGED) from error
-            return None
+        return self._leniently(data, out)
 
-    def _leniently(self, data: bytes) -> Array:
+    def _leniently(self, data: bytes, out: Array | None) -> Array:
         import imagecodecs
 
         def decode(data: bytes) -> Array:
@@ -114,4 +116,6 @@ class JpegReader:
         gray_end = np.abs(pixels[-1, -1].astype(int) - 2 ** (self.bits - 1)).max() <= 1
         if gray_end and not np.array_equal(pixels, decode(data[:end] + bytes(range(255)) * 16 + END)):
             raise ValueError(DAMAGED)
+        if out is not None:
+            out[...] = pixels
         return pixels

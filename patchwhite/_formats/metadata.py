@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array, Curve
-from patchwhite._formats.source import ReadOptions
+from patchwhite._arrays import Array, Curve, Shape
+from patchwhite._formats.source import LAYOUTS_KEPT, Layout, Reader, ReadOptions
 
 ORIENTATION = 274
 XMP_ORIENTATION = re.compile(rb"""tiff:Orientation(?:=["']|>)([1-8])""")
@@ -106,6 +106,21 @@ class Encoding(NamedTuple):
     def curve_for(self, options: ReadOptions) -> Curve | None:
         """The curve, or None if linear light is not wanted. Files that differ only in it then share a layout."""
         return self.curve if options.linear else None
+
+
+@lru_cache(LAYOUTS_KEPT)
+def picture_layout(
+    shape: Shape,
+    dtype: np.dtype,
+    read: Reader,
+    full_scale: float | None,
+    all_valid: bool,
+    encoding: Encoding,
+    linear: bool,
+) -> Layout:
+    """The layout of a picture. Like pictures get the very same object, which is quick to make and to compare."""
+    curve = encoding.curve if linear else None
+    return Layout(shape, dtype, read, full_scale=full_scale, all_valid=all_valid, curve=curve, profile=encoding.name)
 
 
 UNSTATED = Encoding()

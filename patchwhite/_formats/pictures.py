@@ -16,6 +16,7 @@ import numpy as np
 from PIL import AvifImagePlugin, BmpImagePlugin, GifImagePlugin, Image, ImageFile, PngImagePlugin, WebPImagePlugin
 
 from patchwhite._arrays import Array
+from patchwhite._formats import SIGNATURES, describe_file
 from patchwhite._formats.axes import turned_size, upright
 from patchwhite._formats.colors import marked_by_palette
 from patchwhite._formats.metadata import (
@@ -27,10 +28,11 @@ from patchwhite._formats.metadata import (
     by_icc,
     identity,
     orientation_of,
+    picture_layout,
 )
 from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.playback import Playback
-from patchwhite._formats.source import File, Layout, Reader, ReadOptions, Region, Stored
+from patchwhite._formats.source import Bytes, File, Layout, Reader, ReadOptions, Region, Stored, decoding
 
 # The classes, not `Image.open`, whose process-wide size limit is below a phone's 200 megapixels.
 OPENERS: dict[str, type[ImageFile.ImageFile]] = {
@@ -59,7 +61,20 @@ def _without_texts(png: bytes) -> Iterator[bytes]:
         start = end
 
 
-def unread_bytes(image: Any) -> bytes | None:
+def describe_image(image: Image.Image, options: ReadOptions) -> tuple[Layout, Stored]:
+    """A PIL image, as its file would be read. The layout has the pixels' description, and no way to read them again."""
+    with decoding(str(getattr(image, "filename", None) or "a PIL image")):
+        data = _unread_bytes(image)
+        if not data or not SIGNATURES.match(data):
+            image.load()  # which turns a TIFF upright
+            orientation = _orientation(image)
+            return _layout(image, _no_file, orientation, options), stored_of(image, orientation)
+        source = describe_file(File("a PIL image", Bytes(data)), options._replace(axes=None))[0]
+        shape = (source.layout.shape[0] if options.clips else 1, *source.layout.shape[1:])
+        return replace(source.layout, shape=shape, read=_no_file, chunks=None), source.read(np.arange(shape[0]))
+
+
+def _unread_bytes(image: Any) -> bytes | None:
     """The file of an image that is just opened: not loaded, drafted or moved to another frame."""
     if not isinstance(image, ImageFile.ImageFile) or image._im is not None or image.decoderconfig or image.tell():
         return None
@@ -72,14 +87,8 @@ def unread_bytes(image: Any) -> bytes | None:
     return data
 
 
-def no_file(file: File, indices: Array, region: Region | None) -> Stored:
+def _no_file(file: File, indices: Array, region: Region | None) -> Stored:
     raise TypeError("a PIL image has no file to read")
-
-
-def describe_loaded(image: Image.Image, options: ReadOptions) -> tuple[Layout, Stored]:
-    image.load()  # which turns a TIFF upright
-    orientation = _orientation(image)
-    return _layout(image, no_file, orientation, options), stored_of(image, orientation)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -105,19 +114,11 @@ def _dtype(image: Image.Image) -> np.dtype:
 
 def _layout(image: Image.Image, read: Reader, orientation: int, options: ReadOptions) -> Layout:
     channels, dtype = (1 if image.mode in GRAY_MODES else 3) + (image.mode in ALPHA_MODES), _dtype(image)
-    shape = (1, *turned_size(image.height, image.width, orientation), channels)
-    full_scale = float(np.iinfo(dtype).max) if dtype.kind == "u" else None
+    width, height = image.size
+    shape = (1, *turned_size(height, width, orientation), channels)
+    full_scale = 256.0**dtype.itemsize - 1 if dtype.kind == "u" else None
     all_valid = not (_is_transparent(image) or dtype.kind == "f")
-    encoding = _encoding(image)
-    return Layout(
-        shape,
-        dtype,
-        read,
-        full_scale=full_scale,
-        all_valid=all_valid,
-        curve=encoding.curve_for(options),
-        profile=encoding.name,
-    )
+    return picture_layout(shape, dtype, read, full_scale, all_valid, _encoding(image), options.linear)
 
 
 def _is_transparent(image: Image.Image) -> bool:
@@ -182,15 +183,7 @@ def webp(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     alpha = bool((canvas and canvas[0] & 0x10) or lossless >> 28 & 1 or b"ALPH" in chunks)
     orientation, encoding = orientation_of(chunks.get(b"EXIF"), chunks.get(b"XMP ")), by_icc(chunks.get(b"ICCP"))
     shape, read = (1, *turned_size(height, width, orientation), 3 + alpha), StillReader("webp", alpha, orientation)
-    layout = Layout(
-        shape,
-        np.dtype("u1"),
-        read,
-        full_scale=255.0,
-        all_valid=not alpha,
-        curve=encoding.curve_for(options),
-        profile=encoding.name,
-    )
+    layout = picture_layout(shape, np.dtype("u1"), read, 255.0, not alpha, encoding, options.linear)
     return [animated(layout, "webp", frames if options.clips else 1, orientation) if frames else layout]
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._formats.axes import turned_size, upright
-from patchwhite._formats.metadata import UNSTATED, Encoding, by_codes, by_gamma, by_icc, orientation_of
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.metadata import UNSTATED, Encoding, by_codes, by_gamma, by_icc, orientation_of, picture_layout
+from patchwhite._formats.source import File, Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
 
 CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by color type
 INDEXED = 3
@@ -33,21 +33,19 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     opaque, dtype = channels in (1, 3) and b"tRNS" not in chunks, np.dtype("u2" if bits > 8 else "u1")
     shape, read = (1, *turned_size(height, width, orientation), channels), PngReader(color_type == INDEXED, orientation)
     full_scale = 65535.0 if bits > 8 else 255.0
-    encoding = _encoding(chunks)
-    layout = Layout(
-        shape,
-        dtype,
-        read,
-        full_scale=full_scale,
-        all_valid=opaque,
-        curve=encoding.curve_for(options),
-        profile=encoding.name,
-    )
+    layout = picture_layout(shape, dtype, read, full_scale, opaque, _encoding(chunks), options.linear)
     if options.clips and b"acTL" in chunks:
         from patchwhite._formats.pictures import animated
 
         return [animated(layout, "png", int.from_bytes(chunks[b"acTL"][:4]), orientation)]
     return [layout]
+
+
+def header_of(data: bytes) -> bytes:
+    """A file up to its pixels, if they are in one chunk and only the end follows. Else nothing."""
+    start = data.find(b"IDAT") - 4
+    size = int.from_bytes(data[start : start + 4])
+    return data[:start] if start + 12 + size + 12 == len(data) else b""
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -111,20 +109,18 @@ def _by_iccp(chunk: bytes) -> Encoding:
         return UNSTATED
 
 
-@dataclass(frozen=True, slots=True)
-class PngReader:
+@dataclass(frozen=True)
+class PngReader(PictureDecoder):
     indexed: bool
     orientation: int
 
-    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        data = file.read()
-        pixels = upright(np.atleast_3d(imagecodecs.png_decode(data))[None], self.orientation)
-        return Stored(pixels, pixels.shape[3] in (2, 4), marked=partial(self._marked, data) if self.indexed else None)
+    def decode(self, files: list[bytes]) -> Stored:
+        pixels = upright(decoded_stack(imagecodecs.png_decode, files), self.orientation)
+        return Stored(pixels, pixels.shape[3] in (2, 4), marked=partial(self._marked, files) if self.indexed else None)
 
-    def _marked(self, data: bytes) -> Array:
+    def _marked(self, files: list[bytes]) -> Array:
         """libpng gives colors, and Pillow the indices too."""
         from patchwhite._formats.pictures import open_picture, stored_of
 
-        marked = stored_of(open_picture("png", data), self.orientation).marked
-        assert marked
-        return marked()
+        pictures = (stored_of(open_picture("png", data), self.orientation) for data in files)
+        return np.concatenate([picture.marked() for picture in pictures if picture.marked])

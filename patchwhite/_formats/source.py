@@ -1,9 +1,10 @@
 """What every reader gives: the layout of some images now, from a header, and their pixels when asked."""
 
+import io
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import IO, Any, NamedTuple, Protocol
 
@@ -17,6 +18,9 @@ Region = tuple[slice, ...]
 """A slice with a start and a stop for each axis of an image's extent."""
 
 ARRAY = "array"  # the name of images in memory
+LAYOUTS_KEPT = 256
+SMALL_FILE = 2**15  # bytes: to read so many costs no more than to open a file
+READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Store(Protocol):
@@ -24,6 +28,9 @@ class Store(Protocol):
 
     def open(self, file: "File") -> IO[bytes]:
         """A seekable stream."""
+
+    def read(self, file: "File") -> bytes:
+        """All its bytes."""
 
     def path(self, file: "File") -> str | None:
         """Where the file is on this machine's disk, if it is."""
@@ -41,8 +48,7 @@ class File(NamedTuple):
         return self.store.open(self)
 
     def read(self) -> bytes:
-        with self.open() as stream:
-            return stream.read()
+        return self.store.read(self)
 
     @property
     def path(self) -> str | None:
@@ -54,6 +60,29 @@ class File(NamedTuple):
         self.store.path(self)
 
 
+class ReadWhole:
+    """A store whose files are read whole, so that decoders may seek in them at no cost."""
+
+    def open(self, file: File) -> IO[bytes]:
+        return io.BytesIO(self.read(file))
+
+    def read(self, file: File) -> bytes:
+        raise NotImplementedError
+
+    def path(self, file: File) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Bytes(ReadWhole):
+    """The store of one file in memory."""
+
+    data: bytes
+
+    def read(self, file: File) -> bytes:
+        return self.data
+
+
 @dataclass(frozen=True)
 class Disk:
     """Files on disk. Their address is their size and time, so one that changes during a job is noticed."""
@@ -62,22 +91,48 @@ class Disk:
     """What relative names start from."""
 
     def file(self, name: str) -> File:
+        file, stream = self.first_open(name)
+        stream.close()
+        return file
+
+    def first_open(self, name: str) -> tuple[File, IO[bytes]]:
+        """The file of this name, and a stream of it. A small one is read whole, in the fewest system calls."""
         path = os.path.join(self.folder, name)
         try:
-            return File(name, self, _stamp(os.stat(path)))
+            descriptor = os.open(path, READ_BINARY)
         except FileNotFoundError:
             if os.path.islink(path):
                 raise ValueError("it is a link to nothing") from None
             raise
+        try:
+            file = File(name, self, _stamp(os.fstat(descriptor)))
+            size = file.address[0]
+            if size <= SMALL_FILE and len(data := os.read(descriptor, size)) == size:
+                return file, io.BytesIO(data)
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            return file, open(path, "rb", opener=lambda *_: os.dup(descriptor))
+        finally:
+            os.close(descriptor)
 
     def open(self, file: File) -> IO[bytes]:
         return open(self.path(file), "rb")
 
+    def read(self, file: File) -> bytes:
+        now, stream = self.first_open(file.name)
+        with stream:
+            if now.address != file.address:
+                raise _changed(file)
+            return stream.read()
+
     def path(self, file: File) -> str:
         path = os.path.join(self.folder, file.name)
         if _stamp(os.stat(path)) != file.address:
-            raise PatchwhiteError(f"{file.name} has changed since the job began: start it again")
+            raise _changed(file)
         return path
+
+
+def _changed(file: File) -> PatchwhiteError:
+    return PatchwhiteError(f"{file.name} has changed since the job began: start it again")
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
@@ -160,6 +215,29 @@ Reader = Callable[[File, Array, Region | None], Stored]
 """Decodes a file's images of these ascending indices: whole, or just a region if their layout has chunks."""
 
 
+class PictureDecoder:
+    """A reader of files that hold one picture, and so of many such files at a time."""
+
+    def decode(self, files: list[bytes]) -> Stored:
+        """The pictures of these files, which have one layout."""
+        raise NotImplementedError
+
+    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
+        return self.decode([file.read()])
+
+
+def decoded_stack(decode: Callable[..., Array], files: list[bytes]) -> Array:
+    """(n, h, w, c): what `decode(data, out=)` makes of these like pictures. It fills `out`, if there is one."""
+    first = decode(files[0], out=None)
+    if len(files) == 1:
+        return np.atleast_3d(first)[None]
+    stack = np.empty((len(files), *first.shape), first.dtype)
+    stack[0] = first
+    for data, out in zip(files[1:], list(stack[1:]), strict=True):
+        decode(data, out=out)
+    return stack.reshape(*stack.shape[:3], -1)
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     """One image, or a stack of like ones, without its file. Equal layouts are shared, so a file costs little memory."""
@@ -203,12 +281,16 @@ class Source(NamedTuple):
     first_id: int = 0
     key_start: int = IN_MEMORY
     """As in `ImageNames`. A source has its id once it is in a catalog."""
+    files: Sequence[File] = ()
+    """If it stands for several like pictures, the file of each. The rest then describes the first."""
 
     @property
     def name(self) -> str:
         return self.file.name
 
     def name_of(self, index: int) -> str:
+        if self.files:
+            return self.files[index].name
         return self.name if self.first is None else f"{self.name}[{self.first + index}]"
 
     def read(self, indices: Array, region: Region | None = None) -> Stored:
@@ -218,20 +300,25 @@ class Source(NamedTuple):
             region = None
         if region and layout.chunks is None:
             return self.read(indices).changed(lambda array: array[:, *region])
-        with decoding(self.file.name):
-            stored = layout.read(self.file, indices, region)
+        with decoding(self.files[indices[0]].name if self.files else self.file.name):
+            stored = self._read_files(indices) if self.files else layout.read(self.file, indices, region)
             if stored.pixels.shape[:-1] != (len(indices), *extent):
                 raise ValueError("its pixels do not have the size that its header gives")
             if stored.pixels.itemsize != layout.dtype.itemsize and layout.dtype.kind == "u":
                 raise ValueError("its pixels do not have the depth that its header gives")
         return stored
 
+    def _read_files(self, indices: Array) -> Stored:
+        assert isinstance(self.layout.read, PictureDecoder)
+        # All the bytes come first. With Python between the decodings, two threads fight over the interpreter's lock.
+        return self.layout.read.decode([self.files[index].read() for index in indices.tolist()])
+
     def narrowed(self, indices: Array) -> "Source":
         """To send to another process: the same source, holding no more of an array in memory than these images."""
-        narrow = getattr(self.layout.read, "narrowed", None)
-        layout = replace(self.layout, read=narrow(indices)) if narrow else self.layout
+        narrow = getattr(self.file.store, "narrowed", None)
+        file = narrow(self, indices) if narrow else self.file
         own_masks = self.mask and self.mask.layout.shape[0] == self.layout.shape[0]
-        return self._replace(layout=layout, mask=self.mask.narrowed(indices) if self.mask and own_masks else self.mask)
+        return self._replace(file=file, mask=self.mask.narrowed(indices) if self.mask and own_masks else self.mask)
 
 
 def run_of(indices: Array) -> slice | Array:

@@ -26,10 +26,11 @@ class Batch(NamedTuple):
     parts: list[Part]
     images: Array
     """Their indices in the job."""
+    ids: Array
 
     @classmethod
     def of_one(cls, source: Source, place: int, image: int) -> "Batch":
-        return cls([(source, np.array([place]))], np.array([image]))
+        return cls([(source, np.array([place]))], np.array([image]), np.array([source.first_id + place]))
 
     @property
     def source(self) -> Source:
@@ -38,8 +39,11 @@ class Batch(NamedTuple):
 
     @property
     def first_id(self) -> int:
-        source, places = self.parts[0]
-        return source.first_id + int(places[0])
+        return int(self.ids[0])
+
+    @property
+    def is_one_file(self) -> bool:
+        return len(self.parts) == 1 and (len(self.images) == 1 or not self.source.files)
 
     @property
     def in_slabs(self) -> bool:
@@ -58,26 +62,34 @@ class Batch(NamedTuple):
         return Origin(self._names, self.source.layout.extent, rows)
 
     def halves(self) -> "list[Batch]":
-        return self.divided_at([len(self.parts) // 2])
+        """Of more than one file."""
+        if len(self.parts) > 1:
+            return self._divided_at([len(self.parts) // 2])
+        (source, places), middle = self.parts[0], len(self.images) // 2
+        return [self._some([(source, places[half])], half) for half in (slice(middle), slice(middle, None))]
 
     def by_extent(self) -> "list[Batch]":
         """The same images in batches that need no padding."""
         extents = [source.layout.extent for source, _ in self.parts]
-        return self.divided_at([part for part in range(1, len(extents)) if extents[part] != extents[part - 1]])
+        return self._divided_at([part for part in range(1, len(extents)) if extents[part] != extents[part - 1]])
 
-    def divided_at(self, parts: list[int]) -> "list[Batch]":
+    def by_file(self) -> "list[Batch]":
+        return [self] if self.is_one_file else [batch for half in self.halves() for batch in half.by_file()]
+
+    def _divided_at(self, parts: list[int]) -> "list[Batch]":
         """The same images, with a new batch beginning at each of these parts."""
         if not parts:
             return [self]
         firsts = np.cumsum([0, *(len(places) for _, places in self.parts)])
-        return [
-            Batch(self.parts[start:stop], self.images[firsts[start] : firsts[stop]])
-            for start, stop in pairwise([0, *parts, len(self.parts)])
-        ]
+        bounds = pairwise([0, *parts, len(self.parts)])
+        return [self._some(self.parts[start:stop], slice(firsts[start], firsts[stop])) for start, stop in bounds]
 
     def narrowed(self) -> "Batch":
         """To send to another process: the same batch, holding no more of any array in memory than it reads."""
-        return Batch([(source.narrowed(places), places) for source, places in self.parts], self.images)
+        return self._replace(parts=[(source.narrowed(places), places) for source, places in self.parts])
+
+    def _some(self, parts: list[Part], images: slice) -> "Batch":
+        return Batch(parts, self.images[images], self.ids[images])
 
     def _names(self) -> list[str]:
         return [source.name_of(place) for source, places in self.parts for place in places.tolist()]
@@ -87,9 +99,10 @@ def batches_of(catalog: Catalog, images: Array) -> Iterator[Batch]:
     """These ascending images, in batches."""
     entries = catalog.entries_of(images)
     places = images - catalog.firsts[entries]
+    ids = places + catalog.sources["first_id"][entries]
     for run, most_pixels in _stackable_runs(catalog, entries):
         for some in spans(run.stop, max(1, STACK_PIXELS // most_pixels), run.start):
-            yield Batch(_parts(catalog, entries[some], places[some]), images[some])
+            yield Batch(_parts(catalog, entries[some], places[some]), images[some], ids[some])
 
 
 def _stackable_runs(catalog: Catalog, entries: Array) -> Iterator[tuple[slice, int]]:
@@ -113,12 +126,20 @@ def _likeness(layout: Layout) -> Hashable:
 
 
 def _parts(catalog: Catalog, entries: Array, places: Array) -> list[Part]:
-    """From each image's entry in the catalog, and its place in that source."""
+    """From each image's entry in the catalog, and its place in that source. Like pictures become one source."""
     if entries[0] == entries[-1]:
         return [(catalog[entries[0]], places)]
-    starts = np.flatnonzero(_changes(entries))
-    own_places = map(places.__getitem__, _slices(starts, len(entries)))
-    return list(zip(catalog.at(entries[starts]), own_places, strict=True))
+    kinds = catalog.kinds[entries]
+    is_picture = catalog.decoded_together[kinds]
+    starts = np.flatnonzero(np.where(is_picture, _changes(kinds), _changes(entries)))
+    parts = []
+    for source, some in zip(catalog.at(entries[starts]), _slices(starts, len(entries)), strict=True):
+        if some.stop - some.start > 1 and is_picture[some.start]:
+            files = catalog.files_at(entries[some])
+            parts.append((source._replace(files=files), np.arange(len(files))))
+        else:
+            parts.append((source, places[some]))
+    return parts
 
 
 def _changes(values: Array) -> Array:

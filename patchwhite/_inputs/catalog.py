@@ -1,6 +1,5 @@
 """A job's images as one numbered list. It is kept in columns, so that a million files take little memory."""
 
-import os
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,10 +10,10 @@ import numpy as np
 
 from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import ARRAY, File, Layout, Source, Store
+from patchwhite._formats.source import ARRAY, File, Layout, PictureDecoder, Source, Store
 from patchwhite._inputs.memory import NO_FILE
 from patchwhite._inputs.on_error import Skipped
-from patchwhite._names import UNNUMBERED, ImageNames
+from patchwhite._names import UNNUMBERED, ImageNames, packed_names, unpacked_names
 
 NAMES_AT_ONCE = 4096
 SOURCE = np.dtype(
@@ -55,23 +54,26 @@ class Catalog:
     def of(cls, sources: Iterable[Source]) -> "Catalog":
         """These sources, with ids in the order in which they come."""
         table: dict[tuple[Store, Layout], int] = {}
-        packed_names, names, records = [], [], array("q")
-        first_id, file_id, last_file = 0, 0, NO_FILE
-        for source in sources:
-            if source.file is not last_file or source.file is NO_FILE:
+        packed, names, records = [], [], array("q")
+        first_id, file_id, kind, last_file, last_layout = 0, 0, 0, NO_FILE, None
+        for file, layout, first, _, _, _, key_start, _ in sources:
+            if file is not last_file:
                 file_id = first_id
+            if layout is not last_layout or file.store is not last_file.store:
+                kind = table.setdefault((file.store, layout), len(table))
             # Images in memory are named by their place among all the images.
-            number = first_id if source.name == ARRAY else source.first
-            kind = table.setdefault((source.file.store, source.layout), len(table))
-            records.extend((first_id, file_id, kind, UNNUMBERED if number is None else number, source.key_start))
-            records.extend(source.file.address)
-            names.append(os.fsencode(source.name))
+            number = first_id if file.name == ARRAY else first
+            records.extend(
+                (first_id, file_id, kind, UNNUMBERED if number is None else number, key_start, *file.address)
+            )
+            names.append(file.name)
             if len(names) == NAMES_AT_ONCE:
-                packed_names.append(np.array(names))
+                packed.append(packed_names(names))
                 names.clear()
-            first_id += source.layout.shape[0]
-            last_file = source.file
-        return cls(np.concatenate([*packed_names, np.array(names, "S")]), np.frombuffer(records, SOURCE), list(table))
+            first_id += layout.shape[0]
+            last_file = file
+            last_layout = layout
+        return cls(np.concatenate([*packed, packed_names(names)]), np.frombuffer(records, SOURCE), list(table))
 
     def __len__(self) -> int:
         """The number of sources."""
@@ -87,18 +89,20 @@ class Catalog:
     def at(self, entries: Array) -> list[Source]:
         """The sources at these places."""
         records = self.sources[entries]
-        names = os.fsdecode(b"\0".join(self.files[entries].tolist())).split("\0")
-        addresses = zip(*records["address"].T.tolist(), strict=True)
         masks = [self.masks[entry] for entry in entries.tolist()] if self.masks else [None] * len(entries)
         columns = (records[column].tolist() for column in ("kind", "number", "first_id", "key_start"))
-        sources = []
-        for name, address, mask, kind, number, first_id, key_start in zip(
-            names, addresses, masks, *columns, strict=True
-        ):
-            store, layout = self.table[kind]
-            first = None if number == UNNUMBERED else number
-            sources.append(Source(File(name, store, address), layout, first, mask, (), first_id, key_start))
-        return sources
+        return [
+            Source(file, self.layouts[kind], None if number == UNNUMBERED else number, mask, (), first_id, key_start)
+            for file, mask, kind, number, first_id, key_start in zip(
+                self.files_at(entries), masks, *columns, strict=True
+            )
+        ]
+
+    def files_at(self, entries: Array) -> list[File]:
+        """The files of the sources at these places."""
+        stores = [self.table[kind][0] for kind in self.kinds[entries].tolist()]
+        addresses = zip(*self.sources["address"][entries].T.tolist(), strict=True)
+        return list(map(File._make, zip(unpacked_names(self.files[entries]), stores, addresses, strict=True)))
 
     @property
     def kinds(self) -> Array:
@@ -109,6 +113,11 @@ class Catalog:
     def layouts(self) -> list[Layout]:
         """Each layout once."""
         return [layout for _, layout in self.table]
+
+    @cached_property
+    def decoded_together(self) -> Array:
+        """For each layout, whether one source can stand for many of its files. It cannot for their masks."""
+        return np.array([isinstance(layout.read, PictureDecoder) and not self.masks for layout in self.layouts])
 
     @cached_property
     def counts(self) -> Array:

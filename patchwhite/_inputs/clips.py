@@ -6,7 +6,7 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._formats.source import File, Layout, Region, Source, Stored
-from patchwhite._inputs.datasets import Items
+from patchwhite._inputs.items import Items
 
 
 def as_clips(source: Source) -> Source:

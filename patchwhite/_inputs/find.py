@@ -3,8 +3,9 @@
 import glob
 import os
 import re
+import stat
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -17,34 +18,50 @@ from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._formats import FORMAT_NAMES, PASSED_OVER, SUFFIXES, VIDEO_SUFFIXES
 from patchwhite._formats.source import Disk
-from patchwhite._inputs.archives import ARCHIVE
+from patchwhite._inputs.archives import ARCHIVE_SUFFIXES
 from patchwhite._inputs.urls import Remote, list_url, without_secrets
+from patchwhite._names import packed_names
 from patchwhite._outputs.folder import FILTERED, SUMMARY, written_files
 
 # Plain strings, and arrays of bytes for the lists: with a million files, Path objects cost more than the listing.
-NameAndLink = tuple[str, bool]
-"""A file's name, and whether it may be a link."""
+NAMES_AT_ONCE = 4096
+CONTAINER_SUFFIXES = (*ARCHIVE_SUFFIXES, ".zarr", ".zarr/")
+
+
+class _Files(NamedTuple):
+    """Some files of one folder."""
+
+    folder: str
+    """As their names begin: empty, or with a separator at its end."""
+    names: list[str]
+    """Within that folder."""
+    links: Collection[str]
+    """The names of those that are links."""
+
+    @classmethod
+    def one(cls, path: str, link: bool) -> "_Files":
+        name = os.path.basename(path)
+        return cls(path[: len(path) - len(name)], [name], [name] * link)
 
 
 class Listing(NamedTuple):
-    """Files in one store. Each array has an entry for each."""
+    """Files in one store."""
 
     store: Disk | Remote
-    names: Array
-    owners: Array
-    """Which of the paths led to it."""
+    files: Array
+    """A record for each: its `name` as bytes, and its `owner`, which is the place of the path that led to it."""
     roots: list[str | None]
     """For each path, the folder that was searched; None for a file."""
 
 
 def is_image(name: str, clips: bool = False) -> bool:
     """Whether a search takes a file of this name."""
-    suffix = os.path.splitext(name)[1].lower()
+    suffix = name[name.rfind(".") :].lower()
     return suffix in SUFFIXES or (clips and suffix in VIDEO_SUFFIXES)
 
 
 def is_container(name: str) -> bool:
-    return bool(ARCHIVE.search(name)) or is_zarr(name)
+    return name.lower().endswith(CONTAINER_SUFFIXES)
 
 
 def numbered_names(name: str) -> list[str]:
@@ -77,28 +94,31 @@ class Search:
 
     def on_disk(self, paths: Iterable[str]) -> Listing:
         """The files, in the order of the paths. Each folder's or glob's files are sorted."""
-        real_folder, roots = cache(os.path.realpath), list[str | None]()
-
-        def found() -> Iterator[tuple[bytes, int, int]]:
-            for owner, given in enumerate(map(os.path.expanduser, paths)):
-                named = os.path.isfile(given) or (is_zarr(given) and os.path.isdir(given))
-                roots.append(None if named else _root_of(given))
-                name = None
-                for name, link in [(given, os.path.islink(given))] if named else self._search(given, str(roots[-1])):
-                    folder, last = os.path.split(name)
-                    real = os.path.realpath(name) if link and self.once else os.path.join(real_folder(folder), last)
-                    yield os.fsencode(name), owner, hash(real)
-                if name is None:
-                    raise PatchwhiteError(self.nothing_in(given))
-
-        parts, files = [], found()
-        while some := list(islice(files, 4096)):
-            parts.append([np.array(column) for column in zip(*some, strict=True)])
-        names, owners, identities = map(np.concatenate, zip(*parts, strict=True))
+        roots: list[str | None] = []
+        files, parts = self._identified(paths, roots), []
+        while some := list(islice(files, NAMES_AT_ONCE)):
+            names, owners, identities = zip(*some, strict=True)
+            parts.append((packed_names(names), np.array(owners), np.array(identities)))
+        all_names, all_owners, all_identities = map(np.concatenate, zip(*parts, strict=True))
         del parts
-        order = np.lexsort((names, owners))
-        order = order[np.sort(np.unique(identities[order], return_index=True)[1])]
-        return Listing(Disk(os.getcwd()), names[order], owners[order].astype(np.int32), roots)
+        order = np.lexsort((all_names, all_owners))
+        order = order[np.sort(np.unique(all_identities[order], return_index=True)[1])]
+        return Listing(Disk(os.getcwd()), _records(all_names[order], all_owners[order]), roots)
+
+    def _identified(self, paths: Iterable[str], roots: list[str | None]) -> Iterator[tuple[str, int, int]]:
+        """Each file's name, its owner, and a number for its real path. Each path's root is added to `roots`."""
+        real_folder = cache(lambda folder: os.path.join(os.path.realpath(folder), ""))
+        for owner, given in enumerate(map(os.path.expanduser, paths)):
+            named = _named(given)
+            roots.append(None if named else _root_of(given))
+            name = None
+            for folder, names, links in [named] if named else self._search(given, str(roots[-1])):
+                real = real_folder(folder)
+                for name in names:
+                    followed = self.once and name in links
+                    yield folder + name, owner, hash(os.path.realpath(folder + name) if followed else real + name)
+            if name is None:
+                raise PatchwhiteError(self.nothing_in(given))
 
     def at_url(self, url: str) -> Listing:
         shown = without_secrets(url)
@@ -107,7 +127,7 @@ class Search:
         if not names:
             raise PatchwhiteError(self.nothing_in(shown))
         listed = np.sort([os.fsencode(name) for name in names])
-        return Listing(store, listed, np.zeros(len(names), np.int32), [store.shown if searched else None])
+        return Listing(store, _records(listed, np.zeros(len(names), int)), [store.shown if searched else None])
 
     def takes(self, name: str, pattern: str = "") -> bool:
         """A search opens an archive or a video only if its pattern ends as that file's name does."""
@@ -126,15 +146,36 @@ class Search:
         met = f"; passed over {others}. An archive or a video must be named, as in {given}/*.tar" if others else ""
         return f"no images in {given}: looked for {FORMAT_NAMES} files{met}"
 
-    def _search(self, given: str, root: str) -> Iterator[NameAndLink]:
+    def _search(self, given: str, root: str) -> Iterator[_Files]:
         if not (matches := [given] if root == given else sorted(glob.glob(given, recursive=True))):
             raise PatchwhiteError(f"no such file or folder: {given}")
-        is_ours, is_mask, seen = _own_outputs(os.path.abspath(root)), _masks_below(root, self.mask), set[str]()
+        ours_in, masks, seen = _own_outputs(os.path.abspath(root)), _masks_below(root, self.mask), set[str]()
         for match in matches:
-            folder = os.path.isdir(match) and not (is_zarr(match) and is_zarr(given))
-            for name, link in _walk(match, seen) if folder else [(match, os.path.islink(match))]:
-                if not is_ours(name) and self.takes(name, "" if folder else given) and not is_mask(name):
-                    yield name, link
+            named = _named(match, zarr=is_zarr(given))
+            for folder, names, links in [named] if named else _walk(match, seen):
+                ours = ours_in(folder)
+                taken = [name for name in names if name not in ours and self.takes(name, given if named else "")]
+                if masks:
+                    taken = [name for name in taken if not Path(folder, name).resolve().is_relative_to(masks)]
+                yield _Files(folder, taken, links)
+
+
+def _records(names: Array, owners: Array) -> Array:
+    records = np.empty(len(names), [("name", names.dtype), ("owner", np.int32)])
+    records["name"] = names
+    records["owner"] = owners
+    return records
+
+
+def _named(path: str, zarr: bool = True) -> _Files | None:
+    """The file at this path, which may be a `zarr` folder; None if there is another folder, or nothing."""
+    try:
+        mode = os.lstat(path).st_mode
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISREG(mode) or not os.path.isdir(path) or (zarr and is_zarr(path)):
+        return _Files.one(path, stat.S_ISLNK(mode))
+    return None
 
 
 def _root_of(pattern: str) -> str:
@@ -145,7 +186,7 @@ def _root_of(pattern: str) -> str:
     return root + "/" if root == pattern else root
 
 
-def _walk(folder: str, seen: set[str]) -> Iterator[NameAndLink]:
+def _walk(folder: str, seen: set[str]) -> Iterator[_Files]:
     """Every file below a folder that is not hidden. Links are followed, each folder once."""
     real = os.path.realpath(folder)
     if real in seen:
@@ -154,29 +195,25 @@ def _walk(folder: str, seen: set[str]) -> Iterator[NameAndLink]:
     subfolders = []
     try:
         with os.scandir(folder) as listing:
-            for entry in listing:
-                if entry.name.startswith("."):
-                    continue
-                if entry.is_dir():
-                    subfolders.append((entry.is_symlink(), entry.path))
-                else:
-                    yield entry.path, entry.is_symlink()
+            while some := list(islice(listing, NAMES_AT_ONCE)):
+                shown = [entry for entry in some if entry.name[0] != "."]
+                subfolders += [(entry.is_symlink(), entry.path) for entry in shown if entry.is_dir()]
+                links = {entry.name for entry in shown if entry.is_symlink()}
+                yield _Files(os.path.join(folder, ""), [entry.name for entry in shown if not entry.is_dir()], links)
     except OSError as error:
         raise PatchwhiteError(f"cannot list {folder}: {error.strerror}") from error
     for _, subfolder in sorted(subfolders):
         yield from _walk(subfolder, seen)
 
 
-def _masks_below(root: str, mask: object) -> Callable[[str], bool]:
-    """A test for masks that lie inside an input folder, which are not images."""
+def _masks_below(root: str, mask: object) -> Path | None:
+    """Where the masks are, unless the input folder itself is there. Inside an input folder, they are not images."""
     masks = Path(mask).expanduser().resolve() if isinstance(mask, str) else None
-    if masks is None or Path(root).resolve().is_relative_to(masks):
-        return lambda name: False
-    return lambda name: Path(name).resolve().is_relative_to(masks)
+    return None if masks is None or Path(root).resolve().is_relative_to(masks) else masks
 
 
-def _own_outputs(root: str) -> Callable[[str], bool]:
-    """A test for files that patchwhite wrote. Filtered images are inputs if they are all that the folder holds."""
+def _own_outputs(root: str) -> Callable[[str], set[str]]:
+    """Gives the names of a folder's files that patchwhite wrote. Filtered images are inputs if there are no others."""
 
     @cache
     def outputs_over(folder: str) -> frozenset[str]:
@@ -186,16 +223,14 @@ def _own_outputs(root: str) -> Callable[[str], bool]:
             return above
         files = {os.path.normpath(os.path.join(folder, file)) for file in written_files(Path(folder))}
         filtered = {file for file in files if folder == root and file.startswith(os.path.join(root, FILTERED, ""))}
-        others = (name for name, _ in _walk(folder, set()) if name not in files)
+        others = (name for each in _walk(folder, set()) for name in each.names if each.folder + name not in files)
         if filtered and not any(map(is_image, others)):
             files -= filtered
         return above | files
 
-    absolute = cache(os.path.abspath)
+    @cache
+    def outputs_in(folder: str) -> set[str]:
+        folder = os.path.abspath(folder)
+        return {name for parent, name in map(os.path.split, outputs_over(folder)) if parent == folder}
 
-    def is_ours(file: str) -> bool:
-        folder, name = os.path.split(file)
-        outputs = outputs_over(absolute(folder))
-        return bool(outputs) and os.path.join(absolute(folder), name) in outputs
-
-    return is_ours
+    return outputs_in

@@ -70,8 +70,13 @@ class InputOptions:
         return replace(options, decoding=decoding, fitted=fitted, fitted_classes=applied._statistics.classes)
 
 
-def open_images(inputs: Inputs, options: InputOptions, mapper: Mapper = map) -> tuple[Catalog, ImageReader]:
-    """The catalog of the inputs, from their headers, and their reader. It raises what can be told before any work."""
+def open_images(
+    inputs: Inputs, options: InputOptions, mapper: Mapper = map, *, private: bool = False
+) -> tuple[Catalog, ImageReader]:
+    """The catalog of the inputs, from their headers, and their reader. It raises what can be told before any work.
+
+    `mapper` and `private` are as in `survey`.
+    """
     preprocessing, fitted = options.preprocessing, options.fitted
     function = preprocessing.find(UserFunction)
     if function and not callable(function.preprocess):
@@ -86,6 +91,7 @@ def open_images(inputs: Inputs, options: InputOptions, mapper: Mapper = map) -> 
         mask=options.mask,
         on_error=options.on_error,
         mapper=mapper,
+        private=private,
     )
     if preprocessing.nodata is not None and not (fitted and preprocessing.nodata == fitted.nodata):
         _check_nodata(catalog, preprocessing.nodata)

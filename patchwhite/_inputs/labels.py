@@ -11,7 +11,7 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import Source
 
 MOST_CLASSES = 10**6
-NONE = -1
+UNLABELLED = array("i", [-1])
 
 
 def as_label(value: Any) -> int | str | None:
@@ -55,12 +55,12 @@ class Labels:
 
     def add(self, source: Source, readable: bool = True) -> None:
         count = source.layout.shape[0]
-        labels = labels_of(source.labels, count) if self.own else []
+        labels = labels_of(source.labels, count) if source.labels and self.own else []
         if labels and None not in labels:
             codes = [self._values.setdefault(label, len(self._values)) for label in labels]  # type: ignore[arg-type]
             self._codes.extend(codes * (count // len(codes)))
             return
-        self._codes.extend(array("i", [NONE]) * count)
+        self._codes.extend(UNLABELLED * count)
         if readable and not self._unlabelled:
             self._unlabelled = source.name_of(labels.index(None) if labels else 0)
 

@@ -1,7 +1,6 @@
 """Pairing each source with its mask."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,6 +21,7 @@ from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import frames_of
 from patchwhite._inputs.find import Search
 from patchwhite._inputs.memory import mask_source
+from patchwhite._names import unpacked_names
 
 
 def masks_for(catalog: Catalog, mask: Any, options: ReadOptions) -> list[Source]:
@@ -116,7 +116,7 @@ def _from_files(catalog: Catalog, given: str, options: ReadOptions) -> list[Sour
     if root.is_file():
         return [_file_mask(root, options)] * len(catalog)
     by_stem = defaultdict(list)
-    for name in map(os.fsdecode, Search(once=False).on_disk([str(root)]).names):
+    for name in unpacked_names(Search(once=False).on_disk([str(root)]).files["name"]):
         by_stem[PurePath(name).stem].append(PurePath(name).relative_to(root))
     # An unreadable image needs no mask.
     return [

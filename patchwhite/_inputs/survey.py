@@ -1,60 +1,43 @@
 """From what the user gave to a catalog of images, by their headers alone."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, groupby
-from pathlib import PurePath
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats import describe_file
-from patchwhite._formats.source import ARRAY, Disk, File, Layout, ReadOptions, Source, UnreadableError, decoding
-from patchwhite._inputs.archives import ARCHIVE, list_archive
-from patchwhite._inputs.archives.members import MISSING
+from patchwhite._formats.source import ARRAY, File, Layout, ReadOptions, Source, UnreadableError, decoding
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import as_clips
 from patchwhite._inputs.datasets import (
-    Items,
-    Spool,
     as_items,
     image_and_label,
-    in_runs,
     is_dataset,
     is_path,
     is_picture,
     is_single,
 )
-from patchwhite._inputs.find import Listing, Search, is_container, is_image, is_zarr, numbered_names
+from patchwhite._inputs.find import Listing, Search, is_container, numbered_names
+from patchwhite._inputs.headers import Described, Found, Headers, ListingHeaders
+from patchwhite._inputs.items import Item, Items, as_sources, load_item
 from patchwhite._inputs.labels import Labels
 from patchwhite._inputs.masks import masks_for
-from patchwhite._inputs.memory import NO_FILE, describe_arrays, describe_zarr
+from patchwhite._inputs.memory import NO_FILE, describe_arrays
 from patchwhite._inputs.on_error import OnError, Skipped
-from patchwhite._inputs.urls import Remote, is_url
-from patchwhite._threads import on_threads
+from patchwhite._inputs.spool import Spool
+from patchwhite._inputs.urls import is_url
+from patchwhite._names import IN_MEMORY
 
 Inputs = Any
 """A path, a URL, an array, a tensor, a PIL image or encoded bytes; or a list, dataset or generator of these."""
-Described = Source | Skipped
-
-
-class FileImages(NamedTuple):
-    """What one name stands for."""
-
-    images: list[Described]
-    classes: Sequence[str] = ()
-    others: Sequence[str] = ()
-
-
-Mapper = Callable[[Callable[[Any], list[FileImages]], Sequence[Any]], Iterable[list[FileImages]]]
+Mapper = Callable[[Callable[[Any], Found], Sequence[Any]], Iterable[Found]]
 
 FILES_AT_ONCE = 512
-REQUESTS_AT_ONCE = 16
 # An unreadable file holds one image's place until labels and masks that are given in order have found theirs.
 UNREADABLE = Layout((1, 0, 0, 0), np.dtype(np.uint8), np.take)  # type: ignore[arg-type]
 
@@ -68,10 +51,15 @@ def survey(
     mask: Any,
     on_error: OnError,
     mapper: Mapper,
+    private: bool,
 ) -> Catalog:
-    """The catalog of the inputs. `mapper` may read the files' headers elsewhere. Known classes keep their numbers."""
+    """The catalog of the inputs. `mapper` may read the files' headers elsewhere. Known classes keep their numbers.
+
+    A `private` catalog is for one job of this process. Its small images are then read only once, and kept.
+    """
     gathered, search = Labels(labels), Search(options.clips, mask)
-    walk = _Walk(_Headers(options, on_error, gathered.by_folder, gathered.own), search, gathered, mapper)
+    headers = Headers(options, on_error, gathered.by_folder, gathered.own, Spool(private))
+    walk = _Walk(headers, search, gathered, mapper)
     skipped: dict[int, Skipped] = {}
 
     def sources() -> Iterator[Source]:
@@ -97,69 +85,11 @@ def survey(
     return catalog
 
 
-@dataclass(frozen=True)
-class _Headers:
-    """Describes files. It pickles, so that a cluster's workers can do that."""
-
-    options: ReadOptions
-    on_error: OnError
-    by_folder: bool
-    own_labels: bool
-
-    def __call__(self, store: Disk | Remote, names: Iterable[bytes]) -> list[FileImages]:
-        describe, named = partial(self._named, store), [os.fsdecode(name) for name in names]
-        return on_threads(describe, named, REQUESTS_AT_ONCE) if isinstance(store, Remote) else [*map(describe, named)]
-
-    def attempt(self, name: str, describe: Callable[[], list[Source]], label: Any = None) -> list[Described]:
-        try:
-            with decoding(name):
-                if label is MISSING and self.own_labels:
-                    raise ValueError("its label is missing")
-                sources = describe()
-        except UnreadableError as error:
-            return [self.on_error.handle(error)]
-        if label is None:
-            return [*sources]
-        return [source._replace(labels=[label]) for source in sources]
-
-    def _named(self, store: Disk | Remote, name: str) -> FileImages:
-        if is_zarr(name):
-            where = os.path.join(store.folder, name) if isinstance(store, Disk) else store.system.get_mapper(store.root)
-            return FileImages(self.attempt(name, lambda: [describe_zarr(name, where, self.options)]))
-        if not ARCHIVE.search(name):
-            return FileImages(self.attempt(name, lambda: describe_file(store.file(name), self.options)))
-        with decoding(name):
-            archive = store.file(name)
-        contents = list_archive(archive, partial(is_image, clips=self.options.clips), self.options.variable)
-        images: list[Described] = [self.on_error.handle(contents.fault)] if contents.fault else []
-        if not (contents.members or images):
-            raise PatchwhiteError(f"no images in {name}")
-        labels = [member.label for member in contents.members]
-        if self.by_folder:
-            labels = _folders_within([member.file.name.removeprefix(name) for member in contents.members])
-        for (file, _, fault), label in zip(contents.members, labels, strict=True):
-            if fault:
-                images.append(self.on_error.handle(UnreadableError(file.name, fault)))
-                continue
-            describe = partial(describe_file, file, self.options)
-            images += self.attempt(file.name, describe, label)
-        return FileImages(images, contents.classes, contents.others)
-
-
-def _folders_within(members: list[str]) -> list[str | None]:
-    """Each member's top folder, not counting those that wrap a whole archive."""
-    folders = [member.split("/")[1:-1] for member in members]
-    depth = 0
-    while folders and all(len(each) > depth + 1 and each[depth] == folders[0][depth] for each in folders):
-        depth += 1
-    return [each[depth] if each else None for each in folders]
-
-
 @dataclass
 class _Walk:
     """Goes through the inputs in order."""
 
-    headers: _Headers
+    headers: Headers
     search: Search
     labels: Labels
     mapper: Mapper
@@ -174,18 +104,10 @@ class _Walk:
             return
         items, names = as_items(inputs)
         self.labels.names = names or self.labels.names
-        listed, store = isinstance(items, list | tuple), None
+        listed = isinstance(items, list | tuple)
+        dataset = Items(items, self.headers.options, self.headers.own_labels) if is_dataset(items) else None
 
-        def kind_of(entry: tuple[int, Any, Any]) -> str:
-            image = entry[1]
-            if is_path(image):
-                return "path"
-            if not is_single(image) and not isinstance(image, list | tuple):
-                return "collection"
-            plain = not (image is None or isinstance(image, bytes | UnreadableError) or is_picture(image))
-            return "array" if listed and plain else "item"
-
-        for kind, run in groupby(self._entries(items), kind_of):
+        for kind, run in groupby(self._entries(items), lambda entry: _kind_of(entry[1], listed)):
             if kind == "path":
                 yield from self._from_paths([(os.fspath(path), label) for _, path, label in run])
             elif kind == "array":
@@ -193,19 +115,14 @@ class _Walk:
             elif kind == "collection":
                 yield from chain.from_iterable(self.sources(each) for _, each, _ in run)
             else:
-                store = store or self._store_for(items)
-                described = chain.from_iterable(self._from_item(store, *entry) for entry in run)
-                yield from described if self.headers.options.clips else in_runs(described)
-
-    def _store_for(self, items: Any) -> Items | Spool:
-        if is_dataset(items):
-            return Items(items, self.headers.options, self.headers.own_labels)
-        return Spool(self.headers.options)
+                described = chain.from_iterable(self._from_item(dataset, *entry) for entry in run)
+                yield from as_sources(described, join=not self.headers.options.clips)
 
     def _entries(self, items: Any) -> Iterator[tuple[int, Any, Any]]:
         """Each item's index, image and label. A dataset's item that fails to load gives its error for an image."""
         if isinstance(items, list | tuple) or not is_dataset(items):
-            yield from ((at, *image_and_label(item, isinstance(items, list | tuple))) for at, item in enumerate(items))
+            listed = isinstance(items, list | tuple)
+            yield from ((index, *image_and_label(item, listed)) for index, item in enumerate(items))
             return
         for index in range(len(items)):
             try:
@@ -215,14 +132,18 @@ class _Walk:
                 entry = error, None
             yield index, *entry
 
-    def _from_item(self, store: Items | Spool, index: int, image: Any, label: Any) -> list[Described]:
-        def describe() -> list[Source]:
-            if isinstance(image, UnreadableError):
-                raise image
-            added = store.add(index, image, label)
-            return describe_file(added, self.headers.options) if isinstance(added, File) else [added]
-
-        return self.headers.attempt(f"{ARRAY}[{index}]", describe, label)
+    def _from_item(self, dataset: Items | None, index: int, image: Any, label: Any) -> Sequence[Described | Item]:
+        name = f"{ARRAY}[{index}]"
+        try:
+            with decoding(name):
+                if isinstance(image, UnreadableError):
+                    raise image
+                if not isinstance(image, bytes):
+                    return [load_item(image, label, index, dataset, self.headers.spool, self.headers.options)]
+                file = dataset.encoded(index, label) if dataset else self.headers.spool.add(name, image)
+                return self.headers.describe(file, io.BytesIO(image), label, IN_MEMORY)
+        except UnreadableError as error:
+            return [self.headers.on_error.handle(error)]
 
     def _from_paths(self, given: list[tuple[str, Any]]) -> Iterator[Described]:
         given = [(each, label) for path, label in given for each in numbered_names(path.removeprefix("file://"))]
@@ -233,51 +154,32 @@ class _Walk:
                 yield from self._from_listing(listing, [label for _, label in some], several=len(given) > 1)
 
     def _from_listing(self, listing: Listing, labels: list[Any], several: bool) -> Iterator[Described]:
-        at_once = 1 if is_container(os.fsdecode(listing.names[0])) else FILES_AT_ONCE
-        batches = [listing.names[some] for some in spans(len(listing.names), at_once)]
-        results = chain.from_iterable(self.mapper(partial(self.headers, listing.store), batches))
-        for name, owner, found in zip(map(os.fsdecode, listing.names), listing.owners, results, strict=True):
+        at_once = 1 if is_container(os.fsdecode(listing.files["name"][0])) else FILES_AT_ONCE
+        batches = [listing.files[some] for some in spans(len(listing.files), at_once)]
+        several = several or (at_once == 1 and len(batches) > 1)
+        for found in self.mapper(ListingHeaders(self.headers, listing.store, listing.roots, labels, several), batches):
             self.labels.names = found.classes or self.labels.names
             for other in found.others:
                 self.search.takes(other)
-            label = labels[owner]
-            if self.labels.by_folder:
-                label = _class_of(name, listing.roots[owner], several or (at_once == 1 < len(batches)))
-            key_start = _key_start(name, listing.roots[owner])
-            for each in found.images:
-                if isinstance(each, Skipped):
-                    yield each
-                elif label is None or each.labels:
-                    yield each._replace(key_start=key_start)
-                else:
-                    yield each._replace(key_start=key_start, labels=[label])
+            yield from found.images
 
 
-def _key_start(name: str, root: str | None) -> int:
-    """Where the keys begin in the names of a file's images: past the archive or folder in which they were found."""
-    if ARCHIVE.search(name) and not name.lower().endswith(".parquet"):
-        return len(name)
-    if root is None:
-        return len(os.path.dirname(name.rstrip("/")))
-    return len(root)
+def _kind_of(image: Any, listed: bool) -> str:
+    """How an entry is read. An array in a plain list stays where it is; one that a dataset gives is an item."""
+    if isinstance(image, np.ndarray):
+        return "array" if listed else "item"
+    if image is None or is_picture(image) or isinstance(image, (bytes, UnreadableError)):
+        return "item"
+    if is_path(image):
+        return "path"
+    if not is_single(image) and not isinstance(image, list | tuple):
+        return "collection"
+    return "array" if listed else "item"
 
 
 def _stack_axes(tensor: Any, options: ReadOptions) -> str | None:
     """Three axes of a dataset's tensor are images, even if there are three of them."""
     return options.axes or ({4: "NTHW"} if options.clips else {3: "NHW"}).get(tensor.ndim)
-
-
-def _class_of(name: str, root: str | None, several: bool) -> str | None:
-    """A file's top subfolder below the folder that was searched or, among several inputs, that input's own name."""
-    if is_container(name):
-        return PurePath(name).name.partition(".")[0] if several else None
-    if root is None:
-        folder = os.path.basename(os.path.dirname(os.path.abspath(name)))
-    elif several:
-        folder = os.path.basename(os.path.abspath(root))
-    else:
-        folder = next(iter(PurePath(name).relative_to(root).parts[:-1]), "")
-    return (unquote(folder) if name.startswith("http") and is_url(name) else folder) or None
 
 
 def _each_image_once(described: Iterable[Described]) -> Iterator[Described]:

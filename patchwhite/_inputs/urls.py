@@ -35,6 +35,15 @@ class Remote:
     def file(self, name: str) -> File:
         return File(name, self)
 
+    def first_open(self, name: str) -> tuple[File, IO[bytes]]:
+        """The file of this name, and a stream of it."""
+        file = self.file(name)
+        return file, self.open(file)
+
+    def read(self, file: File) -> bytes:
+        with self.open(file) as stream:
+            return stream.read()
+
     def open(self, file: File) -> IO[bytes]:
         path = self.root + file.name.removeprefix(self.shown)
         if (self.system.size(path) or 0) > FETCHED_WHOLE:

@@ -12,7 +12,7 @@ from patchwhite._inputs.archives.parquet import list_parquet
 from patchwhite._inputs.archives.tar import list_tar
 from patchwhite._inputs.archives.zip import list_zip
 
-ARCHIVE = re.compile(r"\.(zip|parquet|tar|tar\.(gz|bz2|xz)|t(gz|bz2|xz))$", re.IGNORECASE)
+ARCHIVE_SUFFIXES = (".zip", ".parquet", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz")
 
 
 def list_archive(archive: File, is_image: Callable[[str], bool], variable: str | None) -> Contents:

@@ -1,9 +1,8 @@
 """What every kind of archive has: members with names and labels."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from patchwhite._formats.source import File, UnreadableError
 
@@ -31,22 +30,9 @@ class Contents:
     """What ended the listing early."""
 
 
-class ReadWhole:
-    """A store whose files are read whole, so that decoders may seek in them at no cost."""
-
-    def open(self, file: File) -> IO[bytes]:
-        return io.BytesIO(self.read(file))
-
-    def path(self, file: File) -> None:
-        return None
-
-    def read(self, file: File) -> bytes:
-        raise NotImplementedError
-
-
 def member_name(archive: File, name: str) -> str | None:
     """Its full name, unless it is hidden, as are the copies that macOS adds."""
-    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    parts = [part for part in name.partition("\0")[0].replace("\\", "/").split("/") if part not in ("", ".")]
     return None if any(part.startswith((".", "__MACOSX")) for part in parts) else "/".join([archive.name, *parts])
 
 

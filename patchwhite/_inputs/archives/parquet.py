@@ -9,8 +9,8 @@ from typing import Any
 
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import File
-from patchwhite._inputs.archives.members import MISSING, Contents, Member, ReadWhole
+from patchwhite._formats.source import File, ReadWhole
+from patchwhite._inputs.archives.members import MISSING, Contents, Member
 
 LABELS = ("label", "labels", "cls")
 

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import File, UnreadableError
+from patchwhite._formats.source import File, ReadWhole, UnreadableError
 from patchwhite._inputs.archives.members import (
     MOST_BYTES,
     TOO_LARGE,
     Contents,
-    ReadWhole,
     member_name,
     note,
     sample_of,

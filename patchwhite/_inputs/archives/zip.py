@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import File
-from patchwhite._inputs.archives.members import Contents, ReadWhole, member_name, note, sample_of
+from patchwhite._formats.source import File, ReadWhole
+from patchwhite._inputs.archives.members import Contents, member_name, note, sample_of
 
 
 @dataclass(frozen=True)

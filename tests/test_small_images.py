@@ -1,0 +1,204 @@
+"""Small images go through in batches, and are read once. Neither changes a result."""
+
+import io
+import os
+import pickle
+import struct
+import tempfile
+import zlib
+from collections import Counter, UserList
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+from helpers import cut, refused
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import patchwhite as pw
+from patchwhite._inputs import batch, spool
+from patchwhite._inputs.spool import Spool
+
+RAW = {"patch_size": 3, "max_value": 1, "color": "rgb"}
+
+
+def encoded(image, format="png", **options):
+    Image.fromarray(image).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def written(folder, files, suffix=".png"):
+    folder.mkdir(exist_ok=True)
+    for number, data in enumerate(files):
+        (folder / f"{number:04}{suffix}").write_bytes(data)
+    return folder
+
+
+def small_images(rng, count, sides=(8,), channels=(3,)):
+    shapes = [(rng.choice(sides), rng.choice(sides), rng.choice(channels)) for _ in range(count)]
+    return [rng.integers(0, 256, shape, np.uint8).squeeze() for shape in shapes]
+
+
+OPTIONS = [
+    {},
+    {"border": 1},
+    {"stride": 2, "count": None},
+    {"log": True},
+    {"standardize": True},
+    {"downscale": 1.5},
+    {"preprocess": np.flipud},
+    {"min_contrast": 0.25},
+    {"nodata": 7},
+    {"mask": True},
+]
+
+
+@settings(max_examples=100)
+@given(
+    seed=st.integers(0, 99),
+    sides=st.lists(st.integers(8, 12), min_size=1, max_size=3),
+    channels=st.lists(st.sampled_from([1, 3, 4]), min_size=1, max_size=2),
+    form=st.sampled_from(["png", "jpeg", "list", "generator", "dataset"]),
+    options=st.sampled_from(OPTIONS),
+)
+def test_batches_give_what_single_images_give(seed, sides, channels, form, options):
+    rng = np.random.default_rng(seed)
+    images = small_images(rng, 12, sides, [min(each, 3) if form == "jpeg" else each for each in channels])
+    options = {"patch_size": 3, "count": 30, "seed": seed, "color": "rgb", "dtype": "float64"} | options
+    if "mask" in options:
+        options["mask"] = [rng.random(image.shape[:2]) < 0.95 for image in images]
+    inputs = {"list": list, "generator": iter, "dataset": UserList}.get(
+        form, lambda each: [encoded(one, form) for one in each]
+    )
+    together = pw.sample(inputs(images), **options)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(batch, "STACK_PIXELS", 1)
+        patched.setattr(spool, "MOST_KEPT", 0)
+        alone = pw.sample(inputs(images), **options)
+    assert np.array_equal(together.positions, alone.positions)
+    np.testing.assert_allclose(together.patches, alone.patches, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("sides", [(8,), (5, 8, 11)])
+def test_a_folder_is_opened_once_and_drawn_from_once(rng, tmp_path, monkeypatch, sides):
+    images = small_images(rng, 300, sides)
+    folder, opened, batches = written(tmp_path / "in", map(encoded, images)), Counter(), []
+    open_file, read = os.open, batch.Batch.read
+    monkeypatch.setattr(os, "open", lambda path, *rest: opened.update([str(path)]) or open_file(path, *rest))
+    monkeypatch.setattr(batch.Batch, "read", lambda each: batches.append(each) or read(each))
+    drawn = pw.sample(folder, count=1500, **RAW)
+    assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
+    assert [opened[str(file)] for file in folder.iterdir()] == [1] * 300
+    assert len(batches) == 1
+
+
+def test_a_dataset_is_asked_once_for_each_small_item(rng):
+    images, asked = small_images(rng, 50), []
+
+    class Counting(UserList):
+        def __getitem__(self, index):
+            asked.append(index)
+            return Image.fromarray(self.data[index])
+
+    pw.run(Counting(images), patch_size=3)
+    assert asked == list(range(50))
+
+
+@pytest.mark.parametrize("format", ["png", "jpeg"])
+def test_damaged_files_among_like_ones_are_each_named(rng, tmp_path, format):
+    files, bad = [encoded(image, format) for image in small_images(rng, 40, [24])], [0, 17, 18, 39]
+    folder = written(tmp_path / "in", [data[:-150] if at in bad[1:] else data for at, data in enumerate(files)])
+    with refused(r"cannot read .*0017\.png"):
+        pw.sample(folder, **RAW)
+    (folder / "0000.png").write_bytes(files[0][:-150])
+    drawn = pw.sample(folder, on_error="skip", count=200, **RAW)
+    assert [int(each["source"][-8:-4]) for each in drawn.skipped] == bad
+    good = [data for at, data in enumerate(files) if at not in bad]
+    assert np.array_equal(drawn.patches, pw.sample(good, count=200, **RAW).patches)
+
+
+def chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def turned_exif():
+    exif = Image.Exif()
+    exif[274] = 3
+    return exif.tobytes()
+
+
+def test_a_png_that_begins_like_its_neighbour_may_end_otherwise(rng):
+    (image,) = small_images(rng, 1)
+    plain = encoded(image)
+    turned = plain[:-12] + chunk(b"eXIf", turned_exif()[6:]) + plain[-12:]
+    drawn = pw.sample([plain, turned, plain], stride=1, **RAW)
+    assert np.array_equal(drawn.patches, cut([image, image[::-1, ::-1], image], drawn.positions, 3, 3))
+
+
+def test_a_jpeg_whose_header_goes_on_after_a_thumbnail(rng):
+    (image,) = small_images(rng, 1)
+    plain = encoded(image, "jpeg")
+    thumbnail, exif = (
+        marker + struct.pack(">H", len(body) + 2) + body
+        for marker, body in [(b"\xff\xed", plain), (b"\xff\xe1", turned_exif())]
+    )
+    scan = plain.index(b"\xff\xda")
+    files = [plain[:scan] + thumbnail + extra + plain[scan:] for extra in (b"", exif)]
+    drawn, decoded = pw.sample(files, stride=1, **RAW), iio.imread(plain)
+    assert np.array_equal(drawn.patches, cut([decoded, decoded[::-1, ::-1]], drawn.positions, 3, 3))
+
+
+def test_a_transparent_color_holds_for_its_own_file_alone(rng):
+    images = small_images(rng, 6)
+    images[3][4, 4] = images[2][4, 4] = 9
+    files = [encoded(image, **({"transparency": (9, 9, 9)} if at == 3 else {})) for at, image in enumerate(images)]
+    assert np.bincount(pw.sample(files, stride=1, **RAW).positions[:, 0]).tolist() == [36, 36, 36, 27, 36, 36]
+
+
+def test_under_a_model_each_file_has_the_log_floor_of_its_own_steps(rng):
+    coarse, fine = (rng.integers(0, 4, (8, 8), np.uint16) * step for step in (257 * 80, 1))
+    model = pw.fit(rng.integers(0, 256, (40, 40), np.uint8), log=True, patch_size=3)
+    files = [encoded(coarse), encoded(fine)]
+    both = pw.sample(files, model=model, stride=1).patches
+    assert np.array_equal(both[:36], pw.sample(files[0], model=model, stride=1).patches)
+    assert both[36:].min() < both[:36].min()
+
+
+@given(
+    st.lists(st.binary(min_size=1, max_size=50).map(lambda data: data * 100), min_size=1, max_size=30),
+    st.booleans(),
+    st.randoms(),
+)
+def test_a_spool_gives_back_what_it_was_given(pieces, private, random):
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(spool, "WINDOW", 6000)
+        writer = Spool(private)
+        files = [(writer.add("a", data).address, data) for data in pieces]
+        reader = writer if private else pickle.loads(pickle.dumps(writer))
+        random.shuffle(files)
+        assert all(reader.bytes_at(*address) == data for address, data in files)
+
+
+def test_a_job_puts_no_name_into_the_temporary_folder(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(spool, "WINDOW", 1000)
+    seen = []
+
+    def images():
+        yield from small_images(rng, 50)
+        seen.extend(tmp_path.iterdir())
+
+    assert len(pw.sample(images(), count=50, **RAW)) == 50
+    assert not seen or os.name == "nt"  # where the system removes it as the process ends
+
+
+def test_only_a_generator_needs_a_temporary_folder(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    monkeypatch.setattr(spool, "WINDOW", 1000)
+    images = small_images(rng, 50)
+    for inputs in (written(tmp_path / "in", map(encoded, images)), UserList(images)):
+        drawn = pw.sample(inputs, count=200, **RAW)
+        assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
+    with refused("generator's images.*Set TMPDIR"):
+        pw.sample(iter(images), **RAW)
