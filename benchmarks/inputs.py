@@ -50,6 +50,21 @@ class Inputs:
         corners = zip(cycle(self.rgb), random.integers(0, 480, (50_000, 2)))
         return np.array([image[top : top + 32, left : left + 32] for image, (top, left) in corners])
 
+    def tiles(self, count, side):
+        """(count, side, side, 3), of the photographs at a quarter of their size, so that each holds a little scene."""
+        random = np.random.default_rng(0)
+        shrunk = [cv2.resize(image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for image in self.rgb]
+        corners = zip(cycle(shrunk), random.integers(0, 128 - side + 1, (count, 2)))
+        return np.array([image[top : top + side, left : left + side] for image, (top, left) in corners])
+
+    def pictures(self, name, images, suffix):
+        """A folder with a file for each image."""
+        folder = self.scratch / name
+        folder.mkdir()
+        for index, image in enumerate(images):
+            cv2.imwrite(str(folder / f"{index:05}{suffix}"), image[..., ::-1] if image.ndim == 3 else image)
+        return folder
+
     def copies(self, source, count):
         """A folder of `count` links to the files of a folder of the public data."""
         folder = self.scratch / f"{Path(source).name}-{count}"

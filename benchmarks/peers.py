@@ -1,5 +1,6 @@
 """The same jobs by other means, each in the fastest form that we could find for it."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -10,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.image import extract_patches_2d
 
+from benchmarks.agreement import Fitted, fitted
 from patchwhite._threads import usable_cores
 
 
@@ -47,12 +49,43 @@ def cut(images, size, count, *, read=None, masks=None, threads=1):
     return x.reshape(count, -1)
 
 
+def listed(folder):
+    return sorted(entry.path for entry in os.scandir(folder))
+
+
+def windows_of(stack, size):
+    """(images, *positions, *patch), and then any channels."""
+    patch = (size, size) if isinstance(size, int) else size
+    windows = sliding_window_view(stack, patch, axis=tuple(range(1, 1 + len(patch))))
+    return np.moveaxis(windows, 1 + len(patch), -1) if stack.ndim > 1 + len(patch) else windows
+
+
 def cut_stack(stack, size, count):
     """In one indexing step."""
-    random = np.random.default_rng(0)
-    windows = sliding_window_view(stack, (size, size, 3), axis=(1, 2, 3))[:, :, :, 0]
-    tops, lefts = random.integers(0, windows.shape[1], (2, count))
-    return windows[np.arange(count) * len(stack) // count, tops, lefts].reshape(count, -1).astype(np.float32)
+    random, windows = np.random.default_rng(0), windows_of(stack, size)
+    corners = [random.integers(0, length, count) for length in windows.shape[1 : 1 + max(2, np.size(size))]]
+    return windows[np.arange(count) * len(stack) // count, *corners].reshape(count, -1).astype(np.float32, copy=False)
+
+
+def cut_each(images, size, each):
+    """From images of unlike sizes: they are laid end to end, and all the patches' lines are gathered in one step."""
+    shapes, pixels = np.array([image.shape for image in images]), np.concatenate(images, axis=None)
+    heights, widths, channels = shapes.repeat(each, axis=0).T
+    firsts = (shapes.prod(axis=1).cumsum() - shapes.prod(axis=1)).repeat(each)
+    tops, lefts = np.random.default_rng(0).integers(0, [heights - size + 1, widths - size + 1])
+    lines = (firsts + (tops * widths + lefts) * channels)[:, None] + np.arange(size) * (widths * channels)[:, None]
+    return sliding_window_view(pixels, size * channels[0])[lines].reshape(len(lines), -1).astype(np.float32)
+
+
+def cut_masked(stack, masks, size, each):
+    """The masks are eroded as one tall picture."""
+    count, height, width = masks.shape
+    tall = cv2.erode(masks.view(np.uint8).reshape(-1, width), np.ones((size, size), np.uint8), anchor=(0, 0))
+    usable = tall.reshape(masks.shape)[:, : height - size + 1, : width - size + 1] > 0
+    places = np.flatnonzero(usable)
+    bounds = np.searchsorted(places, np.arange(count + 1) * usable[0].size)
+    chosen = places[np.random.default_rng(0).integers(bounds[:-1].repeat(each), bounds[1:].repeat(each))]
+    return windows_of(stack, size)[np.unravel_index(chosen, usable.shape)].reshape(len(chosen), -1).astype(np.float32)
 
 
 def cut_strided(images, size, stride):
@@ -68,31 +101,44 @@ def normalize(x, contrast=None):
 
 
 def zca(x):
-    """The mean, which is subtracted in place, and the ZCA matrix after a 99% cut."""
-    mean = np.ones(len(x), x.dtype) @ x / len(x)
-    x -= mean
+    """The ZCA matrix after a 99% cut, and the eigenvalues. The mean is subtracted in place."""
+    x -= np.ones(len(x), x.dtype) @ x / len(x)
     values, vectors = np.linalg.eigh((x.T @ x).astype(np.float64) / len(x))
     values, vectors = values[::-1], vectors[:, ::-1]
     k = np.searchsorted(np.cumsum(values), 0.99 * values.sum()) + 1
-    return mean, ((vectors[:, :k] / np.sqrt(values[:k])) @ vectors[:, :k].T).astype(x.dtype)
+    return ((vectors[:, :k] / np.sqrt(values[:k])) @ vectors[:, :k].T).astype(x.dtype), values
+
+
+def whitened(x):
+    matrix, values = zca(x)
+    return fitted(x @ matrix, values)
 
 
 def script(x, contrast=None):
     """A tight float32 NumPy script, from the cut patches on."""
-    return x @ zca(normalize(x, contrast))[1]
+    return whitened(normalize(x, contrast))
 
 
 def windowed(x, window):
     x = normalize(x)
     x *= window.ravel().astype(x.dtype)
-    return x @ zca(x)[1]
+    return whitened(x)
 
 
 def regularized_zca(x):
     x -= np.ones(len(x), x.dtype) @ x / len(x)
     values, vectors = np.linalg.eigh((x.T @ x).astype(np.float64) / len(x))
     shrunk = (vectors * (values + 0.1 * values.mean()) ** -0.25).astype(x.dtype)
-    return x @ (shrunk @ shrunk.T)
+    return fitted(x @ (shrunk @ shrunk.T), values[::-1])
+
+
+def wide_zca(x, relative_epsilon=0):
+    """For fewer rows than columns: from the rows' products with each other, with no d x d matrix."""
+    x -= x.mean(axis=0)
+    values, left = np.linalg.eigh((x @ x.T).astype(np.float64) / len(x))
+    values, left = values[:0:-1], left[:, :0:-1]
+    gains = (values + relative_epsilon * values.sum() / x.shape[1]) ** -0.5
+    return fitted(((left * gains) @ left.T).astype(x.dtype) @ x, values)
 
 
 def applied(x, mean, matrix):
@@ -112,7 +158,8 @@ def scikit_learn(images, size, count, read=None):
     x = normalize(np.concatenate(parts, dtype=np.float32)[:count].reshape(count, -1))
     pca = PCA(0.99, svd_solver="covariance_eigh", copy=False).fit(x)
     x -= pca.mean_
-    return x @ ((pca.components_.T / np.sqrt(pca.explained_variance_)) @ pca.components_)
+    matrix = (pca.components_.T / np.sqrt(pca.explained_variance_)) @ pca.components_
+    return Fitted(x @ matrix, pca.explained_variance_ratio_)
 
 
 def with_kornia(x):

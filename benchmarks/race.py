@@ -9,6 +9,8 @@ from itertools import product
 
 import numpy as np
 
+from benchmarks.agreement import check_agreement, traits_of
+
 ROUNDS = 2
 LONG_SECONDS = 8  # of runs in a row, after which a contender has shown its best
 SETTLE_SECONDS = 0.12  # idle BLAS threads spin for a while, and would slow whoever comes next
@@ -28,23 +30,23 @@ class Race:
     """How much of the job the peers do."""
     before: Callable = field(default=lambda: None)
     """Untimed, before each run."""
+    same_rows: bool = False
+    """Whether all fit the very same rows, and not each a sample of its own."""
 
     def run(self):
         contenders = (
             {"patchwhite": self.ours} | self.peers | self.baselines | ({"limit": self.limit} if self.limit else {})
         )
-        seconds, powers = dict.fromkeys(contenders, np.inf), {}
+        seconds, traits = dict.fromkeys(contenders, np.inf), {}
         for _, (name, contender) in product(range(ROUNDS), contenders.items()):
             time.sleep(SETTLE_SECONDS)
             spent = 0
             for _ in range(self.runs):
-                taken, powers[name] = self._time(contender)
+                taken, traits[name] = self._time(contender)
                 seconds[name], spent = min(seconds[name], taken), spent + taken
                 if spent > LONG_SECONDS:
                     break
-        sizes = [power for name, power in powers.items() if power and name not in self.baselines]
-        if sizes and max(sizes) > 1.15 * min(sizes):
-            raise RuntimeError(f"{self.job}: the results differ, with sums of squares {powers}")
+        check_agreement(self.job, {name: traits[name] for name in ("patchwhite", *self.peers)}, self.same_rows)
         return {
             "job": self.job,
             "ours": seconds["patchwhite"],
@@ -54,14 +56,12 @@ class Race:
         }
 
     def _time(self, contender):
-        """Also the size of any rows that it returns, to check that all did the same job. Freeing them is untimed."""
+        """Also the traits of its result, to check that all did the same job. Freeing that is untimed."""
         self.before()
         start = time.perf_counter()
-        rows = contender()
+        result = contender()
         seconds = time.perf_counter() - start
-        if not isinstance(rows, np.ndarray):
-            return seconds, None
-        return seconds, float(np.mean(np.square(rows[:: 1 + len(rows) // 20_000], dtype=float))) * rows.size
+        return seconds, traits_of(result)
 
 
 def command(*arguments):

@@ -1,10 +1,23 @@
 """Each job is a generator of races, so that its inputs are freed before the next is made."""
 
-from benchmarks.jobs import commands, datasets, files, large, matrices, models, options, patches, scale, whole_images
+from benchmarks.jobs import (
+    commands,
+    datasets,
+    files,
+    large,
+    matrices,
+    models,
+    options,
+    patches,
+    scale,
+    small_images,
+    whole_images,
+)
 
 GROUPS = {
     "Patches from memory": patches.races,
     "Patches from files": files.races,
+    "Small images": small_images.races,
     "Options": options.races,
     "Matrices and transform": matrices.races,
     "Models and layers": models.races,

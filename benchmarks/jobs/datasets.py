@@ -32,9 +32,9 @@ def races(inputs):
     packed = {kind: shutil.make_archive(inputs.scratch / "images", kind, loose(inputs, files)) for kind in KINDS}
     pq.write_table(pa.table({"image": [Path(file).read_bytes() for file in files]}), table, row_group_size=100)
     for kind, path in (packed | {"Parquet": table}).items():
-        loose_files = {"loose files": lambda: pw.run(folder, count=200_000).patches}
+        loose_files = {"loose files": lambda: pw.run(folder, count=200_000)}
         job = f"200k 16x16 from 1,000 JPEGs in {KINDS.get(kind, kind)}"
-        yield Race(job, lambda path=path: pw.run(path, count=200_000).patches, baselines=loose_files)
+        yield Race(job, lambda path=path: pw.run(path, count=200_000), baselines=loose_files)
 
     model = pw.fit(inputs.gray)
     yield streaming("PatchDataset, 200k from memory", model, inputs.gray, 200_000, 20_000)

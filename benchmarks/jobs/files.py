@@ -20,7 +20,7 @@ def races(inputs):
     few = files_in(inputs.kodak_folder)[:10]
     yield Race(
         "10k 12x12 from 10 PNGs (small)",
-        lambda: pw.run(few, patch_size=12, count=10_000).patches,
+        lambda: pw.run(few, patch_size=12, count=10_000),
         {"script": lambda: peers.script(peers.cut(few, 12, 10_000, read=peers.opencv))},
     )
 
@@ -28,13 +28,13 @@ def races(inputs):
     np.save(stack, inputs.stack)
     yield Race(
         "400k 6x6 RGB from a .npy stack",
-        lambda: pw.run(stack, color="rgb", patch_size=6, count=400_000).patches,
+        lambda: pw.run(stack, color="rgb", patch_size=6, count=400_000),
         {"script": lambda: peers.script(peers.cut_stack(np.load(stack, mmap_mode="r"), 6, 400_000))},
     )
 
     def script_to_disk():
         inputs.out.mkdir()
-        np.save(inputs.out / "patches.npy", peers.script(peers.cut(inputs.gray, 16, 10**6)))
+        np.save(inputs.out / "patches.npy", peers.script(peers.cut(inputs.gray, 16, 10**6)).rows)
 
     yield Race(
         "1M 16x16 gray, to disk",
@@ -53,4 +53,4 @@ def race(job, folder, count, read=peers.opencv):
     fastest = limit(
         pw.fit(folder, count=count), count, files=files, fit=np.uint8 if files[0].endswith(".jpg") else np.float32
     )
-    return Race(job, lambda: pw.run(folder, count=count).patches, others, fastest)
+    return Race(job, lambda: pw.run(folder, count=count), others, fastest)

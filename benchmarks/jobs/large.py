@@ -20,12 +20,12 @@ def races(inputs):
     clip = np.array([frame(inputs, index) for index in range(100)])
     yield Race(
         "500k 4x8x8 of a clip in memory",
-        lambda: pw.run(clip, patch_size=(4, 8, 8), count=500_000).patches,
+        lambda: pw.run(clip, patch_size=(4, 8, 8), count=500_000),
         {"script": lambda: peers.script(cubes(clip, (4, 8, 8), 500_000))},
     )
     yield Race(
         "500k 16x16 of its frames",
-        lambda: pw.run(clip, count=500_000).patches,
+        lambda: pw.run(clip, count=500_000),
         {"script": lambda: peers.script(cubes(clip, (1, 16, 16), 500_000))},
     )
 

@@ -8,6 +8,7 @@ from sklearn.preprocessing import scale
 
 import patchwhite as pw
 from benchmarks import peers
+from benchmarks.agreement import fitted
 from benchmarks.race import Race
 from patchwhite.sklearn import PatchNormalizer
 from patchwhite.torch import Whiten, WhiteningConv2d, WhitenPatches
@@ -27,13 +28,19 @@ def races(inputs):
     density = multivariate_normal(whole.mean, whole.dewhitening @ whole.dewhitening.T, allow_singular=True)
     others = {"SciPy": lambda: density.logpdf(peers.normalize(x[:200_000].astype(float)))}
     yield Race("score_samples, 200k", lambda: whole.score_samples(x[:200_000]), others)
-    yield Race("the five functions, 500k 16x16", lambda: five_functions(x), {"script": lambda: peers.script(x.copy())})
+    yield Race(
+        "the five functions, 500k 16x16",
+        lambda: five_functions(x),
+        {"script": lambda: peers.script(x.copy())},
+        same_rows=True,
+    )
     yield from layers(inputs, model, x)
 
 
 def five_functions(x):
     rows = pw.remove_mean(x)
-    return pw.zca(rows, pw.pca(rows))
+    basis = pw.pca(rows)
+    return fitted(pw.zca(rows, basis), basis.eigenvalues)
 
 
 def handling(model, scratch):

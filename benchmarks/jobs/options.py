@@ -6,6 +6,7 @@ from skimage.filters import window
 
 import patchwhite as pw
 from benchmarks import peers
+from benchmarks.agreement import fitted
 from benchmarks.race import Race
 
 SIZE, COUNT = 12, 500_000
@@ -18,7 +19,7 @@ def races(inputs):
 
     def race(job, script, **settings):
         settings = {"patch_size": SIZE} | ({} if "stride" in settings else {"count": COUNT}) | settings
-        return Race(job, lambda: pw.run(images, **settings).patches, {"script": script})
+        return Race(job, lambda: pw.run(images, **settings), {"script": script})
 
     def cut(pictures=images, **options):
         return peers.cut(pictures, SIZE, COUNT, **options)
@@ -54,7 +55,7 @@ def races(inputs):
     yield Race(
         "fit alone",
         lambda: pw.fit(images, patch_size=SIZE, count=COUNT),
-        {"script": lambda: peers.zca(peers.normalize(cut()))},
+        {"script": lambda: fitted(None, peers.zca(peers.normalize(cut()))[1])},
     )
     yield Race(
         "sample alone", lambda: pw.sample(images, patch_size=SIZE, count=COUNT, max_value=1).patches, {"script": cut}

@@ -27,16 +27,17 @@ def races(inputs):
         )
     yield Race(
         "whole-image ZCA of 50,000 32x32 RGB images",
-        lambda: pw.run(inputs.stack, config="whole-image").patches,
+        lambda: pw.run(inputs.stack, config="whole-image"),
         {"script": lambda: peers.regularized_zca(inputs.stack.reshape(50_000, -1).astype(np.float32))},
         runs=1,
+        same_rows=True,
     )
     yield race("200k 32x32 gray", inputs.gray, 32, 200_000, every_peer=True)
     yield race("4M 2x2 RGB", inputs.rgb, 2, 4 * 10**6, "rgb")
     yield race("500k 5x5, 7 bands", inputs.bands, 5, 500_000, "bands")
     yield Race(
         "400k 6x6 RGB from a (50000, 32, 32, 3) stack",
-        lambda: pw.run(inputs.stack, color="rgb", patch_size=6, count=400_000).patches,
+        lambda: pw.run(inputs.stack, color="rgb", patch_size=6, count=400_000),
         {"script": lambda: peers.script(peers.cut_stack(inputs.stack, 6, 400_000))},
         limit(pw.fit(inputs.stack, color="rgb", patch_size=6), 400_000, fit=np.uint8),
     )
@@ -53,6 +54,4 @@ def race(job, images, size, count, color="gray", every_peer=False):
         others["kornia"] = lambda: peers.with_kornia(peers.cut(images, size, count))
     fit = np.uint8 if images[0].dtype == np.uint8 else np.float32
     settings = {"patch_size": size, "count": count, "color": color}
-    return Race(
-        job, lambda: pw.run(images, **settings).patches, others, limit(pw.fit(images, **settings), count, fit=fit)
-    )
+    return Race(job, lambda: pw.run(images, **settings), others, limit(pw.fit(images, **settings), count, fit=fit))

@@ -9,13 +9,14 @@ from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_fro
 
 import patchwhite as pw
 from benchmarks import peers
+from benchmarks.agreement import Fitted
 from benchmarks.race import Race
 
 
 def races(inputs):
     for name, images in (("6 photographs", inputs.gray[:6]), ("all of Kodak", inputs.gray)):
         others = {"scikit-learn": lambda images=images: fit_every_patch(images)}  # it needs 12 GB
-        yield Race(f"all-patch fit, {name}", lambda images=images: pw.fit(images, fit_on="all"), others)
+        yield Race(f"all-patch fit, {name}", lambda images=images: pw.fit(images, fit_on="all"), others, same_rows=True)
 
     image = inputs.gray[0]
     every = pw.sample(image, patch_size=8, stride=1)
@@ -36,7 +37,8 @@ def races(inputs):
 
 def fit_every_patch(images):
     x = np.concatenate([extract_patches_2d(image, (16, 16)) for image in images], dtype=np.float32)
-    return PCA(0.99, svd_solver="covariance_eigh", copy=False).fit(peers.normalize(x.reshape(len(x), -1)))
+    pca = PCA(0.99, svd_solver="covariance_eigh", copy=False).fit(peers.normalize(x.reshape(len(x), -1)))
+    return Fitted(None, pca.explained_variance_ratio_)
 
 
 def one_over_f(image):
