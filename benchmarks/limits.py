@@ -21,7 +21,7 @@ DECODERS = {
 
 def limit(model, count, *, dtype=np.float32, fit=np.float32, files=()):
     """`x.T @ x` in the type `fit`, and the model's own whitening products, on one block that stays in cache."""
-    factors = model._affine(dtype).factors
+    factors = model._affine(dtype).product.factors
     width = len(factors[0])
     block = np.random.default_rng(0).standard_normal((max(2048, 2**18 // width), width))
 

@@ -137,8 +137,9 @@ def wide_zca(x, relative_epsilon=0):
     x -= x.mean(axis=0)
     values, left = np.linalg.eigh((x @ x.T).astype(np.float64) / len(x))
     values, left = values[:0:-1], left[:, :0:-1]
+    vectors = (left / np.sqrt(len(x) * values)).T.astype(x.dtype) @ x  # with which other rows can be whitened
     gains = (values + relative_epsilon * values.sum() / x.shape[1]) ** -0.5
-    return fitted(((left * gains) @ left.T).astype(x.dtype) @ x, values)
+    return fitted((left * np.sqrt(len(x) * values) * gains).astype(x.dtype) @ vectors, values)
 
 
 def applied(x, mean, matrix):

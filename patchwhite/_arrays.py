@@ -17,6 +17,7 @@ Curve = Callable[[Array], Array]
 """From (..., channels) floats in 0-1, as encoded, to linear light. It is hashable, and it pickles."""
 
 BLOCK_VALUES = 2**19  # 2 MB of float32: a block stays in cache between the steps that touch it
+IN_CACHE = 2**16  # values, for work that is only a few quick passes
 
 
 def block_rows(width: int) -> int:
@@ -28,6 +29,20 @@ def block_rows(width: int) -> int:
 def spans(stop: int, size: int, start: int = 0) -> list[slice]:
     """Consecutive slices of at most `size` that cover start..stop."""
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+def run_of(indices: Array) -> slice | Array:
+    """Consecutive indices as a slice, which makes a view and not a copy."""
+    first, last = int(indices[0]), int(indices[-1])
+    return slice(first, last + 1) if last - first + 1 == len(indices) else indices
+
+
+def transposed(matrix: Array) -> Array:
+    """A contiguous copy of the transpose. Band by band, a large one takes a fraction of the time."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    for rows in spans(len(matrix), max(16, IN_CACHE // matrix.shape[1])):
+        result[:, rows] = matrix[rows].T
+    return result
 
 
 def joined(parts: list[Array]) -> Array:

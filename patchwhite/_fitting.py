@@ -11,11 +11,12 @@ from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
+from patchwhite._moments.factored import Factored, Symmetric, along, mapped
 from patchwhite._moments.rounding import EPS64, Rounding
 from patchwhite._preprocessing import Preprocessing, require_same
 from patchwhite.settings import Settings
 from patchwhite.stages.pca import UNEVEN, Basis, FitOptions, fit_basis, measure_matrix
-from patchwhite.stages.whiten import METHODS
+from patchwhite.stages.whiten import METHODS, dewhitening_matrix, whitening_matrix
 
 Remeasure = Callable[[], Moments]
 """Goes over the same data again, with float64 products."""
@@ -37,7 +38,7 @@ class Statistics:
     @classmethod
     def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None) -> "Statistics":
         """The statistics of a matrix's rows, by products in `dtype`."""
-        check_fit(matrix.shape[1], "use fewer features, and check that the samples are in rows")
+        check_fit(len(matrix), matrix.shape[1], "use fewer features, and check that the samples are in rows")
         return cls(*measure_matrix(matrix, dtype, workers))
 
     @property
@@ -45,9 +46,9 @@ class Statistics:
         """Whether the rows were read from images, and not given as a matrix."""
         return self.preprocessing.scale is not None
 
-    def covariance(self, options: FitOptions) -> Array:
+    def covariance(self, options: FitOptions) -> Symmetric:
         """The covariance that PCA sees."""
-        return self.preprocessing.clear_covariance(self.moments.covariance(options.center, options.ddof))
+        return mapped(self.moments.covariance(options.center, options.ddof), self.preprocessing.clear_null_directions)
 
     def merged(self, other: "Statistics") -> "Statistics":
         """The statistics of both fits' rows together. It raises unless those were made alike."""
@@ -76,7 +77,7 @@ def fit_pca(
         options,
         in_float64,
         null_directions=preprocessing.null_directions,
-        clear=preprocessing.clear_covariance,
+        clear=preprocessing.clear_null_directions,
     )
     if moments is not statistics.moments:
         statistics = replace(statistics, moments=moments, rounding=rounding)
@@ -87,14 +88,15 @@ def check_accuracy(statistics: Statistics, basis: Basis, options: FitOptions) ->
     """Raise for a matrix whose small columns drown in the rounding of its large ones."""
     if statistics.of_images or options.standardize or statistics.rounding.products != EPS64:
         return
-    covariance = statistics.covariance(options)
-    variances = covariance.diagonal()[covariance.diagonal() > 0]
+    moments = statistics.moments
+    variances = moments.scatter.diagonal() / moments.count if options.center else moments.power
+    variances = variances[variances > 0]
     if not len(variances) or variances.max() < UNEVEN * variances.min():
         return
-    values = basis.eigenvalues[basis.kept]
+    values, covariance = basis.eigenvalues[basis.kept], statistics.covariance(options)
     with np.errstate(divide="ignore", invalid="ignore"):
         gains = options.gains(basis)
-        errors = (basis.components @ covariance @ basis.components.T - np.diag(values)) * np.outer(gains, gains)
+        errors = (along(covariance, basis.components) - np.diag(values)) * np.outer(gains, gains)
     # The matrices mix every column into every other, which costs digits of its own.
     if not np.abs(errors).max() + EPS64 * gains[-1] / gains[0] < 1e-6:
         raise PatchwhiteError(
@@ -111,11 +113,33 @@ class Fit:
     settings: Settings
     """The record of what it was fitted with."""
     basis: Basis
-    whitening: Array
-    """(outputs, d)"""
-    dewhitening: Array
-    """(d, outputs)"""
     _statistics: Statistics
+    _saved_matrices: tuple[Array, Array] | None = None
+    """The whitening and the dewhitening, if the fit comes from a file. Otherwise each is made when it is asked for."""
+
+    @cached_property
+    def whitening(self) -> Array:
+        """(outputs, d)"""
+        if self._saved_matrices:
+            return self._saved_matrices[0]
+        return whitening_matrix(self.basis, self._options.method, self.epsilon)
+
+    @cached_property
+    def dewhitening(self) -> Array:
+        """(d, outputs)"""
+        if self._saved_matrices:
+            return self._saved_matrices[1]
+        return dewhitening_matrix(self.basis, self._options.method, self.epsilon)
+
+    @property
+    def _n_outputs(self) -> int:
+        """How many values a whitened row has."""
+        return len(self.mean) if self.keeps_layout else self.n_components
+
+    @property
+    def _is_wide(self) -> bool:
+        """Whether it saw fewer rows than they have features, and so makes no d x d matrix unasked."""
+        return isinstance(self._statistics.moments.scatter, Factored)
 
     @property
     def eigenvalues(self) -> Array:

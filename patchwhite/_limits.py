@@ -8,7 +8,7 @@ from pathlib import Path
 from patchwhite._errors import PatchwhiteError
 
 MOST_DIMENSIONS = 16_384
-FIT_MATRICES = 9  # d x d float64 arrays alive at the peak of a fit, the eigensolver's included
+FIT_MATRICES = 9  # d x d float64 arrays, or n x d if n is less, alive at the peak of a fit, the eigensolver's included
 TASK_MATRICES = 4  # and in each worker
 NOT_WORTH_ASKING = 2**26
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -64,9 +64,15 @@ def check_width(width: int, remedy: str) -> None:
         raise PatchwhiteError(f"d is {width:,}, above the limit of {MOST_DIMENSIONS:,}: {remedy}")
 
 
-def check_fit(width: int, remedy: str) -> None:
+def check_fit(count: int, width: int, remedy: str) -> None:
+    """For a fit of at most so many rows."""
     check_width(width, remedy)
-    check_memory(FIT_MATRICES * 8 * width**2, f"a fit with d = {width:,}", remedy)
+    check_memory(FIT_MATRICES * 8 * min(count, width) * width, f"a fit with d = {width:,}", remedy)
+
+
+def check_matrix(width: int) -> None:
+    """For a whitening matrix, which a fit of few rows has not needed the room for."""
+    check_memory(3 * 8 * width**2, f"a {width:,} x {width:,} whitening matrix", "use method 'pca', which has none")
 
 
 def check_memory(size: int, what: str, remedy: str) -> None:

@@ -47,7 +47,7 @@ def load_without_function(path: str | os.PathLike[str]) -> Model:
     """The model in a file, with only the name of any `preprocess`. That is enough to merge it."""
     file = Path(os.path.expanduser(path))
     fit = read_model(file / "model.npz" if os.path.isdir(file) else file)
-    return Model(fit.settings, fit.basis, fit.whitening, fit.dewhitening, fit._statistics)
+    return Model(fit.settings, fit.basis, fit._statistics, fit._saved_matrices)
 
 
 def as_model(model: ModelOrFile, preprocess: Callable[[Array], Array] | None = None) -> Model:

@@ -59,4 +59,4 @@ def open_job(inputs: Inputs, settings: Settings, model: Model | None = None, *, 
     with running(settings["workers"], settings["scheduler"]) as executor:
         options, private = InputOptions.of(settings, model), executor.local and not lasting
         catalog, reader = open_images(inputs, options, executor.survey, private=private)
-        yield Job(catalog, reader, Sampling.of(settings), executor)
+        yield Job(catalog, reader, Sampling.of(settings), executor, wide_model=bool(model and model._is_wide))

@@ -132,11 +132,12 @@ def on_threads(work: Callable[[Item], Made], items: Sequence[Item], workers: int
 
 
 def task_rows(count: int, width: int) -> list[slice]:
-    """The rows of a (count, width) array that each task takes: some whole blocks, or of few rows a half."""
+    """The rows of a (count, width) array that each task takes. Few tasks are alike, and even in number."""
     size = block_rows(width)
-    if count < 2 * size:
-        return spans(count, max(size // 4, -(-count // 2)))
-    return spans(count, size * (1 if count < 32 * size else BLOCKS_PER_TASK))
+    if count >= 32 * size:
+        return spans(count, size * BLOCKS_PER_TASK)
+    tasks = 2 * -(-count // (2 * size))
+    return spans(count, max(size // 4, -(-count // max(tasks, 1))))
 
 
 def by_blocks(work: Callable[[slice], object], count: int, width: int, workers: int | None = None) -> None:

@@ -195,7 +195,7 @@ def _without_format(settings: Settings) -> Settings:
 def _output_for(job: Job, recorder: Recorder, settings: Settings, model: Model | None) -> Output:
     widest = job.sampler.width
     if model:
-        widest = len(model.whitening)
+        widest = model._n_outputs
     elif settings["components"] and not METHODS[settings["method"]].keeps_layout:
         widest = min(widest, settings["components"])
     if recorder.folder is None:

@@ -28,7 +28,7 @@ from patchwhite._sample import Sample
 from patchwhite._threads import by_blocks
 from patchwhite.settings import MATRIX_NAMES, FitSettings, Settings, model_settings, only_of_model
 from patchwhite.stages.pca import Basis, FitOptions
-from patchwhite.stages.whiten import METHODS, Affine, factors_of, whitening_matrices
+from patchwhite.stages.whiten import METHODS, Affine, Product, check_method, is_thin, thin_zca
 
 
 class Model(Fit):
@@ -66,18 +66,18 @@ class Model(Fit):
         """Whitened rows back to (n, d). `like`, their raw patches, restores each one's mean and contrast."""
         given = as_numbers(white, "white")
         rows = np.atleast_2d(given)
-        if rows.ndim != 2 or rows.shape[1] != len(self.whitening):
-            raise PatchwhiteError(f"expected whitened rows of shape (n, {len(self.whitening)}), not {given.shape}")
+        if rows.ndim != 2 or rows.shape[1] != self._n_outputs:
+            raise PatchwhiteError(f"expected whitened rows of shape (n, {self._n_outputs}), not {given.shape}")
         if like is not None:
             raw, _ = self._rows(like)
             if len(raw) != len(rows):
                 raise PatchwhiteError(f"like has {len(raw):,} patches for {len(rows):,} whitened rows")
             prepare, _ = self._preparing(like, raw, prepared)
-        back, mean = self.dewhitening.T.astype(float_type(rows)), self.mean.astype(float_type(rows))
+        back, mean = self._product(inverse=True).astype(float_type(rows)), self.mean.astype(float_type(rows))
         out = np.empty((len(rows), len(mean)), mean.dtype)
 
         def restore(block: slice) -> None:
-            np.matmul(rows[block], back, out=out[block])
+            back(rows[block], out[block])
             out[block] += mean
             if like is not None:
                 out[block] = self._preprocessing.restore(out[block], prepare(raw[block]))
@@ -107,7 +107,8 @@ class Model(Fit):
         rows, single = self._rows(patches)
         prepare, _ = self._preparing(patches, rows, prepared)
         scores = np.empty(len(rows))
-        coordinates = Affine.of(self.mean, [(self.components * self.gains[:, None] / self.basis.scale).T], np.float64)
+        to_coordinates = Product(((self.components * self.gains[:, None] / self.basis.scale).T,))
+        coordinates = Affine.of(self.mean, to_coordinates, np.float64)
 
         def score(block: slice) -> None:
             refuse_non_finite(rows[block], block.start)
@@ -227,24 +228,27 @@ class Model(Fit):
 
         return prepare, dtype
 
-    def _factors(self) -> list[Array]:
-        return factors_of(self.whitening, self.basis, self._options.method, self.epsilon)
+    def _product(self, inverse: bool = False) -> Product:
+        """What centered rows are multiplied by, or whitened ones, in the form that is the least work."""
+        method = self._options.method
+        if is_thin(self.basis, method, self.epsilon) or (self._is_wide and METHODS[method].symmetric):
+            return thin_zca(self.basis, self.epsilon, inverse)
+        return Product(((self.dewhitening if inverse else self.whitening).T,))
 
     def _affine(self, dtype: DTypeLike) -> Affine:
         """The map from normalized rows to whitened ones."""
         affine = self._affines.get(dtype)
         if affine is None:
-            first, *rest = self._factors()
             # Rounding leaves a trace of each patch's mean, which a small epsilon would amplify.
-            first = self._preprocessing.clear_null_directions(first.T).T
-            affine = self._affines[dtype] = Affine.of(self.mean, [first, *rest], dtype)
+            product = self._product().with_first(self._preprocessing.clear_null_directions)
+            affine = self._affines[dtype] = Affine.of(self.mean, product, dtype)
         return affine
 
     def _affine_of_bytes(self, dtype: DTypeLike, full_scale: float) -> Affine:
-        """The map from stored bytes to whitened rows. The steps must all be linear, and are folded into it."""
-        first, *rest = self._factors()
-        first = self._preprocessing.fold(first.T).T / full_scale
-        return Affine.of(full_scale * self._preprocessing.preimage(self.mean), [first, *rest], dtype)
+        """The map from stored bytes to whitened rows, with the steps folded in. A wide model has none."""
+        assert not self._is_wide  # whose product may have a diagonal, which no step can be folded into
+        product = self._product().with_first(lambda factor: self._preprocessing.fold(factor) / full_scale)
+        return Affine.of(full_scale * self._preprocessing.preimage(self.mean), product, dtype)
 
     @cached_property
     def _affines(self) -> dict[DTypeLike, Affine]:
@@ -286,8 +290,8 @@ def fit_whitening(statistics: Statistics, basis: Basis, settings: Settings) -> M
     """The model that whitens along this basis."""
     options = FitOptions.of(settings)
     check_accuracy(statistics, basis, options)
-    whitening, dewhitening = whitening_matrices(basis, options.method, options.added_variance(basis))
-    return Model(only_of_model(settings), basis, whitening, dewhitening, statistics)
+    check_method(basis, options.method, options.added_variance(basis))
+    return Model(only_of_model(settings), basis, statistics)
 
 
 def fit_model(statistics: Statistics, settings: Settings, in_float64: Remeasure | None = None) -> Model:

@@ -34,7 +34,7 @@ class Epochs:
         self._capacities = job.capacities
         self._sampler = job.sampler
         self._transforms = whitening_transforms(job, model)
-        self._width = len(model.whitening)
+        self._width = model._n_outputs
         self._files = OpenFiles()
 
     def shuffled(self, epoch: tuple[int, ...], share: slice, workers: int | None) -> Iterator[tuple[Array, Array]]:

@@ -7,7 +7,7 @@ if one then cannot give its share, being unreadable or full of holes, is the pla
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from patchwhite._inputs.positions import Positions
 from patchwhite._inputs.preview import choose_slabs
 from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale
-from patchwhite._moments import exact
+from patchwhite._moments import exact, is_wide
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import joined_ranges
 from patchwhite._preprocessing.step import nonlinear
@@ -73,7 +73,9 @@ class Sampling:
 class Job:
     """The images of one job on patches. It learns of them as passes go over them, and plans each pass by that."""
 
-    def __init__(self, catalog: Catalog, reader: ImageReader, sampling: Sampling, executor: Threads) -> None:
+    def __init__(
+        self, catalog: Catalog, reader: ImageReader, sampling: Sampling, executor: Threads, wide_model: bool = False
+    ) -> None:
         self.sampling = sampling
         self.executor = executor
         self.sampler = Sampler(
@@ -85,8 +87,11 @@ class Job:
         """The most patches that each image can give, as far as is known."""
         self._counted = np.zeros(len(self.capacities), bool)
         """Whether each has been read, and so is known to give that many."""
-        self._check_limits()
         self.given = self._given_positions()
+        fits_wide = self.is_wide and not reader.fitted
+        if fits_wide or wide_model:  # there is then no d x d matrix to fold the steps into
+            self.sampler = replace(self.sampler, byte_scale=None)
+        self._check_limits()
         self._scan_large_images()
         if catalog.masks and reader.preprocessing.downscale == 1:
             self._count_by_masks()
@@ -100,6 +105,21 @@ class Job:
     @property
     def preprocessing(self) -> Preprocessing:
         return self.sampler.reader.preprocessing
+
+    @cached_property
+    def most_fitted(self) -> int:
+        """The most patches that the job's fit can see."""
+        sampling = self.sampling
+        if sampling.fit_on_all:
+            return int(self.catalog.per_image(replace(sampling.grid, stride=1).capacity(self._extents())).sum())
+        if self.given:
+            return len(self.given.rows)
+        available = int(self._capacities_by_size.sum())
+        return available if sampling.whole_grid else min(available, sampling.count or DEFAULT_COUNT)
+
+    @property
+    def is_wide(self) -> bool:
+        return is_wide(self.most_fitted, self.sampler.width)
 
     # Plans
 
@@ -274,7 +294,9 @@ class Job:
             (4 * SLAB_PIXELS if layout.chunks else math.prod(layout.extent)) * layout.shape[-1]
             for layout in self.catalog.layouts
         )
-        task_bytes = BYTES_PER_DECODED_VALUE * values_in_flight + limits.TASK_MATRICES * 8 * width**2
+        task_bytes = (
+            BYTES_PER_DECODED_VALUE * values_in_flight + limits.TASK_MATRICES * 8 * min(self.most_fitted, width) * width
+        )
         self.executor.workers = limits.affordable_workers(self.executor.workers, task_bytes)
 
     def _given_positions(self) -> Positions | None:

@@ -23,6 +23,7 @@ from patchwhite._engine.sinks import (
     ByteProductSink,
     Examples,
     ExampleSink,
+    FewRowsSink,
     LevelSink,
     MomentSink,
     PositionSink,
@@ -69,7 +70,7 @@ class Sampled:
 
 def measure(job: Job, n_examples: int, output: Output | None = None) -> tuple[Statistics, Sampled]:
     """Sample and normalize the patches, and take their moments. They may be kept in the `output` for `whiten`."""
-    limits.check_fit(job.sampler.width, SMALLER)
+    limits.check_fit(job.most_fitted, job.sampler.width, SMALLER)
     if job.sampling.fit_on_all:
         return _measure_every_patch(job, n_examples, output)
     measuring = moment_pass(job, job.preprocessing.dtype)
@@ -110,7 +111,7 @@ def measure_in_float64(job: Job, sampled: Sampled, output: Output | None = None)
 
 def whiten(job: Job, model: Model, output: Output, n_examples: int, measured: Sampled | None) -> Sampled:
     """Write the whitened patches: those that were `measured`, if the fit was on the job's sample."""
-    transforms, width = whitening_transforms(job, model), len(model.whitening)
+    transforms, width = whitening_transforms(job, model), model._n_outputs
     if measured is None or measured.plan is None:
         return _write(job, transforms, width, output, n_examples, "whitening")
     plan = measured.plan
@@ -136,7 +137,7 @@ def moment_pass(job: Job, dtype: str) -> Pass:
     """The pass that takes the moments of the normalized patches: by products in `dtype`, or exactly of bytes."""
     if job.sampler.byte_scale:
         return Pass(sinks=(ByteProductSink(),))
-    return Pass(transforms=(job.preprocessing.normalize,), sinks=(MomentSink(dtype),))
+    return Pass(transforms=(job.preprocessing.normalize,), sinks=(FewRowsSink() if job.is_wide else MomentSink(dtype),))
 
 
 def moments_in(job: Job, result: TaskResult) -> Moments:
@@ -202,6 +203,8 @@ def _statistics(job: Job, result: TaskResult, sampled: Sampled) -> Statistics:
             "set max_value to rescale them, or nodata if they mark missing pixels"
         )
     rounding = Rounding(values=float(np.finfo(dtype).eps), products=float(np.finfo(dtype).eps))
+    if job.is_wide:
+        rounding = rounding._replace(products=EPS64)
     if job.sampler.byte_scale:
         # Folding the steps into exact moments leaves rounding too, though less than float32 values have.
         rounding = Rounding(values=EPS32, products=EPS64)

@@ -125,6 +125,20 @@ class MomentSink(Sink):
 
 
 @dataclass
+class FewRowsSink(Sink):
+    """The moments of fewer fitted rows than they have values."""
+
+    _moments: Moments = field(init=False, default_factory=Moments.none)
+
+    def add(self, block: Block, values: Array) -> None:
+        if block.in_fit:
+            self._moments += Moments.of_few(values)
+
+    def report(self, result: TaskResult) -> None:
+        result.moments += self._moments
+
+
+@dataclass
 class ByteProductSink(Sink):
     """The exact products of the fitted rows, which must be bytes."""
 

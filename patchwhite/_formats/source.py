@@ -321,12 +321,6 @@ class Source(NamedTuple):
         return self._replace(file=file, mask=self.mask.narrowed(indices) if self.mask and own_masks else self.mask)
 
 
-def run_of(indices: Array) -> slice | Array:
-    """Consecutive indices as a slice, which makes a view and not a copy."""
-    first, last = int(indices[0]), int(indices[-1])
-    return slice(first, last + 1) if last - first + 1 == len(indices) else indices
-
-
 class UnreadableError(PatchwhiteError):
     """A file that cannot be decoded: the one kind of fault that on_error = "skip" passes over."""
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, as_numbers, is_tensor
+from patchwhite._arrays import Array, Shape, as_numbers, is_tensor, run_of
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import format_module
 from patchwhite._formats.axes import array_layout, axes_of
@@ -23,7 +23,6 @@ from patchwhite._formats.source import (
     Region,
     Source,
     Stored,
-    run_of,
 )
 from patchwhite._inputs.datasets import image_and_label, is_picture, own_copy
 from patchwhite._inputs.labels import labels_of

@@ -9,9 +9,15 @@ from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, block_rows, peek, refuse_non_finite
 from patchwhite._errors import PatchwhiteError
+from patchwhite._moments.factored import Factored, Symmetric, from_factors
 from patchwhite._threads import in_order, merge_tree, task_rows
 
 MEAN_SHARE = 0.8  # of a feature's mean square: up to here, its mean costs the products two bits
+
+
+def is_wide(count: int, width: int) -> bool:
+    """Whether so many rows are fitted on the n x n side, in float64."""
+    return count < width
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,8 @@ class Moments:
 
     count: int
     mean: Array
-    scatter: Array
+    scatter: Symmetric
+    """Of fewer rows than features, it is `Factored`."""
 
     @classmethod
     def none(cls) -> "Moments":
@@ -39,25 +46,45 @@ class Moments:
         return running.total()
 
     @classmethod
+    @np.errstate(invalid="ignore", over="ignore")
+    def of_few(cls, rows: Array) -> "Moments":
+        """The moments of fewer rows than features, with the centered rows as their scatter's factor."""
+        centered = np.subtract(rows, rows[0], dtype=np.float64, order="C")  # so that a constant feature is exactly zero
+        rest = centered.mean(axis=0)
+        centered -= rest
+        return cls(len(rows), rows[0] + rest, Factored(centered))
+
+    @classmethod
     def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None = None) -> "Moments":
         """Block by block and on threads, so the matrix may be a memory map larger than memory."""
+        if is_wide(*matrix.shape):
+            return cls.of_few(matrix)._require_finite(matrix, 0)
 
         def measure(rows: slice) -> Moments:
             blocks = max(1, (rows.stop - rows.start) // block_rows(matrix.shape[1]))  # no short last one
             moments = cls.of(np.array_split(matrix[rows], blocks), dtype)
             if not moments.finite:
                 moments = cls.of(np.array_split(matrix[rows], blocks), np.float64)
-            if not moments.finite:
-                refuse_non_finite(matrix[rows], rows.start)
-                raise PatchwhiteError("the matrix has values too large to square: rescale it")
-            return moments
+            return moments._require_finite(matrix[rows], rows.start)
 
         with in_order(measure, task_rows(*matrix.shape), workers) as parts:
             return merge_tree(parts, operator.add)
 
-    def covariance(self, center: bool, ddof: int) -> Array:
+    def _require_finite(self, rows: Array, first_row: int) -> "Moments":
+        """These moments of these rows, unless they are not finite."""
+        if not self.finite:
+            refuse_non_finite(rows, first_row)
+            raise PatchwhiteError("the matrix has values too large to square: rescale it")
+        return self
+
+    def covariance(self, center: bool, ddof: int) -> Symmetric:
         if self.count <= ddof:
             raise PatchwhiteError(f"ddof is {ddof}, so the fit needs more than {self.count} sample(s)")
+        if isinstance(self.scatter, Factored):
+            factor = self.scatter.factor
+            if not center:
+                factor = np.concatenate([factor, np.sqrt(self.count) * self.mean[None]])
+            return Factored(factor / np.sqrt(self.count - ddof))
         about_zero = 0 if center else np.outer(self.mean, self.count * self.mean)
         covariance: Array = (self.scatter + about_zero) / (self.count - ddof)
         return covariance
@@ -73,11 +100,15 @@ class Moments:
             return self if self.count else other
         count = self.count + other.count
         with np.errstate(invalid="ignore", over="ignore"):
-            gap = other.mean - self.mean
-            scatter = np.outer(gap, gap * (self.count * other.count / count))
-            scatter += self.scatter
-            scatter += other.scatter
-            return Moments(count, self.mean + gap * (other.count / count), scatter)
+            gap, weight = other.mean - self.mean, self.count * other.count / count
+            mean = self.mean + gap * (other.count / count)
+            if isinstance(self.scatter, Factored) and isinstance(other.scatter, Factored):
+                between = np.sqrt(weight) * gap[None]
+                return Moments(count, mean, from_factors(self.scatter.factor, other.scatter.factor, between))
+            scatter = np.outer(gap, gap * weight)
+            scatter += np.asarray(self.scatter)
+            scatter += np.asarray(other.scatter)
+            return Moments(count, mean, scatter)
 
     def __sub__(self, part: "Moments") -> "Moments":
         """The moments of the rows that are left without a part of them."""
@@ -86,9 +117,11 @@ class Moments:
         if part.count >= self.count:
             return Moments.none()
         count = self.count - part.count
-        gap = part.mean - self.mean
-        scatter = self.scatter - part.scatter - np.outer(gap, gap * (self.count * part.count / count))
-        return Moments(count, self.mean - gap * (part.count / count), scatter)
+        gap, weight = part.mean - self.mean, self.count * part.count / count
+        mean = self.mean - gap * (part.count / count)
+        if isinstance(self.scatter, Factored) and isinstance(part.scatter, Factored):
+            return Moments(count, mean, self.scatter.less(part.scatter.factor, np.sqrt(weight) * gap[None]))
+        return Moments(count, mean, np.asarray(self.scatter) - np.asarray(part.scatter) - np.outer(gap, gap * weight))
 
     @property
     def finite(self) -> bool:

@@ -97,6 +97,13 @@ class Rounding(NamedTuple):
         removed = 0 if self.removed is None else self.removed
         return self.values**2 * (moments.power + removed**2)
 
+    def most_along(self, scale: Array, moments: Moments) -> float:
+        """No less than what `along` gives for any unit vector divided by `scale`, at a fraction of its cost."""
+        variances = self.in_features(moments) + (257 * self.values) ** 2 * moments.power
+        if self.decimal_steps is not None:
+            variances += self.decimal_steps**2
+        return float(np.sum(variances / scale**2))
+
     def along(self, directions: Array, moments: Moments) -> Array:
         """For each of these rows of weights, the variance that rounding gives the weighted sum."""
         noise: Array = np.square(directions) @ self.in_features(moments)

@@ -11,6 +11,7 @@ import numpy as np
 from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Fit, Statistics
 from patchwhite._moments import Moments
+from patchwhite._moments.factored import Factored
 from patchwhite._moments.rounding import Rounding
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.patch_steps import Window
@@ -40,7 +41,8 @@ def _common_fields(fit: Fit) -> Fields:
 def saved_fields(fit: Fit) -> Fields:
     """What a .npz file holds."""
     statistics, scale, window = fit._statistics, fit._preprocessing.scale, fit._preprocessing.find(Window)
-    optional: Fields = {}
+    scatter = statistics.moments.scatter
+    optional: Fields = {"scatter_factor": scatter.factor} if isinstance(scatter, Factored) else {"scatter": scatter}
     if statistics.rounding.decimal_steps is not None:
         optional["decimal_steps"] = statistics.rounding.decimal_steps
     function = fit._preprocessing.find(UserFunction)
@@ -55,7 +57,6 @@ def saved_fields(fit: Fit) -> Fields:
             "eigenvectors": fit.basis.eigenvectors,
             "scale": fit.basis.scale,
             "sample_mean": statistics.moments.mean,
-            "scatter": statistics.moments.scatter,
             "precision": statistics.rounding.values,
             "product_precision": statistics.rounding.products,
             "intensity_scale": json.dumps(scale.record() if scale else None),
@@ -114,8 +115,9 @@ def from_fields(fields: Fields) -> Fit:
         if len(response.shape) != 3 or min(response.shape) < 1:
             raise ValueError("its preprocess_response has no image's shape")
         preprocessing = preprocessing.with_function(replace(function, response=response))
+    scatter = Factored(fields["scatter_factor"]) if "scatter_factor" in fields else fields["scatter"]
     statistics = Statistics(
-        moments=Moments(int(fields["n_samples"]), fields["sample_mean"], fields["scatter"]),
+        moments=Moments(int(fields["n_samples"]), fields["sample_mean"], scatter),
         rounding=Rounding(
             float(fields["precision"]), float(fields["product_precision"]), decimal_steps=fields.get("decimal_steps")
         ),
@@ -124,7 +126,7 @@ def from_fields(fields: Fields) -> Fit:
         classes=tuple(map(str, fields["classes"].tolist())),
     )
     whole = Basis(fields["mean"], fields["scale"], fields["eigenvalues"], fields["eigenvectors"], slice(None))
-    fit = Fit(settings, FitOptions.of(settings).cut(whole), fields["whitening"], fields["dewhitening"], statistics)
+    fit = Fit(settings, FitOptions.of(settings).cut(whole), statistics, (fields["whitening"], fields["dewhitening"]))
     _check_shapes(fit, fields)
     _check_ranges(fit)
     return fit
@@ -135,11 +137,14 @@ def _check_shapes(fit: Fit, fields: Fields) -> None:
     size = math.prod(shape) if shape else len(fields["sample_mean"])
     outputs = size if fit.keeps_layout else fit.n_components
     expected = dict.fromkeys(["mean", "sample_mean", "eigenvalues", "scale"], (size,)) | {
-        "scatter": (size, size),
         "eigenvectors": (np.count_nonzero(fit.eigenvalues), size),
         "whitening": (outputs, size),
         "dewhitening": (size, outputs),
     }
+    if "scatter_factor" in fields:
+        expected["scatter_factor"] = (len(fields["scatter_factor"]), size)
+    else:
+        expected["scatter"] = (size, size)
     if "decimal_steps" in fields:
         expected["decimal_steps"] = (size,)
     for name, wanted in expected.items():

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from patchwhite._arrays import Array, Curve, Shape, Values
+from patchwhite._arrays import Array, Curve, Shape, Values, transposed
 from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments
 from patchwhite._preprocessing.image_steps import Downscale
@@ -112,7 +112,7 @@ class Preprocessing:
 
     def normalize_moments(self, raw: Moments) -> Moments:
         """The moments of the normalized patches from those of the prepared ones. Every step must be linear."""
-        scatter = self.normalize(np.ascontiguousarray(self.normalize(raw.scatter).T))
+        scatter = self.normalize(transposed(self.normalize(np.asarray(raw.scatter))))
         return Moments(raw.count, self.normalize(raw.mean[None])[0], scatter)
 
     def fold(self, matrix: Array) -> Array:
@@ -147,10 +147,6 @@ class Preprocessing:
             return matrix
         later = self.normalizing[self.normalizing.index(removal) + 1 :]
         return removal.fold(matrix) if all(step.keeps_zero_mean for step in later) else matrix
-
-    def clear_covariance(self, covariance: Array) -> Array:
-        """The covariance with the null directions taken out of its rows and its columns."""
-        return self.clear_null_directions(self.clear_null_directions(covariance).T)
 
     def removed_level(self) -> Array | float | None:
         """How large a mean was taken out of each feature; None for a matrix, where that is not known.

@@ -7,13 +7,14 @@ import numpy as np
 from patchwhite._arrays import Array, Shape
 from patchwhite._fitting import Fit
 from patchwhite._moments import Moments
+from patchwhite._moments.factored import along, corner
 
 
 def covariances(model: Fit, most: int, moments: Moments | None = None) -> tuple[Array, Array]:
     """The covariance before and after whitening, for the first `most` features: of the fitted data, or of other."""
     statistics = replace(model._statistics, moments=moments) if moments else model._statistics
-    before, rows = statistics.covariance(model._options), model.whitening[:most]
-    return before[:most, :most], rows @ before @ rows.T
+    before = statistics.covariance(model._options)
+    return corner(before, most), along(before, model.whitening[:most])
 
 
 def correlation(covariance: Array, least: float = 0) -> Array:

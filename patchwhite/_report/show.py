@@ -105,7 +105,7 @@ def _may_be_planar(atom: Shape) -> bool:
 
 
 def _shapes_in(model: Model) -> list[Shape | None]:
-    return [(len(model.whitening),), *([model.patch_shape, model._preprocessing.shape] if model.keeps_layout else [])]
+    return [(model._n_outputs,), *([model.patch_shape, model._preprocessing.shape] if model.keeps_layout else [])]
 
 
 def _stored_axes(sides: int, request: Request) -> list[int]:
@@ -162,7 +162,7 @@ def _unpacked(atoms: Array, request: Request, path: Path) -> Array:
 
 def _through(model: Model, atoms: Array, request: Request, path: Path) -> Array:
     """Whitened atoms or filters in pixels. They are directions, not data, so no mean is added."""
-    shape, size = pictures.shape_of(model), len(model.whitening)
+    shape, size = pictures.shape_of(model), model._n_outputs
     if atoms.shape[1:] not in _shapes_in(model):
         raise PatchwhiteError(
             f"{path} has atoms of {format_shape(atoms.shape[1:])} values, and this model's whitened rows have {size}: "

@@ -93,7 +93,7 @@ def _boxes(axes: Axes, columns: Array, names: Sequence[str], title: str, color: 
 
 def columns_of(model: Model, moments: Moments) -> list[dict[str, Any]]:
     """For the page: what each column is like, and what the whitening did to it."""
-    names, covariance = charts.column_names(model), moments.covariance(True, model._options.ddof)
+    names, covariance = charts.column_names(model), np.asarray(moments.covariance(True, model._options.ddof))
     spreads, weights = np.sqrt(covariance.diagonal().clip(0)), model.whitening
     with_outputs = weights @ covariance
     after = np.sqrt(np.vecdot(with_outputs, weights).clip(0))

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from patchwhite._arrays import Array, as_numbers, peek
+from patchwhite._arrays import IN_CACHE, Array, as_numbers, peek, run_of, spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._moments import Moments
+from patchwhite._moments import Moments, is_wide
+from patchwhite._moments.factored import Symmetric, mapped, scaled, spectrum
 from patchwhite._moments.rounding import EPS32, EPS64, Rounding, decimal_steps_of, precision_of
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
@@ -148,9 +149,9 @@ def fit_basis(
         in_float64: goes over the same rows again. It is called only if the moments came from float32 products, and
             a direction that is to be kept may be too weak for those.
         null_directions: how many directions are known to have no variance, such as a patch's mean.
-        clear: takes such directions out of a covariance.
+        clear: takes such directions out of a matrix's rows.
     """
-    covariance = clear(moments.covariance(options.center, options.ddof))
+    covariance = mapped(moments.covariance(options.center, options.ddof), clear)
     basis = options.cut(decompose(moments, covariance, rounding, options))
     if in_float64 is None or rounding.products == EPS64 or _float32_suffices(basis, moments, options, null_directions):
         return Solution(basis, moments, rounding)
@@ -172,8 +173,8 @@ def degrees_of_freedom(count: int, center: bool) -> int:
 
 
 def product_type(matrix: Array) -> type[np.floating[Any]]:
-    """The type to multiply a matrix in first: float32 for a large one of that type, and else float64."""
-    if matrix.dtype != np.float32 or matrix.size * matrix.shape[1] <= WORTH_FLOAT32:
+    """The type to multiply a matrix in first: float32 for a large, tall one of that type, and else float64."""
+    if matrix.dtype != np.float32 or matrix.size * matrix.shape[1] <= WORTH_FLOAT32 or is_wide(*matrix.shape):
         return np.float64
     return np.float32 if FLOAT32_RANGE[0] < np.abs(peek(matrix)).max() < FLOAT32_RANGE[1] else np.float64
 
@@ -191,7 +192,7 @@ def as_matrix(rows: ArrayLike) -> Array:
     return matrix
 
 
-def decompose(moments: Moments, covariance: Array, rounding: Rounding, options: FitOptions) -> Basis:
+def decompose(moments: Moments, covariance: Symmetric, rounding: Rounding, options: FitOptions) -> Basis:
     """Every real direction of the covariance or, if the features are to be standardized, of the correlation."""
     size, variances = len(covariance), covariance.diagonal()
     varies = variances > rounding.in_features(moments)
@@ -202,17 +203,20 @@ def decompose(moments: Moments, covariance: Array, rounding: Rounding, options: 
     scale, matrix = np.ones(size), covariance
     if options.standardize or uneven:
         scale = np.sqrt(np.where(varies, variances, 1))
-        matrix = covariance * np.outer(varies / scale, varies / scale)
+        matrix = scaled(covariance, varies / scale)
     with algebra_threads(size):
-        values, vectors = np.linalg.eigh(matrix)
-        values, vectors = values[::-1], vectors.T[::-1]
+        values, vectors = spectrum(matrix)
         # Each entry is off by about epsilon times its size. The solver adds its own error.
-        floor = 4 * rounding.products * np.linalg.norm(matrix.diagonal()) + max(size, 16) * EPS64 * values[0]
-        real = np.flatnonzero(values > floor + rounding.along(vectors / scale, moments))
-        real = real[: degrees_of_freedom(moments.count, options.center)]
+        floor = 4 * rounding.products * np.linalg.norm(matrix.diagonal()) + max(size, 16) * EPS64 * values.max(
+            initial=0
+        )
+        is_real = values > floor + rounding.most_along(scale, moments)
+        weak = slice(np.count_nonzero(is_real), None)
+        is_real[weak] = values[weak] > floor + rounding.along(vectors[weak] / scale, moments)
+        real = np.flatnonzero(is_real)[: degrees_of_freedom(moments.count, options.center)]
         if not len(real):
             raise NoVarianceError(moments.count)
-        values, vectors = values[real], vectors[real]
+        values, vectors = values[real], vectors[run_of(real)]
         if uneven and not options.standardize:
             values, vectors = _unscaled(values, vectors, scale * varies)
             scale = np.ones(size)
@@ -244,9 +248,11 @@ def _unscaled(values: Array, vectors: Array, scale: Array) -> tuple[Array, Array
 
 def _signed(vectors: Array, tie: float) -> Array:
     """Make each vector's largest entry positive; among entries that tie to rounding, the first."""
-    sizes = np.abs(vectors)
-    leaders = np.argmax(sizes >= sizes.max(axis=1, keepdims=True) * (1 - tie), axis=1)
-    vectors *= np.sign(vectors[np.arange(len(vectors)), leaders])[:, None]
+    for some in spans(len(vectors), max(1, IN_CACHE // vectors.shape[1])):
+        block = vectors[some]
+        sizes = np.abs(block)
+        leaders = np.argmax(sizes >= sizes.max(axis=1, keepdims=True) * (1 - tie), axis=1)
+        block *= np.sign(block[np.arange(len(block)), leaders])[:, None]
     return vectors
 
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from patchwhite._arrays import Array, as_numbers, float_type, refuse_non_finite
+from patchwhite._arrays import BLOCK_VALUES, Array, as_numbers, float_type, refuse_non_finite
 from patchwhite._errors import PatchwhiteError
+from patchwhite._limits import check_matrix
 from patchwhite._moments.rounding import EPS64
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads, by_blocks
@@ -17,8 +18,6 @@ from patchwhite.stages.pca import Basis
 
 LONG_ROW = 8192  # values: more than NumPy would copy to a buffer
 THIN = 0.45  # below this share of components, two thin products beat one square one
-Matrices = tuple[Array, Array]
-"""The (outputs, d) whitening and the (d, outputs) dewhitening, for standardized features."""
 
 
 def zca(rows: ArrayLike, basis: Basis, epsilon: float = 0.0) -> Array:
@@ -33,53 +32,54 @@ def zca(rows: ArrayLike, basis: Basis, epsilon: float = 0.0) -> Array:
     given, epsilon = as_numbers(rows, "rows"), resolve({"epsilon": epsilon})["epsilon"]
     if given.ndim not in (1, 2) or given.shape[-1] != len(basis.mean):
         raise PatchwhiteError(f"expected rows of shape (n, {len(basis.mean)}), not {given.shape}")
-    whitening, _ = whitening_matrices(basis, "zca", epsilon)
-    affine = Affine.of(basis.mean, factors_of(whitening, basis, "zca", epsilon), float_type(given))
+    if is_thin(basis, "zca", epsilon):
+        product = thin_zca(basis, epsilon)
+    else:
+        product = Product((whitening_matrix(basis, "zca", epsilon).T,))
+    affine = Affine.of(basis.mean, product, float_type(given))
     return affine.on_threads(np.atleast_2d(given)).reshape(given.shape)
 
 
-def _zca(basis: Basis, epsilon: float) -> Matrices:
+def _zca(basis: Basis, epsilon: float, inverse: bool) -> Array:
     """U (Λ + ε)^-1/2 U', which with an epsilon and no cut is (C + εI)^-1/2 in every direction."""
     vectors, roots = basis.components, (basis.eigenvalues[basis.kept, None] + epsilon) ** 0.25
     # As a matrix times its own transpose, ZCA is exactly symmetric and takes half the work.
-    shrunk, grown = vectors / roots, vectors * roots
-    forward, back = shrunk.T @ shrunk, grown.T @ grown
+    halves = vectors * roots if inverse else vectors / roots
+    matrix: Array = halves.T @ halves
     if passes_null_directions(basis, epsilon):
-        null = np.eye(len(forward)) - vectors.T @ vectors
-        return forward + null / np.sqrt(epsilon), back + null * np.sqrt(epsilon)
-    return forward, back
+        null = np.eye(len(matrix)) - vectors.T @ vectors
+        matrix += null * np.sqrt(epsilon) if inverse else null / np.sqrt(epsilon)
+    return matrix
 
 
-def _pca(basis: Basis, epsilon: float) -> Matrices:
+def _pca(basis: Basis, epsilon: float, inverse: bool) -> Array:
     """(Λ + ε)^-1/2 U'"""
     spreads = np.sqrt(basis.eigenvalues[basis.kept] + epsilon)
-    return basis.components / spreads[:, None], basis.components.T * spreads
+    matrix: Array = basis.components.T * spreads if inverse else basis.components / spreads[:, None]
+    return matrix
 
 
-def _cholesky(basis: Basis, epsilon: float) -> Matrices:
+def _cholesky(basis: Basis, epsilon: float, inverse: bool) -> Array:
     """inv(L), for C + εI = L L'"""
-    size, vectors = len(basis.mean), basis.eigenvectors
-    if basis.rank < size and not passes_null_directions(basis, epsilon):
-        raise PatchwhiteError(
-            f"method 'cholesky' needs full rank, but the data have rank {basis.rank} of {size} "
-            "(removing the patch mean always costs one): set epsilon or relative_epsilon, or use 'zca'"
-        )
-    lower = np.linalg.cholesky((vectors.T * basis.eigenvalues[: basis.rank]) @ vectors + epsilon * np.eye(size))
-    return np.tril(np.linalg.inv(lower)), lower
+    vectors = basis.eigenvectors
+    covariance = (vectors.T * basis.eigenvalues[: basis.rank]) @ vectors
+    lower = np.linalg.cholesky(covariance + epsilon * np.eye(len(covariance)))
+    return lower if inverse else np.tril(np.linalg.inv(lower))
 
 
 class Formula(NamedTuple):
-    matrices: Callable[[Basis, float], Matrices]
+    matrix: Callable[[Basis, float, bool], Array]
+    """The (outputs, d) whitening of standardized features, or its (d, outputs) inverse."""
 
     @property
     def keeps_layout(self) -> bool:
         """Whether each output stands for the input feature at its place."""
-        return self.matrices is not _pca
+        return self.matrix is not _pca
 
     @property
     def symmetric(self) -> bool:
         """Whether each output's filter is centered on its feature."""
-        return self.matrices is _zca
+        return self.matrix is _zca
 
 
 METHODS = {
@@ -91,11 +91,35 @@ METHODS = {
 }
 
 
-def whitening_matrices(basis: Basis, method: str, epsilon: float) -> tuple[Array, Array]:
-    """`white = (rows - basis.mean) @ whitening.T`, and `dewhitening` undoes that on the kept subspace."""
-    with algebra_threads(len(basis.mean)):
-        forward, back = METHODS[method].matrices(basis, epsilon)
-    return forward / basis.scale, back * basis.scale[:, None]
+def check_method(basis: Basis, method: str, epsilon: float) -> None:
+    size = len(basis.mean)
+    if method == "cholesky" and basis.rank < size and not passes_null_directions(basis, epsilon):
+        raise PatchwhiteError(
+            f"method 'cholesky' needs full rank, but the data have rank {basis.rank} of {size} "
+            "(removing the patch mean always costs one): set epsilon or relative_epsilon, or use 'zca'"
+        )
+
+
+def whitening_matrix(basis: Basis, method: str, epsilon: float) -> Array:
+    """`white = (rows - basis.mean) @ whitening.T`"""
+    matrix = _standardized_matrix(basis, method, epsilon, inverse=False)
+    matrix /= basis.scale
+    return matrix
+
+
+def dewhitening_matrix(basis: Basis, method: str, epsilon: float) -> Array:
+    """What undoes the whitening on the kept subspace."""
+    matrix = _standardized_matrix(basis, method, epsilon, inverse=True)
+    matrix *= basis.scale[:, None]
+    return matrix
+
+
+def _standardized_matrix(basis: Basis, method: str, epsilon: float, inverse: bool) -> Array:
+    size = len(basis.mean)
+    if METHODS[method].keeps_layout:
+        check_matrix(size)
+    with algebra_threads(size):
+        return METHODS[method].matrix(basis, epsilon, inverse)
 
 
 def passes_null_directions(basis: Basis, epsilon: float) -> bool:
@@ -104,36 +128,68 @@ def passes_null_directions(basis: Basis, epsilon: float) -> bool:
     return basis.uncut and basis.rank < size and bool(epsilon > size * EPS64 * basis.eigenvalues[0])
 
 
-def factors_of(whitening: Array, basis: Basis, method: str, epsilon: float) -> list[Array]:
-    """Matrices whose product is `whitening.T`, chosen for the least arithmetic."""
-    thin = basis.n_components < THIN * len(basis.mean) and not passes_null_directions(basis, epsilon)
-    if not (thin and METHODS[method].symmetric):
-        return [whitening.T]
-    return [_pca(basis, epsilon)[0].T / basis.scale[:, None], basis.components]
+class Product(NamedTuple):
+    """A matrix that rows are multiplied by, as the product of some factors, plus perhaps a diagonal."""
+
+    factors: tuple[Array, ...]
+    diagonal: Array | None = None
+
+    def astype(self, dtype: DTypeLike) -> "Product":
+        # BLAS packs a large factor anew in any case, and transposing it here would be slow.
+        factors = tuple(each.astype(dtype, "C" if each.size <= BLOCK_VALUES else "K") for each in self.factors)
+        return Product(factors, None if self.diagonal is None else self.diagonal.astype(dtype))
+
+    def with_first(self, change: Callable[[Array], Array]) -> "Product":
+        """The same with the (k, d) transpose of its first factor changed."""
+        return self._replace(factors=(change(self.factors[0].T).T, *self.factors[1:]))
+
+    def __call__(self, rows: Array, out: Array | None = None) -> Array:
+        *first, last = self.factors
+        thin = rows
+        for factor in first:
+            thin = thin @ factor
+        result: Array = thin @ last if out is None else np.matmul(thin, last, out=out)
+        if self.diagonal is not None:
+            result += rows * self.diagonal
+        return result
+
+
+def is_thin(basis: Basis, method: str, epsilon: float) -> bool:
+    """Whether `thin_zca` is less arithmetic than the whole matrix, and has no diagonal."""
+    few = basis.n_components < THIN * len(basis.mean)
+    return few and METHODS[method].symmetric and not passes_null_directions(basis, epsilon)
+
+
+def thin_zca(basis: Basis, epsilon: float, inverse: bool = False) -> Product:
+    """The transpose of ZCA's whitening or dewhitening, with no d x d matrix."""
+    vectors, power = basis.components, 0.5 if inverse else -0.5
+    gains, null_gain = (basis.eigenvalues[basis.kept] + epsilon) ** power, None
+    if passes_null_directions(basis, epsilon):
+        # Every direction gets the gain of those without variance, and the components make up the difference.
+        null_gain = epsilon**power
+        gains -= null_gain
+    weighted, scale = vectors * gains[:, None], basis.scale if inverse else 1 / basis.scale
+    weighted *= scale
+    factors = (vectors.T, weighted) if inverse else (weighted.T, vectors)
+    return Product(factors, None if null_gain is None else null_gain * scale)
 
 
 @dataclass(frozen=True)
 class Affine:
-    """`(rows - mean) @ factors`, in one float type: all that a worker needs of a model."""
+    """`product(rows - mean)`, in one float type: all that a worker needs of a model."""
 
     mean: Array
-    factors: tuple[Array, ...]
+    product: Product
 
     @classmethod
-    def of(cls, mean: Array, factors: list[Array], dtype: DTypeLike) -> "Affine":
-        return cls(mean.astype(dtype), tuple(np.ascontiguousarray(factor, dtype) for factor in factors))
+    def of(cls, mean: Array, product: Product, dtype: DTypeLike) -> "Affine":
+        return cls(mean.astype(dtype), product.astype(dtype))
 
     def __call__(self, rows: Array, out: Array | None = None) -> Array:
         """The whitened rows, of floats or bytes. `out` may be `rows` themselves."""
         if rows.size < 4 * LONG_ROW:
-            rows = np.subtract(rows, self.mean, dtype=self.mean.dtype)
-        else:
-            rows = self._centered_as_long_rows(rows)
-        *first, last = self.factors
-        for factor in first:
-            rows = rows @ factor
-        white: Array = rows @ last if out is None else np.matmul(rows, last, out=out)
-        return white
+            return self.product(np.subtract(rows, self.mean, dtype=self.mean.dtype), out)
+        return self.product(self._centered_as_long_rows(rows), out)
 
     def _centered_as_long_rows(self, rows: Array) -> Array:
         """The rows less the mean. NumPy starts a loop for each row, which costs more than a short row's arithmetic."""
@@ -152,7 +208,7 @@ class Affine:
         self, rows: Array, first: Callable[[Array], Array] = np.asarray, workers: int | None = None
     ) -> Array:
         """Block by block, each after the steps that come `first`. NaN and infinite values are refused."""
-        white = np.empty((len(rows), self.factors[-1].shape[1]), self.mean.dtype)
+        white = np.empty((len(rows), self.product.factors[-1].shape[1]), self.mean.dtype)
 
         def whiten(block: slice) -> None:
             with np.errstate(invalid="ignore", over="ignore"):
