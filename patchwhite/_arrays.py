@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,12 +62,16 @@ def padded_stack(parts: list[Array]) -> Array:
     if len(shapes) == 1:
         return joined(parts)
     stack = np.zeros((sum(map(len, parts)), *map(max, *shapes)), parts[0].dtype)
-    corners = {shape: tuple(map(slice, shape)) for shape in shapes}
     first = 0
     for part in parts:
-        stack[first : first + len(part), *corners[part.shape[1:]]] = part
+        stack[first:][_corner(part.shape)] = part
         first += len(part)
     return stack
+
+
+@lru_cache(maxsize=4096)
+def _corner(shape: Shape) -> tuple[slice, ...]:
+    return tuple(map(slice, shape))
 
 
 def peek(rows: Array, most: int = 24) -> Array:

@@ -24,6 +24,7 @@ SIGNATURES = re.compile(
     rb"|(?P<video>....(?:ftyp|moov|mdat|wide)|\x1a\x45\xdf\xa3|RIFF....AVI )",
     re.DOTALL,
 )
+PLAIN_HEADER = 2048  # bytes: a longer one has metadata, which differ from file to file
 WITH_HEADERS = {b"\xff\xd8\xff": "jpeg", b"\x89PN": "png"}
 """The families that have `header_of`, by their first bytes."""
 READ_IN_PARTS = ("tiff", "video", "array_files")
@@ -92,7 +93,8 @@ def layout_by_header(data: bytes, options: ReadOptions) -> Layout | None:
     family = WITH_HEADERS.get(data[:3])
     if family is None or options.clips:
         return None
-    return _parsed_header(format_module(family).header_of(data), options)
+    header = format_module(family).header_of(data)
+    return _parsed_header(header, options) if len(header) <= PLAIN_HEADER else None
 
 
 @lru_cache(LAYOUTS_KEPT)

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -30,6 +31,23 @@ class _Idle(NamedTuple):
     """The one that used it last."""
     handle: Any
     closing: ExitStack
+
+
+@dataclass(slots=True)
+class _Loan:
+    """A handle for the length of a `with` block."""
+
+    idle: _Idle
+    give_back: Callable[[_Idle], None]
+
+    def __enter__(self) -> Any:
+        return self.idle.handle
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is None:
+            self.give_back(self.idle)
+        else:
+            self.idle.closing.__exit__(kind, error, traceback)
 
 
 class OpenFiles:
@@ -60,20 +78,23 @@ class OpenFiles:
             for each in idle:
                 each.closing.close()
 
-    @contextmanager
-    def lend(self, key: object, opener: Callable[[], AbstractContextManager[Handle]]) -> Iterator[Handle]:
+    def lend(self, key: object, opener: Callable[[], AbstractContextManager[Handle]]) -> AbstractContextManager[Handle]:
         """An idle handle of this key, or else a new one. An error closes it."""
         thread = threading.get_ident()
         with self._lock:
+            if self._idle and self._idle[-1].key is key and self._idle[-1].thread == thread:  # as for most members
+                return _Loan(self._idle.pop(), self._give_back)
             idle = self._take(key, thread)
             surplus = self._take_surplus(thread)
         for each in surplus:
             each.closing.close()
-        with idle.closing if idle else ExitStack() as closing:
-            handle = idle.handle if idle else closing.enter_context(opener())
-            yield handle
-            with self._lock:
-                self._idle.append(_Idle(key, thread, handle, closing.pop_all()))
+        closing = idle.closing if idle else ExitStack()
+        handle = idle.handle if idle else closing.enter_context(opener())
+        return _Loan(_Idle(key, thread, handle, closing), self._give_back)
+
+    def _give_back(self, idle: _Idle) -> None:
+        with self._lock:
+            self._idle.append(idle)
 
     def _take(self, key: object, thread: int) -> _Idle | None:
         """The newest handle of this key. The thread's own comes first, since its decoder stands where it left off."""

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,6 +44,7 @@ OPENERS: dict[str, type[ImageFile.ImageFile]] = {
 }
 DEEP_MODES = {"I": "i4", "F": "f4"} | dict.fromkeys(("I;16", "I;16L", "I;16B", "I;16N"), "u2")
 GRAY_MODES = ("1", "L", "LA", "La", *DEEP_MODES)
+TELLING = frozenset(["exif", "xmp", "icc_profile", "gamma", "transparency"])  # what is read of an image's `info`
 ALPHA_MODES = ("LA", "La", "PA", "RGBA", "RGBa")
 
 
@@ -72,6 +73,12 @@ def describe_image(image: Image.Image, options: ReadOptions) -> tuple[Layout, St
         source = describe_file(File("a PIL image", Bytes(data)), options._replace(axes=None))[0]
         shape = (source.layout.shape[0] if options.clips else 1, *source.layout.shape[1:])
         return replace(source.layout, shape=shape, read=_no_file, chunks=None), source.read(np.arange(shape[0]))
+
+
+def plain_kind(image: Any) -> Hashable:
+    """The mode and size of a loaded image whose `tobytes` are its pixels, with no more to know of it; else None."""
+    plain = image._im is not None and image._exif is None and TELLING.isdisjoint(image.info)
+    return (image.mode, image.size) if plain and image.mode in ("L", "RGB") else None
 
 
 def _unread_bytes(image: Any) -> bytes | None:

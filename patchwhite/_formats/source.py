@@ -18,7 +18,7 @@ Region = tuple[slice, ...]
 """A slice with a start and a stop for each axis of an image's extent."""
 
 ARRAY = "array"  # the name of images in memory
-LAYOUTS_KEPT = 256
+LAYOUTS_KEPT = 4096
 SMALL_FILE = 2**15  # bytes: to read so many costs no more than to open a file
 READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 

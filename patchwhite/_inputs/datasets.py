@@ -56,11 +56,13 @@ def as_items(inputs: Any) -> tuple[Any, Sequence[str]]:
 
 def image_and_label(item: Any, listed: bool = False) -> tuple[Any, Any]:
     """An item's image, and a copy of its label. In a plain list, two arrays that are `listed` together are images."""
+    if isinstance(item, (np.ndarray, str)):  # the usual items, which the tests below would take long over
+        return item, None
     label = None
     pair = isinstance(item, (tuple, list)) and item and is_single(item[0]) and not isinstance(item[0], numbers.Number)
     if pair and (not listed or (len(item) == 2 and as_label(item[1]) is not None)):
         item, label = item[0], item[1] if len(item) > 1 else None
-    if isinstance(item, (np.ndarray, str)):  # the usual items, which the tests below would take long over
+    if is_picture(item) or isinstance(item, (np.ndarray, str)):
         return item, own_copy(label)
     if isinstance(item, Mapping) and "bytes" not in item:
         if not (key := next((key for key in ("image", "img") if key in item), None)):

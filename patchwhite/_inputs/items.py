@@ -1,18 +1,18 @@
 """The images of datasets and generators, as sources: arrays, tensors, PIL images and encoded bytes."""
 
+import io
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, as_numbers, is_tensor, run_of
+from patchwhite._arrays import Array, Shape, as_numbers, from_tensor, is_tensor, run_of
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import format_module
-from patchwhite._formats.axes import array_layout, axes_of
+from patchwhite._formats.axes import arrange, array_layout, axes_of
 from patchwhite._formats.source import (
     ARRAY,
     LAYOUTS_KEPT,
@@ -23,13 +23,18 @@ from patchwhite._formats.source import (
     Region,
     Source,
     Stored,
+    UnreadableError,
+    decoding,
 )
 from patchwhite._inputs.datasets import image_and_label, is_picture, own_copy
+from patchwhite._inputs.headers import Described, Headers
 from patchwhite._inputs.labels import labels_of
 from patchwhite._inputs.spool import Spool
+from patchwhite._names import IN_MEMORY
 from patchwhite._preprocessing.scale import pixel_type
 
-Other = TypeVar("Other")
+Entry = tuple[int, Any, Any]
+"""An item's index, its image and its label."""
 
 ONCE_ONLY = "To read each item just once, give a generator, as in (dataset[i] for i in range(len(dataset)))"
 
@@ -142,29 +147,92 @@ class Items(ReadWhole):
             )
 
 
-class Item(NamedTuple):
-    """An image that is not encoded, on its way to become part of a source."""
+def describe_items(entries: Iterable[Entry], items: Items | None, headers: Headers) -> Iterator[Described]:
+    """The sources of a dataset's `items`, or of a generator's. Like images that follow each other become one."""
+    run: _Run | None = None
+    for index, image, label in entries:
+        if run and run.takes(index, image, label):
+            continue
+        if run:
+            yield run.source()
+        run, name = None, f"{ARRAY}[{index}]"
+        try:
+            with decoding(name):
+                if isinstance(image, UnreadableError):
+                    raise image
+                if not isinstance(image, bytes):
+                    run = _Run(index, image, label, items, headers)
+                    continue
+                file = items.encoded(index, label) if items else headers.spool.add(name, image)
+                described: Sequence[Described] = headers.describe(file, io.BytesIO(image), label, IN_MEMORY)
+        except UnreadableError as error:
+            described = [headers.on_error.handle(error)]
+        yield from described
+    if run:
+        yield run.source()
 
-    layout: Layout
-    read: Any
-    """Where it can be had again."""
-    file: File
-    label: Any
+
+class _Run:
+    """An item that is not encoded, and those after it that are like it.
+
+    They go into the spool, unless they are better asked for again from their dataset.
+    """
+
+    def __init__(self, index: int, image: Any, label: Any, items: Items | None, headers: Headers) -> None:
+        self._layout, stored = _loaded(image, headers.options)
+        self._kind = None if headers.options.clips or len(stored.pixels) > 1 else _kind_of(image)
+        self._labels = [label]
+        self._items = items
+        self._spool = headers.spool
+        self._size = stored.pixels.nbytes
+        self._spooled = self._is_for_spool()
+        if self._spooled:
+            self._read: Any = _Spooled(
+                stored.pixels.dtype, stored.pixels.shape[1:], stored.alpha, stored.valid is not None
+            )
+            self._file = File(ARRAY, self._spool, (self._spool.write(self._read.records_of(stored)), 0))
+        elif items:
+            items.note(index, self._layout, label)
+            self._read = items
+            self._file = File(ARRAY, items, (index, len(stored.pixels)))
+
+    def takes(self, index: int, image: Any, label: Any) -> bool:
+        """Add the next item if it is like the first, which spares it all but the writing of its bytes."""
+        if self._kind is None or _kind_of(image) != self._kind or (label is None) != (self._labels[0] is None):
+            return False
+        if self._spooled != self._is_for_spool():
+            return False
+        if self._spooled:
+            self._spool.write(self._bytes_of(image))
+        elif self._items:
+            self._items.note(index, self._layout, label)
+        self._labels.append(label)
+        return True
+
+    def source(self) -> Source:
+        shape = (len(self._labels) * self._layout.shape[0], *self._layout.shape[1:])
+        layout = replace(self._layout, shape=shape, read=self._read, chunks=None)
+        return Source(self._file, layout, labels=() if self._labels[0] is None else self._labels)
+
+    def _is_for_spool(self) -> bool:
+        return self._items is None or self._spool.wants(self._size)
+
+    def _bytes_of(self, image: Any) -> Any:
+        """Those of its pixels, in the order (h, w, c)."""
+        axes = getattr(self._layout.read, "axes", None)
+        if axes is None:
+            return image.tobytes()
+        array = image if type(image) is np.ndarray else from_tensor(image)
+        return np.ascontiguousarray(array if axes in ("HW", "HWC") else arrange(array, axes))
 
 
-def load_item(image: Any, label: Any, index: int, items: Items | None, spool: Spool, options: ReadOptions) -> Item:
-    """Load an image. It goes into the spool, unless it is better asked for again from its `items`."""
-    layout, (pixels, alpha, valid, _) = _loaded(image, options)
-    if items and not spool.wants(pixels.nbytes):
-        items.note(index, layout, label)
-        return Item(layout, items, File(ARRAY, items, (index, layout.shape[0])), label)
-    read = _Spooled(pixels.dtype, pixels.shape[1:], alpha, valid is not None)
-    records = pixels
-    if valid is not None:
-        records = np.empty(len(pixels), read.record)
-        records["pixels"] = pixels
-        records["valid"] = valid
-    return Item(layout, read, File(ARRAY, spool, (spool.write(np.ascontiguousarray(records)), 0)), label)
+def _kind_of(image: Any) -> object:
+    """What settles an image's layout; None if only loading it would tell."""
+    if type(image) is np.ndarray:
+        return (image.shape, image.dtype) if image.dtype.kind in "buif" else None
+    if is_picture(image):
+        return format_module("pictures").plain_kind(image)  # type: ignore[no-any-return]
+    return (type(image), image.shape, image.dtype) if is_tensor(image) else None
 
 
 class _Spooled(NamedTuple):
@@ -182,29 +250,20 @@ class _Spooled(NamedTuple):
             [("pixels", self.dtype, self.shape), ("valid", bool, self.shape[:-1] if self.has_holes else (0,))]
         )
 
+    def records_of(self, stored: Stored) -> Array:
+        """What to write of these images."""
+        if not self.has_holes:
+            return np.ascontiguousarray(stored.pixels)
+        records = np.empty(len(stored.pixels), self.record)
+        records["pixels"] = stored.pixels
+        records["valid"] = stored.valid
+        return records
+
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
         assert isinstance(file.store, Spool)
         record = self.record
-        starts = (file.address[0] + indices * record.itemsize).tolist()
-        records = np.frombuffer(b"".join([file.store.bytes_at(start, record.itemsize) for start in starts]), record)
+        runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1) if len(indices) > 1 else [indices]
+        size, first = record.itemsize, file.address[0]
+        data = b"".join([file.store.bytes_at(first + int(run[0]) * size, len(run) * size) for run in runs])
+        records = np.frombuffer(data, record)
         return Stored(records["pixels"], self.alpha, records["valid"] if self.has_holes else None)
-
-
-def as_sources(listed: Iterable[Item | Other], join: bool) -> Iterator[Source | Other]:
-    """The items as sources. If they are to `join`, like images that follow each other become one source."""
-
-    def likeness(each: Item | Other) -> object:
-        if join and isinstance(each, Item) and each.layout.shape[0] == 1:
-            return each.layout, each.read, each.label is None
-        return object()
-
-    for _, group in groupby(listed, likeness):
-        run: Iterator[Any] = iter(group)
-        first = next(run)
-        if not isinstance(first, Item):
-            yield first
-            continue
-        labels = [first.label, *(each.label for each in run)]
-        shape = (len(labels) * first.layout.shape[0], *first.layout.shape[1:])
-        layout = replace(first.layout, shape=shape, read=first.read, chunks=None)
-        yield Source(first.file, layout, labels=() if first.label is None else labels)

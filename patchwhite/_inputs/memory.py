@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from patchwhite._arrays import Array, Shape, as_numbers, is_tensor
 from patchwhite._errors import PatchwhiteError, import_zarr, some_of
 from patchwhite._formats.axes import Index, array_layout, axes_of
-from patchwhite._formats.source import ARRAY, File, Layout, ReadOptions, ReadWhole, Source
+from patchwhite._formats.source import ARRAY, LAYOUTS_KEPT, File, Layout, ReadOptions, ReadWhole, Source
 
 SMALL = 2**16  # values: below this, copying like images into a stack costs less than a round of Python
 
@@ -121,12 +122,15 @@ def _as_array(given: Any) -> Any:
 
 def _is_stored(array: Any) -> bool:
     """Whether it is a Zarr or HDF5 array, which is read as it is needed."""
-    return type(array).__module__.partition(".")[0] in ("zarr", "h5py")
+    return type(array) is not np.ndarray and type(array).__module__.partition(".")[0] in ("zarr", "h5py")
+
+
+_shared_layout = lru_cache(LAYOUTS_KEPT)(array_layout)
 
 
 def _layout(array: Any, shape: Shape, dtype: np.dtype, axes: str, options: ReadOptions) -> Layout:
     chunks = (array.chunks if _is_stored(array) else None) or (1,) * len(shape)
-    return array_layout(shape, dtype, axes, options, _take, chunks, hasattr(array, "recordmask"))
+    return _shared_layout(shape, dtype, axes, options, _take, chunks, hasattr(array, "recordmask"))
 
 
 def mask_source(stack: Array) -> Source:

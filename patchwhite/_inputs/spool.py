@@ -75,9 +75,11 @@ class Spool(ReadWhole):
         return self.bytes_at(*file.address)
 
     def bytes_at(self, start: int, size: int) -> bytes:
-        """What one call of `write` was given, or a part of that."""
-        if start >= self._written:
-            return bytes(self._tail[start - self._written : start - self._written + size])
+        in_file = self._written - start
+        if in_file <= 0:
+            return bytes(self._tail[-in_file : size - in_file])
+        if in_file < size:
+            return self.bytes_at(start, in_file) + self._tail[: size - in_file]
         window = self._window
         if not window.start <= start <= window.start + len(window.data) - size:
             window.start = start - start % mmap.ALLOCATIONGRANULARITY

@@ -1,6 +1,5 @@
 """From what the user gave to a catalog of images, by their headers alone."""
 
-import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,14 +23,13 @@ from patchwhite._inputs.datasets import (
 )
 from patchwhite._inputs.find import Listing, Search, is_container, numbered_names
 from patchwhite._inputs.headers import Described, Found, Headers, ListingHeaders
-from patchwhite._inputs.items import Item, Items, as_sources, load_item
+from patchwhite._inputs.items import Entry, Items, describe_items
 from patchwhite._inputs.labels import Labels
 from patchwhite._inputs.masks import masks_for
 from patchwhite._inputs.memory import NO_FILE, describe_arrays
 from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.spool import Spool
 from patchwhite._inputs.urls import is_url
-from patchwhite._names import IN_MEMORY
 
 Inputs = Any
 """A path, a URL, an array, a tensor, a PIL image or encoded bytes; or a list, dataset or generator of these."""
@@ -115,14 +113,15 @@ class _Walk:
             elif kind == "collection":
                 yield from chain.from_iterable(self.sources(each) for _, each, _ in run)
             else:
-                described = chain.from_iterable(self._from_item(dataset, *entry) for entry in run)
-                yield from as_sources(described, join=not self.headers.options.clips)
+                yield from describe_items(run, dataset, self.headers)
 
-    def _entries(self, items: Any) -> Iterator[tuple[int, Any, Any]]:
+    def _entries(self, items: Any) -> Iterator[Entry]:
         """Each item's index, image and label. A dataset's item that fails to load gives its error for an image."""
         if isinstance(items, list | tuple) or not is_dataset(items):
             listed = isinstance(items, list | tuple)
-            yield from ((index, *image_and_label(item, listed)) for index, item in enumerate(items))
+            for index, item in enumerate(items):
+                image, label = image_and_label(item, listed)
+                yield index, image, label
             return
         for index in range(len(items)):
             try:
@@ -131,19 +130,6 @@ class _Walk:
             except UnreadableError as error:
                 entry = error, None
             yield index, *entry
-
-    def _from_item(self, dataset: Items | None, index: int, image: Any, label: Any) -> Sequence[Described | Item]:
-        name = f"{ARRAY}[{index}]"
-        try:
-            with decoding(name):
-                if isinstance(image, UnreadableError):
-                    raise image
-                if not isinstance(image, bytes):
-                    return [load_item(image, label, index, dataset, self.headers.spool, self.headers.options)]
-                file = dataset.encoded(index, label) if dataset else self.headers.spool.add(name, image)
-                return self.headers.describe(file, io.BytesIO(image), label, IN_MEMORY)
-        except UnreadableError as error:
-            return [self.headers.on_error.handle(error)]
 
     def _from_paths(self, given: list[tuple[str, Any]]) -> Iterator[Described]:
         given = [(each, label) for path, label in given for each in numbered_names(path.removeprefix("file://"))]

@@ -29,9 +29,9 @@ class _Parquet(ReadWhole):
 
     def read(self, file: File) -> bytes:
         with kept_open(self, self.opened) as cursor:
-            cell = cursor.cell(*file.address)
-        if data := cell.get("bytes") if isinstance(cell, dict) else cell:
-            return data  # type: ignore[no-any-return]
+            data = cursor.cell(*file.address)
+        if data:
+            return data
         raise ValueError(f"its cell in the column '{self.column}' is null")
 
 
@@ -43,9 +43,9 @@ class _Cursor:
         self.column = column
         self.group = -1
         self.first = 0
-        self.cells: Any = []
+        self.cells: list[bytes | None] = []
 
-    def cell(self, group: int, row: int) -> Any:
+    def cell(self, group: int, row: int) -> bytes | None:
         if group != self.group or row < self.first:
             self.batches = self.table.iter_batches(32, [group], [self.column], use_threads=False)
             self.group = group
@@ -53,8 +53,11 @@ class _Cursor:
             self.cells = []
         while row >= self.first + len(self.cells):
             self.first = self.first + len(self.cells)
-            self.cells = next(self.batches).column(0)
-        return self.cells[row - self.first].as_py()
+            column = next(self.batches).column(0)
+            if column.type.num_fields:  # Hugging Face's have a path too
+                column = column.flatten()[column.type.get_field_index("bytes")]
+            self.cells = column.to_pylist()
+        return self.cells[row - self.first]
 
 
 @contextmanager
