@@ -202,3 +202,17 @@ def test_only_a_generator_needs_a_temporary_folder(rng, tmp_path, monkeypatch):
         assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
     with refused("generator's images.*Set TMPDIR"):
         pw.sample(iter(images), **RAW)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "1"])
+def test_each_of_many_like_masks_serves_its_own_image(rng, tmp_path, mode):
+    images, masks = small_images(rng, 30, [24]), rng.random((30, 24, 24)) < 0.97
+    folder, mask_folder = written(tmp_path / "in", map(encoded, images)), written(tmp_path / "masks", [])
+    for number, mask in enumerate(masks):
+        Image.fromarray(mask).convert(mode).save(mask_folder / f"{number:04}.png")
+    drawn = pw.sample(folder, mask=str(mask_folder), count=600, **RAW)
+    assert np.array_equal(drawn.positions, pw.sample(images, mask=list(masks), count=600, **RAW).positions)
+    data = (mask_folder / "0011.png").read_bytes()
+    (mask_folder / "0011.png").write_bytes(data[:-40] + bytes(28) + data[-12:])
+    with refused(r"cannot read the mask .*0011\.png"):
+        pw.sample(folder, mask=str(mask_folder), on_error="skip", count=600, **RAW)

@@ -129,14 +129,13 @@ def _parts(catalog: Catalog, entries: Array, places: Array) -> list[Part]:
     """From each image's entry in the catalog, and its place in that source. Like pictures become one source."""
     if entries[0] == entries[-1]:
         return [(catalog[entries[0]], places)]
-    kinds = catalog.kinds[entries]
-    is_picture = catalog.decoded_together[kinds]
-    starts = np.flatnonzero(np.where(is_picture, _changes(kinds), _changes(entries)))
+    pictures = catalog.pictures[entries]
+    starts = np.flatnonzero(np.where(pictures >= 0, _changes(pictures), _changes(entries)))
     parts = []
     for source, some in zip(catalog.at(entries[starts]), _slices(starts, len(entries)), strict=True):
-        if some.stop - some.start > 1 and is_picture[some.start]:
-            files = catalog.files_at(entries[some])
-            parts.append((source._replace(files=files), np.arange(len(files))))
+        count = some.stop - some.start
+        if count > 1 and pictures[some.start] >= 0:
+            parts.append((catalog.with_files(source, entries[some]), np.arange(count)))
         else:
             parts.append((source, places[some]))
     return parts

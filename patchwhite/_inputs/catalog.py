@@ -115,9 +115,26 @@ class Catalog:
         return [layout for _, layout in self.table]
 
     @cached_property
-    def decoded_together(self) -> Array:
-        """For each layout, whether one source can stand for many of its files. It cannot for their masks."""
-        return np.array([isinstance(layout.read, PictureDecoder) and not self.masks for layout in self.layouts])
+    def pictures(self) -> Array:
+        """For each source, a number that it shares with those that can be decoded with it, and so can their masks.
+
+        It is -1 for a source that is no plain picture, or whose mask is none.
+        """
+        is_picture = np.array([isinstance(layout.read, PictureDecoder) for layout in self.layouts])
+        numbers = np.where(is_picture[self.kinds], self.kinds, -1).astype(np.int32)
+        if self.masks:
+            pairs: dict[tuple[int, int], int] = {}
+            for entry, (kind, mask) in enumerate(zip(numbers.tolist(), self.masks, strict=True)):
+                both = kind >= 0 and isinstance(mask.layout.read, PictureDecoder)
+                numbers[entry] = pairs.setdefault((kind, id(mask.layout)), len(pairs)) if both else -1
+        return numbers
+
+    def with_files(self, first: Source, entries: Array) -> Source:
+        """The first of some `pictures` of one number, as the source of them all."""
+        mask = first.mask
+        if self.masks and mask:
+            mask = mask._replace(files=[self.masks[entry].file for entry in entries.tolist()])
+        return first._replace(files=self.files_at(entries), mask=mask)
 
     @cached_property
     def counts(self) -> Array:

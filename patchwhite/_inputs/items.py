@@ -231,7 +231,7 @@ def _kind_of(image: Any) -> object:
     if type(image) is np.ndarray:
         return (image.shape, image.dtype) if image.dtype.kind in "buif" else None
     if is_picture(image):
-        return format_module("pictures").plain_kind(image)  # type: ignore[no-any-return]
+        return format_module("pictures").plain_kind(image)
     return (type(image), image.shape, image.dtype) if is_tensor(image) else None
 
 

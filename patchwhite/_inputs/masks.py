@@ -1,31 +1,43 @@
 """Pairing each source with its mask."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import reduce
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import cache, lru_cache, reduce
 from itertools import takewhile
 from operator import eq, or_
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from patchwhite._arrays import Array, as_numbers
 from patchwhite._errors import PatchwhiteError, format_shape, some_of
-from patchwhite._formats import describe_file
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, UnreadableError, decoding, on_disk
+from patchwhite._formats.source import (
+    ARRAY,
+    Disk,
+    ReadOptions,
+    Region,
+    Source,
+    Stored,
+    UnreadableError,
+    decoding,
+)
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import frames_of
 from patchwhite._inputs.find import Search
+from patchwhite._inputs.headers import Headers
 from patchwhite._inputs.memory import mask_source
-from patchwhite._names import unpacked_names
+from patchwhite._inputs.urls import Remote
+from patchwhite._names import IN_MEMORY, unpacked_names
 
 
-def masks_for(catalog: Catalog, mask: Any, options: ReadOptions) -> list[Source]:
-    masks = _from_files(catalog, mask, options) if isinstance(mask, str) else _from_arrays(catalog, mask)
+def masks_for(catalog: Catalog, mask: Any, headers: Headers) -> list[Source]:
+    masks = _from_files(catalog, mask, headers) if isinstance(mask, str) else _from_arrays(catalog, mask)
     for source, each in zip(catalog, masks, strict=True):
         count, shape = each.layout.shape[0], source.layout.shape
         if shape[-1] and (each.layout.extent != shape[-3:-1] or count not in (1, shape[0], math.prod(shape[:-3]))):
@@ -51,15 +63,22 @@ def usable_by(source: Source, indices: Array, region: Region | None = None) -> A
 
 
 def _marked(mask: Source, indices: Array, region: Region | None) -> Array:
+    if mask.files:
+        with suppress(PatchwhiteError):  # then they are read one by one, which names the one at fault
+            return _set_in(mask.read(indices))
+        return np.concatenate([_marked(Source(mask.files[at], mask.layout), np.zeros(1, int), None) for at in indices])
     with _never_skipped(mask.name):
         if region and mask.layout.chunks is None and mask.layout.shape[0] == 1:
             # It can only be decoded whole, so it is kept for the next region.
             with kept_open(mask.file, lambda: nullcontext(_marked(mask, indices, None))) as whole:
                 return whole[:, *region]
-        stored = mask.read(indices, region)
-        planes = list(np.moveaxis(stored.pixels, -1, 0))
-        opaque = planes.pop() != 0 if stored.alpha else None
-        usable = stored.marked() if stored.marked else reduce(or_, map(_nonzero, planes))
+        return _set_in(mask.read(indices, region))
+
+
+def _set_in(stored: Stored) -> Array:
+    planes = list(np.moveaxis(stored.pixels, -1, 0))
+    opaque = planes.pop() != 0 if stored.alpha else None
+    usable = stored.marked() if stored.marked else reduce(or_, map(_nonzero, planes))
     return usable if opaque is None else usable & opaque
 
 
@@ -108,40 +127,62 @@ def _array_mask(masks: Any) -> Source:
     return mask_source(stack.reshape(-1, *stack.shape[-2:]))
 
 
-def _from_files(catalog: Catalog, given: str, options: ReadOptions) -> list[Source]:
+def _from_files(catalog: Catalog, given: str, headers: Headers) -> list[Source]:
     root = Path(given).expanduser()
     if not root.exists():
         raise PatchwhiteError(f"mask: no such file or folder: {given}")
-    options = ReadOptions("rgb", options.axes if options.axes in ("NHW", "HWN", "THW", "HWT") else None)
+    axes = headers.options.axes
+    headers = replace(headers, options=ReadOptions("rgb", axes if axes in ("NHW", "HWN", "THW", "HWT") else None))
     if root.is_file():
-        return [_file_mask(root, options)] * len(catalog)
-    by_stem = defaultdict(list)
-    for name in unpacked_names(Search(once=False).on_disk([str(root)]).files["name"]):
-        by_stem[PurePath(name).stem].append(PurePath(name).relative_to(root))
+        return [_file_mask(Disk(os.getcwd()), str(root), headers)] * len(catalog)
+    listing, by_stem = Search(once=False).on_disk([str(root)]), defaultdict(list)
+    below_root = cache(lambda folder: PurePath(folder).relative_to(root).parts)
+    for name in unpacked_names(listing.files["name"]):
+        folder, stem = _folder_and_stem(name)
+        by_stem[stem].append(_MaskFile(name, below_root(folder)))
     # An unreadable image needs no mask.
     return [
-        _file_mask(root / _match(each, by_stem[PurePath(each.name).stem], given), options)
-        if each.layout.shape[-1]
-        else each
+        _file_mask(listing.store, _match(each, by_stem, given), headers) if each.layout.shape[-1] else each
         for each in catalog
     ]
 
 
-def _match(source: Source, files: list[PurePath], folder: str) -> PurePath:
+class _MaskFile(NamedTuple):
+    name: str
+    folders: tuple[str, ...]
+    """Those between the folder of masks and it."""
+
+
+def _folder_and_stem(name: str) -> tuple[str, str]:
+    folder, last = os.path.split(name.rstrip("/"))
+    return folder, last.rpartition(".")[0] or last
+
+
+def _match(source: Source, by_stem: dict[str, list[_MaskFile]], given: str) -> str:
     """The mask with the image's stem, in no subfolder that the image is not in. Of several, the closest."""
     if source.name == ARRAY:
         raise PatchwhiteError("an array has no file stem to find its mask by: give mask as arrays")
-    parents = Path(source.name).absolute().parent.parts[::-1]
-    fitting = [file for file in files if set(file.parent.parts) <= set(parents)]
+    folder, stem = _folder_and_stem(source.name)
+    files, parents = by_stem.get(stem, []), _parents(folder, os.getcwd())
+    fitting = [file for file in files if set(file.folders).issubset(parents)]
     if not fitting:
-        elsewhere = f", in the image's subfolders and not in {files[0].parent}" if files else ""
-        raise PatchwhiteError(f"{folder} has no mask for {source.name}: add one with the same file stem{elsewhere}")
-    depths = [(len([*takewhile(bool, map(eq, parents, file.parent.parts[::-1]))]), len(file.parts)) for file in fitting]
+        elsewhere = f", in the image's subfolders and not in {PurePath(*files[0].folders)}" if files else ""
+        raise PatchwhiteError(f"{given} has no mask for {source.name}: add one with the same file stem{elsewhere}")
+    if len(fitting) == 1:
+        return fitting[0].name
+    depths = [(len([*takewhile(bool, map(eq, parents, file.folders[::-1]))]), len(file.folders)) for file in fitting]
     if depths.count(max(depths)) > 1:
-        raise PatchwhiteError(f"several masks in {folder} fit {source.name}: {some_of([*map(str, fitting)])}. Keep one")
-    return fitting[depths.index(max(depths))]
+        names = some_of([os.path.join(*file.folders, os.path.basename(file.name)) for file in fitting])
+        raise PatchwhiteError(f"several masks in {given} fit {source.name}: {names}. Keep one")
+    return fitting[depths.index(max(depths))].name
 
 
-def _file_mask(path: PurePath, options: ReadOptions) -> Source:
-    with _never_skipped(str(path)):
-        return describe_file(on_disk(path), options)[0]
+@lru_cache(maxsize=16)
+def _parents(folder: str, working_folder: str) -> tuple[str, ...]:
+    """The names of a folder and of those above it."""
+    return PurePath(working_folder, folder).parts[::-1]
+
+
+def _file_mask(store: Disk | Remote, name: str, headers: Headers) -> Source:
+    with _never_skipped(name):
+        return headers.describe(*store.first_open(name), None, IN_MEMORY)[0]

@@ -76,7 +76,7 @@ def survey(
     numbers, classes = gathered.numbered(known_classes)
     catalog = replace(catalog, labels=numbers, classes=classes, passed_over=search.passed_over)
     if mask is not None:
-        catalog = replace(catalog, masks=masks_for(catalog, mask, options))
+        catalog = replace(catalog, masks=masks_for(catalog, mask, headers))
     if skipped:
         catalog = catalog.without([each._replace(image_id=catalog[entry].first_id) for entry, each in skipped.items()])
     _check(catalog, options)
