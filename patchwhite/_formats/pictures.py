@@ -32,7 +32,18 @@ from patchwhite._formats.metadata import (
 )
 from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.playback import Playback
-from patchwhite._formats.source import Bytes, File, Layout, Reader, ReadOptions, Region, Stored, decoding
+from patchwhite._formats.source import (
+    Bytes,
+    File,
+    Layout,
+    PictureDecoder,
+    Reader,
+    ReadOptions,
+    Region,
+    Stored,
+    decoded_stack,
+    decoding,
+)
 
 # The classes, not `Image.open`, whose process-wide size limit is below a phone's 200 megapixels.
 OPENERS: dict[str, type[ImageFile.ImageFile]] = {
@@ -194,20 +205,19 @@ def webp(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     return [animated(layout, "webp", frames if options.clips else 1, orientation) if frames else layout]
 
 
-@dataclass(frozen=True, slots=True)
-class StillReader:
+@dataclass(frozen=True)
+class StillReader(PictureDecoder):
     """For a WebP or AVIF of one frame, where Pillow would apply its size limit."""
 
     kind: str
     alpha: bool
     orientation: int
 
-    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        data = file.read()
-        pixels = (
-            imagecodecs.avif_decode(data) if self.kind == "avif" else imagecodecs.webp_decode(data, hasalpha=self.alpha)
+    def decode(self, files: list[bytes]) -> Stored:
+        decode = (
+            imagecodecs.avif_decode if self.kind == "avif" else partial(imagecodecs.webp_decode, hasalpha=self.alpha)
         )
-        return Stored(upright(np.atleast_3d(pixels)[None], self.orientation), self.alpha)
+        return Stored(upright(decoded_stack(decode, files), self.orientation), self.alpha)
 
 
 def avif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:

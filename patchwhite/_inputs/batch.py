@@ -1,20 +1,26 @@
 """Images that are read into one stack, and then drawn from and cut at once."""
 
+import math
+import threading
 from collections.abc import Hashable, Iterator
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from patchwhite._arrays import Array, padded_stack, spans
-from patchwhite._formats.source import Layout, Region, Source, Stored
+from patchwhite._formats.open_files import shared
+from patchwhite._formats.source import Layout, PictureDecoder, Region, Source, Stored
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.masks import usable_by
+from patchwhite._inputs.urls import is_url
 from patchwhite._preprocessing.stack import Origin
 
 STACK_PIXELS = 2**20
 STACKED_PIXELS = 2**18  # of an image: up to here, a copy into the stack costs less than a batch of its own
 PADDED_SIDE = 160  # the same, for padding it to the size of its neighbours
+TINY_PIXELS = 2**14
 
 Part = tuple[Source, Array]
 """A source, and some ascending places in it."""
@@ -52,7 +58,9 @@ class Batch(NamedTuple):
 
     def read(self, region: Region | None = None) -> Stored:
         """The stored pixels. Images that are smaller than others are padded with pixels that are not data."""
-        return Stored.stacked([source.read(places, region) for source, places in self.parts])
+        with shared("reading in turns", threading.Lock()) if self._is_mostly_python() else nullcontext():
+            parts = [source.read(places, region) for source, places in self.parts]
+        return Stored.stacked(parts)
 
     def usable(self, region: Region | None = None) -> Array:
         """Where the masks allow pixels to be used."""
@@ -75,6 +83,12 @@ class Batch(NamedTuple):
 
     def by_file(self) -> "list[Batch]":
         return [self] if self.is_one_file else [batch for half in self.halves() for batch in half.by_file()]
+
+    def _is_mostly_python(self) -> bool:
+        """Whether reading it is so little but Python that two threads would lose more by fighting than they gain."""
+        source = self.source
+        tiny = len(self.parts) > 1 and math.prod(source.layout.extent) <= TINY_PIXELS
+        return tiny and not isinstance(source.layout.read, PictureDecoder) and not is_url(source.name)
 
     def _divided_at(self, parts: list[int]) -> "list[Batch]":
         """The same images, with a new batch beginning at each of these parts."""

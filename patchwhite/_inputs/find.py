@@ -156,7 +156,7 @@ class Search:
                 ours = ours_in(folder)
                 taken = [name for name in names if name not in ours and self.takes(name, given if named else "")]
                 if masks:
-                    taken = [name for name in taken if not Path(folder, name).resolve().is_relative_to(masks)]
+                    taken = _outside(masks, _Files(folder, taken, links))
                 yield _Files(folder, taken, links)
 
 
@@ -210,6 +210,19 @@ def _masks_below(root: str, mask: object) -> Path | None:
     """Where the masks are, unless the input folder itself is there. Inside an input folder, they are not images."""
     masks = Path(mask).expanduser().resolve() if isinstance(mask, str) else None
     return None if masks is None or Path(root).resolve().is_relative_to(masks) else masks
+
+
+def _outside(masks: Path, files: _Files) -> list[str]:
+    """The names of the files that are not masks."""
+    folder = Path(files.folder).resolve()
+    among_masks = folder.is_relative_to(masks)
+
+    def is_mask(name: str) -> bool:
+        if name in files.links or name == masks.name:
+            return (folder / name).resolve().is_relative_to(masks)
+        return among_masks
+
+    return [name for name in files.names if not is_mask(name)]
 
 
 def _own_outputs(root: str) -> Callable[[str], set[str]]:
