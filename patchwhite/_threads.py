@@ -85,7 +85,7 @@ def in_order(
     return closing(_results(work, items, min(workers or usable_cores(), len(items))))
 
 
-def _reserve_heap() -> Array:
+def reserve_heap() -> Array:
     """An array that keeps this thread's freed memory from going back to the system, for as long as it is held.
 
     glibc returns what is free at the top of a heap, so each image and block would get new pages from the kernel.
@@ -101,12 +101,12 @@ def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) 
     def prepare_thread() -> None:
         _limit_blas()  # MKL keeps a limit for each thread
         if len(items) >= WORTH_RESERVING * workers:
-            reserved.append(_reserve_heap())
+            reserved.append(reserve_heap())
 
     with one_blas_thread():
         if workers <= 1:
             if len(items) >= WORTH_RESERVING:
-                reserved.append(_reserve_heap())
+                reserved.append(reserve_heap())
             yield from map(work, items)
             return
         pool = ThreadPoolExecutor(workers, initializer=prepare_thread)

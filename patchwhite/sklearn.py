@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, Shape
+from patchwhite._arrays import BLOCK_VALUES, Array, Shape
 from patchwhite._errors import PatchwhiteError, needs_extra
 from patchwhite._fitting import Statistics
 from patchwhite._moments import Moments
@@ -170,14 +170,21 @@ class PatchNormalizer(_Transformer):
         self._preprocessing(validate_data(self, X, dtype=FLOATS).shape[1])
         return self
 
-    def transform(self, X: ArrayLike) -> Array:
-        rows = validate_data(self, X, reset=False, dtype=FLOATS)
+    def transform(self, X: Any) -> Array:
+        rows = X if self._is_plain(X) else validate_data(self, X, reset=False, dtype=FLOATS)
         return normalize_by_blocks(self._preprocessing(rows.shape[1]).normalize, rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether scikit-learn's validation would pass it as it is. That takes as long as a thousand patches do."""
+        if type(X) is not np.ndarray or X.dtype not in FLOATS or X.ndim != 2 or not 0 < X.size <= BLOCK_VALUES:
+            return False
+        as_fitted = X.shape[1] == getattr(self, "n_features_in_", X.shape[1]) and not hasattr(self, "feature_names_in_")
+        return as_fitted and bool(np.isfinite(np.vdot(X, X)))
 
     def _preprocessing(self, width: int) -> Preprocessing:
         given = checked({"remove_mean": self.remove_mean, "contrast": self.contrast, "ddof": self.ddof})

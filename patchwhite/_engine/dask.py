@@ -16,7 +16,7 @@ from patchwhite._arrays import spans
 from patchwhite._engine.threads import Item, Made, Threads, progress
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
 from patchwhite._formats.open_files import OpenFiles
-from patchwhite._threads import merge_tree, one_blas_thread
+from patchwhite._threads import merge_tree, one_blas_thread, reserve_heap
 
 with needs_extra("dask", "scheduler"):
     import distributed
@@ -123,8 +123,12 @@ def _unbox(box: _Box) -> Any:
 
 def _run_boxed(shared: tuple[Callable[[Any], Any], OpenFiles], bundle: _Box) -> Any:
     work, files = shared
-    with one_blas_thread(), files.in_use():
-        return work(bundle.value)
+    reserved = reserve_heap()  # Dask has its workers give all freed memory back at once
+    try:
+        with one_blas_thread(), files.in_use():
+            return work(bundle.value)
+    finally:
+        del reserved
 
 
 def _each(work: Callable[[Item], Made], tasks: Sequence[Item]) -> list[Made]:

@@ -38,6 +38,7 @@ from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out, shu
 
 SMALLER = "use a smaller patch_size, with downscale to cover the same area"
 BYTES_PER_DECODED_VALUE = 12
+EVERY_PATCH_COST = 8  # of a pixel when all its patches are measured, against decoding it
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ class Job:
         """The plan for all positions of these images, or of all that are fitted on. No image is in two tasks."""
         images = self.splits()["train"] if images is None else images
         quotas = np.minimum(self._capacities_by_size[images], 1)  # one patch is enough to have an image read
-        plan = plan_tasks(self.catalog, images, quotas, self.sampler.width)
+        plan = plan_tasks(self.catalog, images, quotas, self.sampler.width, pixel_cost=EVERY_PATCH_COST)
         counts = self.catalog.per_image(replace(self.sampler.grid, stride=1).capacity(self._extents()))
         return replace(plan, count=int(counts[images].sum()))
 

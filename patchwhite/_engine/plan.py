@@ -76,15 +76,17 @@ class Plan:
         return [RowSpan(task.rows, task.in_fit) for task in self.tasks]
 
 
-def plan_tasks(catalog: Catalog, images: Array, quotas: Array, width: int, first_row: int = 0) -> Plan:
+def plan_tasks(
+    catalog: Catalog, images: Array, quotas: Array, width: int, first_row: int = 0, pixel_cost: int = 1
+) -> Plan:
     """Tasks in which these ascending images give `quotas` rows of `width` values. One that gives none is not read."""
     images, quotas = images[quotas > 0], quotas[quotas > 0]
     kinds = catalog.kinds[catalog.entries_of(images)]
     pixels = np.array([math.prod(layout.extent) for layout in catalog.layouts])[kinds]
     cells = np.array([math.prod(cell_of(layout)) if layout.chunks else 0 for layout in catalog.layouts])[kinds]
     pixels = np.where(cells, np.minimum(pixels, quotas * cells), pixels)
-    costs = pixels + quotas * width
-    budget = _budget(int(costs.sum()), width)
+    costs = pixel_cost * pixels + quotas * width
+    budget = _budget(int(costs.sum()), int(quotas.sum()), width)
     groups = (np.cumsum(costs) - costs) // budget
     starts = np.flatnonzero((np.diff(groups, prepend=-1) > 0) | (costs > budget)).tolist()
     tasks: list[Task] = []
@@ -147,9 +149,10 @@ def _part(task: Task, rows: slice) -> Task:
     )
 
 
-def _budget(total: int, width: int) -> int:
+def _budget(total: int, count: int, width: int) -> int:
     """The work of one task. Several are made alike, and even in number, so that no thread idles at the end."""
     budget = min(max(total // ENOUGH_TASKS, SMALLEST_TASK), LARGEST_TASK)
-    # Each task hands back a d x d matrix, so wide patches call for longer tasks.
-    budget = max(budget, min(8 * width**2, total // 8))
+    # Each task hands back a d x d matrix, which pays for itself from about 8 d rows on.
+    enough_rows = max(8 * width**2, min(8 * width * total // max(count, 1), 4 * LARGEST_TASK))
+    budget = max(budget, min(enough_rows, total // 8))
     return budget if total <= budget else math.ceil(total / (2 * math.ceil(total / (2 * budget))))

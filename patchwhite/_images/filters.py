@@ -20,7 +20,7 @@ from patchwhite._resolving import under_model
 from patchwhite._threads import on_threads
 from patchwhite.stages.sample import over_windows
 
-TILE = 768
+TILE = 512
 CUTOFF = 0.4  # cycles per pixel
 ONE_OVER_F_VARIANCE = 0.1
 

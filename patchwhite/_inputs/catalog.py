@@ -1,5 +1,6 @@
 """A job's images as one numbered list. It is kept in columns, so that a million files take little memory."""
 
+import os
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -80,7 +81,9 @@ class Catalog:
         return len(self.sources)
 
     def __getitem__(self, entry: int) -> Source:
-        return self.at(np.array([entry]))[0]
+        first_id, _, kind, number, key_start, address = self.sources.item(entry)
+        file = File(os.fsdecode(self.files[entry]), self.table[kind][0], tuple(address.tolist()))
+        return self._source(entry, file, kind, number, first_id, key_start)
 
     def __iter__(self) -> Iterator[Source]:
         for some in spans(len(self), NAMES_AT_ONCE):
@@ -89,14 +92,12 @@ class Catalog:
     def at(self, entries: Array) -> list[Source]:
         """The sources at these places."""
         records = self.sources[entries]
-        masks = [self.masks[entry] for entry in entries.tolist()] if self.masks else [None] * len(entries)
         columns = (records[column].tolist() for column in ("kind", "number", "first_id", "key_start"))
-        return [
-            Source(file, self.layouts[kind], None if number == UNNUMBERED else number, mask, (), first_id, key_start)
-            for file, mask, kind, number, first_id, key_start in zip(
-                self.files_at(entries), masks, *columns, strict=True
-            )
-        ]
+        return list(map(self._source, entries.tolist(), self.files_at(entries), *columns))
+
+    def _source(self, entry: int, file: File, kind: int, number: int, first_id: int, key_start: int) -> Source:
+        first, mask = None if number == UNNUMBERED else number, self.masks[entry] if self.masks else None
+        return Source(file, self.table[kind][1], first, mask, (), first_id, key_start)
 
     def files_at(self, entries: Array) -> list[File]:
         """The files of the sources at these places."""

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import File, ReadWhole
+from patchwhite._formats.source import SMALL_FILE, File, ReadWhole
 from patchwhite._inputs.archives.members import Contents, member_name, note, sample_of
 
 
@@ -20,6 +20,13 @@ class _Zip(ReadWhole):
 
         with self.archive.open() as stream, zipfile.ZipFile(stream) as directory:
             yield directory
+
+    def open(self, file: File) -> IO[bytes]:
+        """A large JPEG is inflated only as far as it is read. Other headers need seeks that would inflate it again."""
+        if file.address[1] <= SMALL_FILE or not file.name.lower().endswith((".jpg", ".jpeg")):
+            return super().open(file)
+        with kept_open(self, self.opened) as directory:
+            return directory.open(directory.filelist[file.address[0]])  # type: ignore[no-any-return]
 
     def read(self, file: File) -> bytes:
         with kept_open(self, self.opened) as directory, directory.open(directory.filelist[file.address[0]]) as member:
