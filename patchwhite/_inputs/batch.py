@@ -17,7 +17,7 @@ from patchwhite._inputs.masks import usable_by
 from patchwhite._inputs.urls import is_url
 from patchwhite._preprocessing.stack import Origin
 
-STACK_PIXELS = 2**20
+STACK_PIXELS = 2**21
 STACKED_PIXELS = 2**18  # of an image: up to here, a copy into the stack costs less than a batch of its own
 PADDED_SIDE = 160  # the same, for padding it to the size of its neighbours
 TINY_PIXELS = 2**14
