@@ -147,9 +147,9 @@ class OnDisk(Output):
         for name, unpacked in self._unpacked.items():
             # Several hosts may write a Zarr array, and only this one the positions.
             executor = self.executor if name == "patches" else Threads(1)
-            target, at_once, chunks = self._packed(name, unpacked)
+            target, chunks = self._packed(name, unpacked)
             tasks = [(rows, None if places is None else places[rows]) for rows in chunks]
-            executor.each(partial(copy_rows, unpacked, target, at_once), tasks, "packing")
+            executor.each(partial(copy_rows, unpacked, target), tasks, "packing")
         if labels is not None:
             positions = NpyRows.open(self.folder.new / "positions.npy")
             file = NpyRows.create(self.folder.new / "labels.npy", (plan.count,), labels.dtype)
@@ -180,16 +180,15 @@ class OnDisk(Output):
         path.mkdir()
         return RowParts(path, shape, dtype, np.array([rows.start for rows in self._blocks(plan)]))
 
-    def _packed(self, name: str, unpacked: NpyRows | RowParts) -> tuple[RowTarget, int, list[slice]]:
-        """Where the rows end up, how many it takes in one write, and the runs of them that are read together."""
+    def _packed(self, name: str, unpacked: NpyRows | RowParts) -> tuple[RowTarget, list[slice]]:
+        """Where the rows end up, and the runs of them that are put together at a time."""
         count, width = unpacked.shape
         chunk = min(count, max(1, CHUNK_BYTES // (width * unpacked.dtype.itemsize)))
         # Each run is read from all over the scratch rows. With few enough runs, those reads stay long.
-        runs = spans(count, chunk * min(16, 1 + count // chunk // 128))
+        runs = spans(count, chunk * min(16, 2 + count // chunk // 256))
         if self.zarr and name == "patches":
-            array = import_zarr_rows().create_zarr(self.folder.new / ZARR, unpacked.shape, chunk, unpacked.dtype)
-            return array, chunk, runs
-        return NpyRows.create(self.folder.new / f"{name}.npy", unpacked.shape, unpacked.dtype), block_rows(width), runs
+            return import_zarr_rows().create_zarr(self.folder.new / ZARR, unpacked.shape, chunk, unpacked.dtype), runs
+        return NpyRows.create(self.folder.new / f"{name}.npy", unpacked.shape, unpacked.dtype), runs
 
     def _blocks(self, plan: Plan) -> list[slice]:
         return [rows for task in plan.tasks for rows in spans(task.rows.stop, block_rows(self.width), task.rows.start)]

@@ -12,7 +12,7 @@ from typing import IO, Protocol
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, spans
+from patchwhite._arrays import Array, Shape
 
 
 class RowTarget(Protocol):
@@ -174,13 +174,11 @@ def stored_places(order: Array, blocks: list[slice]) -> Array:
     return places
 
 
-def copy_rows(stored: NpyRows | RowParts, target: RowTarget, at_once: int, task: tuple[slice, Array | None]) -> None:
-    """Fill some rows of `target` from these places, or else from the same rows. So many are written `at_once`."""
+def copy_rows(stored: NpyRows | RowParts, target: RowTarget, task: tuple[slice, Array | None]) -> None:
+    """Fill some rows of `target` from these places, or else from the same rows."""
     rows, places = task
     if places is None:
         target[rows] = stored[rows]
         return
     ascending = np.sort(places).astype(np.int64)
-    values, order = stored.take(ascending), np.searchsorted(ascending, places)
-    for some in spans(len(order), at_once):
-        target[rows.start + some.start : rows.start + some.stop] = values.take(order[some], axis=0)
+    target[rows] = stored.take(ascending).take(np.searchsorted(ascending, places), axis=0)
