@@ -151,10 +151,10 @@ class Search:
             raise PatchwhiteError(f"no such file or folder: {given}")
         ours_in, masks, seen = _own_outputs(os.path.abspath(root)), _masks_below(root, self.mask), set[str]()
         for match in matches:
-            named = _named(match, zarr=is_zarr(given))
-            for folder, names, links in [named] if named else _walk(match, seen):
+            walked = os.path.isdir(match) and not (is_zarr(match) and is_zarr(given))
+            for folder, names, links in _walk(match, seen) if walked else [_Files.one(match, os.path.islink(match))]:
                 ours = ours_in(folder)
-                taken = [name for name in names if name not in ours and self.takes(name, given if named else "")]
+                taken = [name for name in names if name not in ours and self.takes(name, "" if walked else given)]
                 if masks:
                     taken = _outside(masks, _Files(folder, taken, links))
                 yield _Files(folder, taken, links)
@@ -167,13 +167,13 @@ def _records(names: Array, owners: Array) -> Array:
     return records
 
 
-def _named(path: str, zarr: bool = True) -> _Files | None:
-    """The file at this path, which may be a `zarr` folder; None if there is another folder, or nothing."""
+def _named(path: str) -> _Files | None:
+    """The file or Zarr folder at this path; None if there is neither. A plain file takes one system call."""
     try:
         mode = os.lstat(path).st_mode
     except (OSError, ValueError):
         return None
-    if stat.S_ISREG(mode) or not os.path.isdir(path) or (zarr and is_zarr(path)):
+    if stat.S_ISREG(mode) or os.path.isfile(path) or (is_zarr(path) and os.path.isdir(path)):
         return _Files.one(path, stat.S_ISLNK(mode))
     return None
 
