@@ -72,7 +72,7 @@ def check_fit(count: int, width: int, remedy: str) -> None:
 
 def check_matrix(width: int) -> None:
     """For a whitening matrix, which a fit of few rows has not needed the room for."""
-    check_memory(3 * 8 * width**2, f"a {width:,} x {width:,} whitening matrix", "use method 'pca', which has none")
+    check_memory(8 * width**2, f"a {width:,} x {width:,} whitening matrix", "use method 'pca', which has none")
 
 
 def check_memory(size: int, what: str, remedy: str) -> None:

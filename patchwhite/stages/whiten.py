@@ -42,14 +42,24 @@ def zca(rows: ArrayLike, basis: Basis, epsilon: float = 0.0) -> Array:
 
 def _zca(basis: Basis, epsilon: float, inverse: bool) -> Array:
     """U (Λ + ε)^-1/2 U', which with an epsilon and no cut is (C + εI)^-1/2 in every direction."""
-    vectors, roots = basis.components, (basis.eigenvalues[basis.kept, None] + epsilon) ** 0.25
     # As a matrix times its own transpose, ZCA is exactly symmetric and takes half the work.
-    halves = vectors * roots if inverse else vectors / roots
-    matrix: Array = halves.T @ halves
     if passes_null_directions(basis, epsilon):
-        null = np.eye(len(matrix)) - vectors.T @ vectors
-        matrix += null * np.sqrt(epsilon) if inverse else null / np.sqrt(epsilon)
-    return matrix
+        gains, null_gain = _gains_above_null(basis, epsilon, inverse)
+        halves = basis.components * np.sqrt(np.abs(gains))[:, None]
+        matrix: Array = halves.T @ halves
+        matrix *= 1 if inverse else -1
+        matrix[np.diag_indices_from(matrix)] += null_gain
+        return matrix
+    roots = (basis.eigenvalues[basis.kept, None] + epsilon) ** 0.25
+    halves = basis.components * roots if inverse else basis.components / roots
+    return np.asarray(halves.T @ halves)
+
+
+def _gains_above_null(basis: Basis, epsilon: float, inverse: bool) -> tuple[Array, float]:
+    """What each component's gain adds to that of the directions without variance, and that gain; 0 if none pass."""
+    power = 0.5 if inverse else -0.5
+    null_gain = epsilon**power if passes_null_directions(basis, epsilon) else 0.0
+    return (basis.eigenvalues[basis.kept] + epsilon) ** power - null_gain, null_gain
 
 
 def _pca(basis: Basis, epsilon: float, inverse: bool) -> Array:
@@ -162,16 +172,11 @@ def is_thin(basis: Basis, method: str, epsilon: float) -> bool:
 
 def thin_zca(basis: Basis, epsilon: float, inverse: bool = False) -> Product:
     """The transpose of ZCA's whitening or dewhitening, with no d x d matrix."""
-    vectors, power = basis.components, 0.5 if inverse else -0.5
-    gains, null_gain = (basis.eigenvalues[basis.kept] + epsilon) ** power, None
-    if passes_null_directions(basis, epsilon):
-        # Every direction gets the gain of those without variance, and the components make up the difference.
-        null_gain = epsilon**power
-        gains -= null_gain
+    vectors, (gains, null_gain) = basis.components, _gains_above_null(basis, epsilon, inverse)
     weighted, scale = vectors * gains[:, None], basis.scale if inverse else 1 / basis.scale
     weighted *= scale
     factors = (vectors.T, weighted) if inverse else (weighted.T, vectors)
-    return Product(factors, None if null_gain is None else null_gain * scale)
+    return Product(factors, null_gain * scale if null_gain else None)
 
 
 @dataclass(frozen=True)
