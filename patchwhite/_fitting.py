@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -40,6 +41,14 @@ class Statistics:
         """The statistics of a matrix's rows, by products in `dtype`."""
         check_fit(len(matrix), matrix.shape[1], "use fewer features, and check that the samples are in rows")
         return cls(*measure_matrix(matrix, dtype, workers))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"moments": self.storable_moments()}
+
+    def storable_moments(self) -> Moments:
+        """The moments for a file or a pickle, which may be handed on, and so must not hold the fitted rows."""
+        scatter = self.moments.scatter
+        return replace(self.moments, scatter=scatter.anonymous()) if isinstance(scatter, Factored) else self.moments
 
     @property
     def of_images(self) -> bool:

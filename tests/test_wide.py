@@ -1,5 +1,6 @@
 """Fewer rows than columns: another way to the same model, with no d x d matrix until one is asked for."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -95,6 +96,21 @@ def test_a_saved_model_stays_wide(tmp_path):
     with np.load(tmp_path / "a.npz") as file:
         close((new - file["mean"]) @ file["whitening"].T, model.transform(new), 1e-10)
         assert "scatter" not in file
+
+
+def test_no_file_or_pickle_holds_the_fitted_rows(tmp_path):
+    rows = wide_rows(0)
+    estimator = Whitener().fit(rows)
+    estimator.model_.save(tmp_path / "a.npz")
+    with np.load(tmp_path / "a.npz") as file:
+        factors = [
+            file["scatter_factor"],
+            pickle.loads(pickle.dumps(estimator)).model_._statistics.moments.scatter.factor,
+        ]
+    for factor in factors:
+        close(factor.T @ factor / len(rows), covariance(rows), 1e-12)
+        products = factor @ factor.T  # with orthogonal rows, a factor follows from its matrix alone
+        close(products, np.diag(products.diagonal()), 1e-10)
 
 
 def test_some_rows_can_be_taken_out_again():

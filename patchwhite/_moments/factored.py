@@ -46,6 +46,11 @@ class Factored:
         positive = np.flatnonzero(values > 0)[::-1]
         return values[positive], (left.T[positive] / np.sqrt(values[positive, None])) @ self.factor
 
+    def anonymous(self) -> "Factored":
+        """The same matrix by a factor along its eigenvectors, which tells no more of single rows than the matrix."""
+        with algebra_threads(len(self)):
+            return Factored(np.linalg.eigh(self.factor @ self.factor.T)[1].T @ self.factor)
+
     def less(self, *parts: Array) -> "Factored":
         """Without the products of these (k, d) factors, whose rows must lie in the span of its own."""
         with algebra_threads(len(self)):
