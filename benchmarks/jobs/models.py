@@ -50,8 +50,8 @@ def handling(model, scratch):
     yield Race(f"save, {size}", lambda: model.save(path), baselines={"np.savez": lambda: np.savez(path, **arrays)})
     yield Race(f"load, {size}", lambda: pw.load(path), baselines={"np.load": lambda: loaded(path)})
     solving = {"eigh": lambda: np.linalg.eigh(arrays["scatter"])}
-    yield Race(f"replace, {size}", lambda: model.replace(variance=0.9), baselines=solving)
-    yield Race(f"merge of 8, {size}", lambda: pw.merge([model] * 8), baselines=solving)
+    yield Race(f"replace, {size}", lambda: model.replace(variance=0.9).whitening, baselines=solving)
+    yield Race(f"merge of 8, {size}", lambda: pw.merge([model] * 8).whitening, baselines=solving)
 
 
 def loaded(path):

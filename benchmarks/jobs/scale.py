@@ -13,6 +13,12 @@ def races(inputs):
         job = f"run --no-figures, 10 patches from each of {files:,} JPEGs"
         yield Footprint(job, ["run", folder, "--count", 10 * files, "--no-figures", "-o", inputs.out])
 
+    for files in (10_000, 100_000):
+        folder = inputs.pictures(f"small-{files}", inputs.tiles(files, 32), ".jpg")
+        inputs.clear()
+        job = f"run --no-figures, 100,000 6x6 patches of {files:,} 32x32 JPEGs"
+        yield Footprint(job, ["run", folder, "--patch-size", 6, "--no-figures", "-o", inputs.out])
+
     files = inputs.copies("photos/bsds", 20_000)
 
     def run(**where):
