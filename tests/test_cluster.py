@@ -172,6 +172,16 @@ def test_archives_datasets_and_generators(client, images, tmp_path):
         assert np.array_equal(pw.fit(inputs, count=30_000, scheduler=client).whitening, expected)
 
 
+def test_small_images_and_wide_fits(client, rng, tmp_path):
+    small = [rng.integers(0, 256, rng.integers(9, 11, 2), np.uint8) for _ in range(60)]
+    for number, image in enumerate(small):
+        iio.imwrite(tmp_path / f"{number:02}.png", image)
+    for settings in ({"patch_size": 3, "count": 900, "standardize": True}, {"patch_size": 9, "count": 40}):
+        expected = pw.fit(tmp_path, **settings).whitening
+        for inputs in (tmp_path, small, UserList(small), iter(small)):
+            assert np.array_equal(pw.fit(inputs, scheduler=client, **settings).whitening, expected)
+
+
 def test_clips_in_pieces_and_a_preprocess(client, rng):
     clip = zarr.array(rng.integers(0, 256, (140, 256, 256), np.uint8), chunks=(8, 128, 128))
     settings = {"patch_size": (2, 3, 3), "count": 3000, "preprocess": lambda frame: frame**2}

@@ -39,6 +39,16 @@ def test_a_pipeline_equals_run(cat):
     close(white, pw.run(cat, remove_mean="channel", contrast=0.01, **settings).patches, 1e-3)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_the_normalizer_validates_plain_floats(rng, bad):
+    x = rng.random((5, 4))
+    with pytest.raises(ValueError, match="expecting 4 features"):
+        PatchNormalizer().fit(x).transform(x[:, :3])
+    x[3, 2] = bad
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        PatchNormalizer("none").transform(x)
+
+
 def test_feature_names_and_the_inverse(rng):
     x = rng.random((30, 3))
     assert Whitener().fit(x).get_feature_names_out(["a", "b", "c"]).tolist() == ["a", "b", "c"]

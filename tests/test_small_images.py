@@ -5,6 +5,7 @@ import os
 import pickle
 import struct
 import tempfile
+import zipfile
 import zlib
 from collections import Counter, UserList
 
@@ -116,6 +117,32 @@ def test_damaged_files_among_like_ones_are_each_named(rng, tmp_path, format):
     assert [int(each["source"][-8:-4]) for each in drawn.skipped] == bad
     good = [data for at, data in enumerate(files) if at not in bad]
     assert np.array_equal(drawn.patches, pw.sample(good, count=200, **RAW).patches)
+
+
+def test_a_zipped_jpeg_is_inflated_once(rng, tmp_path, monkeypatch):
+    (image,) = small_images(rng, 1, [600])
+    data, inflated, read = encoded(image, "jpeg"), [], zipfile.ZipExtFile.read
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.jpg", data)
+    monkeypatch.setattr(zipfile.ZipExtFile, "read", lambda *given: inflated.append(read(*given)) or inflated[-1])
+    drawn = pw.sample(tmp_path / "a.zip", count=50, **RAW)
+    assert np.array_equal(drawn.patches, cut([iio.imread(data)], drawn.positions, 3, 3))
+    assert len(data) <= sum(map(len, inflated)) < 1.1 * len(data)
+
+
+@pytest.mark.parametrize("kind", ["picture", "array", "tensor"])
+def test_like_items_are_read_as_each_would_be_alone(rng, kind):
+    images = small_images(rng, 6)
+    if kind == "picture":
+        items = [*map(Image.fromarray, images)]
+        items[3].info["exif"] = turned_exif()
+        images[3] = images[3][::-1, ::-1]
+    elif kind == "array":
+        items = [np.asfortranarray(image) for image in images]
+    else:
+        items = [pytest.importorskip("torch").from_numpy(image).permute(2, 0, 1).contiguous() for image in images]
+    drawn = pw.sample(iter(items), stride=1, **RAW)
+    assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
 
 
 def chunk(kind, body):
