@@ -12,6 +12,7 @@ from collections import Counter, UserList
 import imageio.v3 as iio
 import numpy as np
 import pytest
+import tifffile
 from helpers import cut, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -181,6 +182,16 @@ def test_a_transparent_color_holds_for_its_own_file_alone(rng):
     images[3][4, 4] = images[2][4, 4] = 9
     files = [encoded(image, **({"transparency": (9, 9, 9)} if at == 3 else {})) for at, image in enumerate(images)]
     assert np.bincount(pw.sample(files, stride=1, **RAW).positions[:, 0]).tolist() == [36, 36, 36, 27, 36, 36]
+
+
+def test_a_fourth_band_may_be_alpha_in_one_file_and_not_in_the_next(rng, tmp_path):
+    images = rng.integers(1, 256, (2, 8, 8, 4), np.uint8)
+    images[:, 4, 4, 3] = 0
+    (tmp_path / "0.png").write_bytes(encoded(images[0]))
+    tifffile.imwrite(tmp_path / "1.tif", images[1], photometric="minisblack", planarconfig="contig")
+    drawn = pw.sample(tmp_path, stride=1, **RAW | {"color": "bands"})
+    assert np.bincount(drawn.positions[:, 0]).tolist() == [27, 36]
+    assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
 
 
 def test_under_a_model_each_file_has_the_log_floor_of_its_own_steps(rng):

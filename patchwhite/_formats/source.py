@@ -192,15 +192,18 @@ class Stored(NamedTuple):
         """The images of all the parts. Those that are smaller than others are padded with pixels that are not data."""
         if len(parts) == 1:
             return parts[0]
-        if len({part.alpha for part in parts}) > 1:
-            parts = [part if part.alpha else part._opaque() for part in parts]
+        kinds = {(part.pixels.shape[-1], part.alpha) for part in parts}
+        if len(kinds) > 1:
+            parts = [part._without_alpha(channels=min(kinds)[0]) for part in parts]
         pixels, valid = padded_stack([part.pixels for part in parts]), None
         if pixels.size > sum([part.pixels.size for part in parts]) or any(part.valid is not None for part in parts):
             valid = padded_stack([part._validity() for part in parts])
         return Stored(pixels, parts[0].alpha, valid)
 
-    def _opaque(self) -> "Stored":
-        return Stored(np.concatenate([self.pixels, np.ones_like(self.pixels[..., :1])], axis=-1), True, self.valid)
+    def _without_alpha(self, channels: int) -> "Stored":
+        """Its first channels, with what is transparent marked as not valid."""
+        valid = self._validity() & (self.pixels[..., -1] != 0) if self.alpha else self.valid
+        return Stored(self.pixels[..., :channels], valid=valid)
 
     def _validity(self) -> Array:
         return _all_true(self.pixels.shape[:-1]) if self.valid is None else self.valid
