@@ -16,6 +16,7 @@ import numpy as np
 
 from patchwhite._arrays import Array
 
+NAMES_AT_ONCE = 4096  # that are held as strings before they are packed
 UNNUMBERED = -1
 IN_MEMORY = -1
 SUFFIX = re.compile(r"(?<=[^/])\.[^./]*?(?=(\[\d+\])?$)")

@@ -254,3 +254,15 @@ def test_each_of_many_like_masks_serves_its_own_image(rng, tmp_path, mode):
     (mask_folder / "0011.png").write_bytes(data[:-40] + bytes(28) + data[-12:])
     with refused(r"cannot read the mask .*0011\.png"):
         pw.sample(folder, mask=str(mask_folder), on_error="skip", count=600, **RAW)
+
+
+def test_an_opened_picture_is_named_by_its_file(rng, tmp_path):
+    (tmp_path / "bad.png").write_bytes(encoded(small_images(rng, 1)[0])[:-60])
+    with Image.open(tmp_path / "bad.png") as picture, refused(r"cannot read .*bad\.png"):
+        pw.sample([picture], **RAW)
+
+
+@pytest.mark.parametrize("ending", ["", "/"])
+def test_a_glob_of_zarr_folders(rng, tmp_path, ending):
+    pytest.importorskip("zarr").save(tmp_path / "a.zarr", small_images(rng, 1)[0])
+    assert len(pw.sample(f"{tmp_path}/*.zarr{ending}", **RAW)) == 36

@@ -83,7 +83,8 @@ def describe_image(image: Image.Image, options: ReadOptions) -> tuple[Layout, St
             return _layout(image, _no_file, orientation, options), stored_of(image, orientation)
         source = describe_file(File("a PIL image", Bytes(data)), options._replace(axes=None))[0]
         shape = (source.layout.shape[0] if options.clips else 1, *source.layout.shape[1:])
-        return replace(source.layout, shape=shape, read=_no_file, chunks=None), source.read(np.arange(shape[0]))
+        stored = source.layout.read(source.file, np.arange(shape[0]), None)
+        return replace(source.layout, shape=shape, read=_no_file, chunks=None), stored
 
 
 def plain_kind(image: Any) -> Hashable:

@@ -14,9 +14,8 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import ARRAY, File, Layout, PictureDecoder, Source, Store
 from patchwhite._inputs.memory import NO_FILE
 from patchwhite._inputs.on_error import Skipped
-from patchwhite._names import UNNUMBERED, ImageNames, packed_names, unpacked_names
+from patchwhite._names import NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names, unpacked_names
 
-NAMES_AT_ONCE = 4096
 SOURCE = np.dtype(
     [
         ("first_id", np.int64),  # the id of its first image

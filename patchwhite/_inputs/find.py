@@ -20,16 +20,14 @@ from patchwhite._formats import FORMAT_NAMES, PASSED_OVER, SUFFIXES, VIDEO_SUFFI
 from patchwhite._formats.source import Disk
 from patchwhite._inputs.archives import ARCHIVE_SUFFIXES
 from patchwhite._inputs.urls import Remote, list_url, without_secrets
-from patchwhite._names import packed_names
+from patchwhite._names import NAMES_AT_ONCE, packed_names
 from patchwhite._outputs.folder import FILTERED, SUMMARY, written_files
 
-# Plain strings, and arrays of bytes for the lists: with a million files, Path objects cost more than the listing.
-NAMES_AT_ONCE = 4096
 CONTAINER_SUFFIXES = (*ARCHIVE_SUFFIXES, ".zarr", ".zarr/")
 
 
 class _Files(NamedTuple):
-    """Some files of one folder."""
+    """Some files of one folder. With a million files, Path objects would cost more than the listing."""
 
     folder: str
     """As their names begin: empty, or with a separator at its end."""
@@ -40,8 +38,9 @@ class _Files(NamedTuple):
 
     @classmethod
     def one(cls, path: str, link: bool) -> "_Files":
-        name = os.path.basename(path)
-        return cls(path[: len(path) - len(name)], [name], [name] * link)
+        bare = path.rstrip("/")  # as a Zarr folder may be named
+        start = len(bare) - len(os.path.basename(bare))
+        return cls(path[:start], [path[start:]], [path[start:]] if link else [])
 
 
 class Listing(NamedTuple):
