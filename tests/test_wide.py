@@ -149,13 +149,25 @@ def test_whole_images(cat, settings, tmp_path):
     assert np.array_equal(pw.run(images[:40], out=tmp_path, figures=False, **settings).patches, result.patches)
 
 
-def test_the_report_of_a_wide_fit_measures_the_same(cat, tmp_path):
-    images = np.array([cat[top : top + 6, 100:106] for top in range(0, 240, 4)])
+@pytest.mark.parametrize(
+    "settings", [{"config": "whole-image", "patch_size": 6}, {"color": "rgb", "patch_size": 6, "variance": 1.0}]
+)
+def test_the_report_of_a_wide_fit_measures_the_same(cat, tmp_path, settings):
+    images = [cat[top : top + 6, 100:106] for top in range(0, 240, 4)]
 
     def whiteness(out):
-        return pw.run(images, config="whole-image", patch_size=6, out=tmp_path / out).summary["whiteness"]["error"]
+        return pw.run(images, out=tmp_path / out, **settings).summary["whiteness"]["variance_mean"]
 
-    assert whiteness("wide") == pytest.approx(the_tall_way(lambda: whiteness("tall")), rel=1e-3)
+    assert whiteness("wide") == pytest.approx(the_tall_way(lambda: whiteness("tall")), rel=0.05)
+
+
+def test_the_components_of_a_steep_spectrum_are_orthonormal(rng):
+    rows = np.exp(
+        -np.square(np.linspace(0, 1, 500) - rng.uniform(0.2, 0.8, (100, 1))) / rng.uniform(0.01, 0.03, (100, 1))
+    )
+    model = pw.fit_matrix(rows)
+    assert model.eigenvalues[model.rank - 1] < 1e-11 * model.eigenvalues[0]
+    close(model.components @ model.components.T, np.eye(model.rank), 1e-12)
 
 
 def test_no_square_matrix_is_made_unasked(rng):

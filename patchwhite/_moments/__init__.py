@@ -120,7 +120,8 @@ class Moments:
         gap, weight = part.mean - self.mean, self.count * part.count / count
         mean = self.mean - gap * (part.count / count)
         if isinstance(self.scatter, Factored) and isinstance(part.scatter, Factored):
-            return Moments(count, mean, self.scatter.less(part.scatter.factor, np.sqrt(weight) * gap[None]))
+            removed = np.concatenate([part.scatter.factor, np.sqrt(weight) * gap[None]])
+            return Moments(count, mean, self.scatter.less(removed, rank=count - 1))
         return Moments(count, mean, np.asarray(self.scatter) - np.asarray(part.scatter) - np.outer(gap, gap * weight))
 
     @property

@@ -10,6 +10,9 @@ import numpy as np
 from patchwhite._arrays import Array, transposed
 from patchwhite._threads import algebra_threads
 
+STEEP = 1e7  # the ratio of eigenvalues at which eigenvectors are orthogonal to no better than 1e-9
+RESIDUE = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Factored:
@@ -41,23 +44,30 @@ class Factored:
         return float(self._diagonal.sum())
 
     def eigh(self) -> tuple[Array, Array]:
-        """The positive eigenvalues, descending, and their eigenvectors as rows. The m x m Gram matrix has the same."""
+        """The eigenvalues above rounding, descending, and their eigenvectors as rows, from the m x m Gram matrix."""
         values, left = np.linalg.eigh(self.factor @ self.factor.T)
-        positive = np.flatnonzero(values > 0)[::-1]
-        return values[positive], (left.T[positive] / np.sqrt(values[positive, None])) @ self.factor
+        kept = np.flatnonzero(values > len(self) * np.finfo(float).eps * values[-1])[::-1]
+        values = values[kept]
+        vectors = (left.T[kept] / np.sqrt(values[:, None])) @ self.factor
+        if len(values) and values[0] > STEEP * values[-1]:
+            # Dividing by a weak direction's size has magnified the traces of strong ones in it.
+            vectors = transposed(np.linalg.qr(vectors.T)[0])
+        return values, vectors
 
     def anonymous(self) -> "Factored":
         """The same matrix by a factor along its eigenvectors, which tells no more of single rows than the matrix."""
         with algebra_threads(len(self)):
             return Factored(np.linalg.eigh(self.factor @ self.factor.T)[1].T @ self.factor)
 
-    def less(self, *parts: Array) -> "Factored":
-        """Without the products of these (k, d) factors, whose rows must lie in the span of its own."""
+    def less(self, removed: Array, rank: int) -> "Factored":
+        """Without the products of a (k, d) factor, whose rows lie in the span of its own. At most this rank is left."""
         with algebra_threads(len(self)):
             span, own = np.linalg.qr(self.factor.T)
-            removed = np.concatenate(parts) @ span
-            values, vectors = np.linalg.eigh(own @ own.T - removed.T @ removed)
-            return Factored((vectors * np.sqrt(values.clip(0))).T @ span.T)
+            part = removed @ span
+            values, vectors = np.linalg.eigh(own @ own.T - part.T @ part)
+            # Rows that were read again differ in their rounding, which leaves about as much above zero as below.
+            is_left = (values > -RESIDUE * min(values[0], 0)) & (np.arange(len(values)) >= len(values) - rank)
+            return Factored((vectors * np.sqrt(np.where(is_left, values, 0))).T @ span.T)
 
 
 Symmetric = Array | Factored

@@ -207,11 +207,10 @@ def decompose(moments: Moments, covariance: Symmetric, rounding: Rounding, optio
     with algebra_threads(size):
         values, vectors = spectrum(matrix)
         # Each entry is off by about epsilon times its size. The solver adds its own error.
-        floor = 4 * rounding.products * np.linalg.norm(matrix.diagonal()) + max(size, 16) * EPS64 * values.max(
-            initial=0
-        )
+        solver_error = max(size, 16) * EPS64 * values.max(initial=0)
+        floor = 4 * rounding.products * np.linalg.norm(matrix.diagonal()) + solver_error
         is_real = values > floor + rounding.most_along(scale, moments)
-        weak = slice(np.count_nonzero(is_real), None)
+        weak = slice(np.count_nonzero(is_real), None)  # only these, at the end, need a closer look
         is_real[weak] = values[weak] > floor + rounding.along(vectors[weak] / scale, moments)
         real = np.flatnonzero(is_real)[: degrees_of_freedom(moments.count, options.center)]
         if not len(real):
