@@ -51,12 +51,12 @@ def running(workers: int | None, scheduler: Any = None) -> Iterator[Threads]:
 
 
 @contextmanager
-def open_job(inputs: Inputs, settings: Settings, model: Model | None = None, *, lasting: bool = False) -> Iterator[Job]:
+def open_job(inputs: Inputs, settings: Settings, model: Model | None = None, *, private: bool = True) -> Iterator[Job]:
     """A job on the patches of these inputs. With a `model`, they are read as its own images were.
 
-    The images of a `lasting` job can still be read after it, and by other processes.
+    Unless the job is `private`, its images can still be read after it, and by other processes.
     """
     with running(settings["workers"], settings["scheduler"]) as executor:
-        options, private = InputOptions.of(settings, model), executor.local and not lasting
-        catalog, reader = open_images(inputs, options, executor.survey, private=private)
+        options = InputOptions.of(settings, model)
+        catalog, reader = open_images(inputs, options, executor.survey, private=private and executor.local)
         yield Job(catalog, reader, Sampling.of(settings), executor, wide_model=bool(model and model._is_wide))

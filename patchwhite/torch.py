@@ -355,7 +355,7 @@ class PatchDataset(IterableDataset[Any]):
         )
         self.model = as_model(model, settings.get("preprocess"))
         chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "positions": None}
-        with open_job(inputs, chosen, self.model, lasting=True) as job:
+        with open_job(inputs, chosen, self.model, private=False) as job:
             self._epochs = Epochs(job, self.model)
         self.classes = self._epochs.catalog.classes
         self._workers = chosen["workers"]

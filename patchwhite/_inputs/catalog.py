@@ -56,15 +56,16 @@ class Catalog:
         table: dict[tuple[Store, Layout], int] = {}
         packed, names, records = [], [], array("q")
         first_id, file_id, kind, last_file, last_layout = 0, 0, 0, NO_FILE, None
-        for file, layout, first, _, _, _, key_start, _ in sources:
+        for source in sources:
+            file, layout = source.file, source.layout
             if file is not last_file:
                 file_id = first_id
             if layout is not last_layout or file.store is not last_file.store:
                 kind = table.setdefault((file.store, layout), len(table))
             # Images in memory are named by their place among all the images.
-            number = first_id if file.name == ARRAY else first
+            number = first_id if file.name == ARRAY else source.first
             records.extend(
-                (first_id, file_id, kind, UNNUMBERED if number is None else number, key_start, *file.address)
+                (first_id, file_id, kind, UNNUMBERED if number is None else number, source.key_start, *file.address)
             )
             names.append(file.name)
             if len(names) == NAMES_AT_ONCE:
@@ -96,7 +97,7 @@ class Catalog:
 
     def _source(self, entry: int, file: File, kind: int, number: int, first_id: int, key_start: int) -> Source:
         first, mask = None if number == UNNUMBERED else number, self.masks[entry] if self.masks else None
-        return Source(file, self.table[kind][1], first, mask, (), first_id, key_start)
+        return Source(file, self.table[kind][1], first, mask, first_id=first_id, key_start=key_start)
 
     def files_at(self, entries: Array) -> list[File]:
         """The files of the sources at these places."""

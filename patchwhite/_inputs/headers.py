@@ -55,7 +55,7 @@ class Headers:
         data = stream.getvalue() if isinstance(stream, io.BytesIO) else b""
         is_small = 0 < len(data) <= SMALL_FILE
         if is_small and (layout := layout_by_header(data, self.options)):
-            return [Source(self.spool.kept(file, data), layout, None, None, labels, 0, key_start)]
+            return [Source(self.spool.kept(file, data), layout, labels=labels, key_start=key_start)]
         with stream:
             family = family_of(file.name, stream)
             layouts = layouts_of(file, stream, family, self.options)

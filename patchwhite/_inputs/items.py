@@ -180,7 +180,7 @@ class _Run:
 
     def __init__(self, index: int, image: Any, label: Any, items: Items | None, headers: Headers) -> None:
         self._layout, stored = _loaded(image, headers.options)
-        self._kind = None if headers.options.clips or len(stored.pixels) > 1 else _kind_of(image)
+        self._kind = None if headers.options.clips or len(stored.pixels) > 1 else _likeness(image)
         self._labels = [label]
         self._items = items
         self._spool = headers.spool
@@ -198,7 +198,7 @@ class _Run:
 
     def takes(self, index: int, image: Any, label: Any) -> bool:
         """Add the next item if it is like the first, which spares it all but the writing of its bytes."""
-        if self._kind is None or _kind_of(image) != self._kind or (label is None) != (self._labels[0] is None):
+        if self._kind is None or _likeness(image) != self._kind or (label is None) != (self._labels[0] is None):
             return False
         if self._spooled != self._is_for_spool():
             return False
@@ -226,7 +226,7 @@ class _Run:
         return np.ascontiguousarray(array if axes in ("HW", "HWC") else arrange(array, axes))
 
 
-def _kind_of(image: Any) -> object:
+def _likeness(image: Any) -> object:
     """What settles an image's layout; None if only loading it would tell."""
     if type(image) is np.ndarray:
         return (image.shape, image.dtype) if image.dtype.kind in "buif" else None
