@@ -23,7 +23,9 @@ from patchwhite._inputs.urls import Remote, list_url, without_secrets
 from patchwhite._names import NAMES_AT_ONCE, packed_names
 from patchwhite._outputs.folder import FILTERED, SUMMARY, written_files
 
-CONTAINER_SUFFIXES = (*ARCHIVE_SUFFIXES, ".zarr", ".zarr/")
+SEPARATORS = "/" + os.sep
+ZARR_SUFFIXES = (".zarr", ".zarr/", ".zarr" + os.sep)
+CONTAINER_SUFFIXES = (*ARCHIVE_SUFFIXES, *ZARR_SUFFIXES)
 
 
 class _Files(NamedTuple):
@@ -38,7 +40,7 @@ class _Files(NamedTuple):
 
     @classmethod
     def one(cls, path: str, link: bool) -> "_Files":
-        bare = path.rstrip("/")  # as a Zarr folder may be named
+        bare = path.rstrip(SEPARATORS)  # as a Zarr folder may be named
         start = len(bare) - len(os.path.basename(bare))
         return cls(path[:start], [path[start:]], [path[start:]] if link else [])
 
@@ -77,7 +79,7 @@ def numbered_names(name: str) -> list[str]:
 
 
 def is_zarr(name: str) -> bool:
-    return name.rstrip("/").lower().endswith(".zarr")
+    return name.lower().endswith(ZARR_SUFFIXES)
 
 
 @dataclass
