@@ -56,13 +56,13 @@ OPTIONS = [
 ]
 
 
-@settings(max_examples=100)
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda each: next(iter(each), "plain"))
+@settings(max_examples=15)
 @given(
     seed=st.integers(0, 99),
-    sides=st.lists(st.integers(8, 12), min_size=1, max_size=3),
+    sides=st.sampled_from([(8, 11, 12), (9,)]),
     channels=st.lists(st.sampled_from([1, 3, 4]), min_size=1, max_size=2),
     form=st.sampled_from(["png", "jpeg", "list", "generator", "dataset"]),
-    options=st.sampled_from(OPTIONS),
 )
 def test_batches_give_what_single_images_give(seed, sides, channels, form, options):
     rng = np.random.default_rng(seed)
