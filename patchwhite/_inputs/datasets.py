@@ -59,7 +59,7 @@ def image_and_label(item: Any, listed: bool = False) -> tuple[Any, Any]:
     if isinstance(item, (np.ndarray, str)):  # the usual items, which the tests below would take long over
         return item, None
     label = None
-    pair = isinstance(item, (tuple, list)) and item and is_single(item[0]) and not isinstance(item[0], numbers.Number)
+    pair = isinstance(item, (tuple, list)) and item and _may_be_image(item[0])
     if pair and (not listed or (len(item) == 2 and as_label(item[1]) is not None)):
         item, label = item[0], item[1] if len(item) > 1 else None
     if is_picture(item) or isinstance(item, (np.ndarray, str)):
@@ -74,6 +74,10 @@ def image_and_label(item: Any, listed: bool = False) -> tuple[Any, Any]:
     if isinstance(item, Mapping):  # as Hugging Face keeps an image that it has not decoded
         item = item["bytes"] or item.get("path")
     return (bytes(item) if isinstance(item, (bytearray, memoryview)) else item), own_copy(label)
+
+
+def _may_be_image(value: object) -> bool:
+    return is_picture(value) or (is_single(value) and not isinstance(value, numbers.Number))
 
 
 def own_copy(value: Any) -> Any:

@@ -158,7 +158,7 @@ def describe_items(entries: Iterable[Entry], items: Items | None, headers: Heade
         run, name = None, f"{ARRAY}[{index}]"
         try:
             with decoding(name):
-                if isinstance(image, UnreadableError):
+                if isinstance(image, Exception):
                     raise image
                 if not isinstance(image, bytes):
                     run = _Run(index, image, label, items, headers)
@@ -181,11 +181,13 @@ class _Run:
     def __init__(self, index: int, image: Any, label: Any, items: Items | None, headers: Headers) -> None:
         self._layout, stored = _loaded(image, headers.options)
         self._kind = None if headers.options.clips or len(stored.pixels) > 1 else _likeness(image)
+        self._axes: str | None = getattr(self._layout.read, "axes", None)
+        """None for PIL images."""
         self._labels = [label]
         self._items = items
         self._spool = headers.spool
         self._size = stored.pixels.nbytes
-        self._spooled = self._is_for_spool()
+        self._spooled = items is None or self._spool.wants(self._size)
         if self._spooled:
             self._read: Any = _Spooled(
                 stored.pixels.dtype, stored.pixels.shape[1:], stored.alpha, stored.valid is not None
@@ -200,7 +202,7 @@ class _Run:
         """Add the next item if it is like the first, which spares it all but the writing of its bytes."""
         if self._kind is None or _likeness(image) != self._kind or (label is None) != (self._labels[0] is None):
             return False
-        if self._spooled != self._is_for_spool():
+        if self._items and self._spooled != self._spool.wants(self._size):
             return False
         if self._spooled:
             self._spool.write(self._bytes_of(image))
@@ -214,16 +216,12 @@ class _Run:
         layout = replace(self._layout, shape=shape, read=self._read, chunks=None)
         return Source(self._file, layout, labels=() if self._labels[0] is None else self._labels)
 
-    def _is_for_spool(self) -> bool:
-        return self._items is None or self._spool.wants(self._size)
-
     def _bytes_of(self, image: Any) -> Any:
         """Those of its pixels, in the order (h, w, c)."""
-        axes = getattr(self._layout.read, "axes", None)
-        if axes is None:
+        if self._axes is None:
             return image.tobytes()
         array = image if type(image) is np.ndarray else from_tensor(image)
-        return np.ascontiguousarray(array if axes in ("HW", "HWC") else arrange(array, axes))
+        return np.ascontiguousarray(array if self._axes in ("HW", "HWC") else arrange(array, self._axes))
 
 
 def _likeness(image: Any) -> object:

@@ -10,7 +10,7 @@ import numpy as np
 
 from patchwhite._arrays import spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import ARRAY, File, Layout, ReadOptions, Source, UnreadableError, decoding
+from patchwhite._formats.source import File, Layout, ReadOptions, Source
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import as_clips
 from patchwhite._inputs.datasets import (
@@ -125,11 +125,10 @@ class _Walk:
             return
         for index in range(len(items)):
             try:
-                with decoding(f"{ARRAY}[{index}]"):
-                    entry = image_and_label(items[index])
-            except UnreadableError as error:
-                entry = error, None
-            yield index, *entry
+                image, label = image_and_label(items[index])
+            except Exception as error:  # `describe_items` raises it again, under the item's name
+                image, label = error, None
+            yield index, image, label
 
     def _from_paths(self, given: list[tuple[str, Any]]) -> Iterator[Described]:
         given = [(each, label) for path, label in given for each in numbered_names(path.removeprefix("file://"))]
@@ -154,7 +153,7 @@ def _kind_of(image: Any, listed: bool) -> str:
     """How an entry is read. An array in a plain list stays where it is; one that a dataset gives is an item."""
     if isinstance(image, np.ndarray):
         return "array" if listed else "item"
-    if image is None or is_picture(image) or isinstance(image, (bytes, UnreadableError)):
+    if image is None or is_picture(image) or isinstance(image, (bytes, Exception)):
         return "item"
     if is_path(image):
         return "path"
