@@ -106,10 +106,8 @@ class Disk:
             raise
         try:
             file = File(name, self, _stamp(os.fstat(descriptor)))
-            size = file.address[0]
-            if size <= SMALL_FILE and len(data := os.read(descriptor, size)) == size:
-                return file, io.BytesIO(data)
-            os.lseek(descriptor, 0, os.SEEK_SET)
+            if file.address[0] <= SMALL_FILE:
+                return file, io.BytesIO(_read_all(descriptor, file.address[0]))
             return file, open(path, "rb", opener=lambda *_: os.dup(descriptor))
         finally:
             os.close(descriptor)
@@ -118,17 +116,27 @@ class Disk:
         return open(self.path(file), "rb")
 
     def read(self, file: File) -> bytes:
-        now, stream = self.first_open(file.name)
-        with stream:
-            if now.address != file.address:
+        """In four system calls, where `open` makes ten. At each, a thread may have to wait for the interpreter."""
+        descriptor = os.open(os.path.join(self.folder, file.name), READ_BINARY)
+        try:
+            if _stamp(os.fstat(descriptor)) != file.address:
                 raise _changed(file)
-            return stream.read()
+            return _read_all(descriptor, file.address[0])
+        finally:
+            os.close(descriptor)
 
     def path(self, file: File) -> str:
         path = os.path.join(self.folder, file.name)
         if _stamp(os.stat(path)) != file.address:
             raise _changed(file)
         return path
+
+
+def _read_all(descriptor: int, size: int) -> bytes:
+    data = os.read(descriptor, size)
+    while len(data) < size and (more := os.read(descriptor, size - len(data))):
+        data += more
+    return data
 
 
 def _changed(file: File) -> PatchwhiteError:
