@@ -18,6 +18,7 @@ from patchwhite._arrays import BLOCK_VALUES, Array, block_rows, spans
 Item = TypeVar("Item")
 Made = TypeVar("Made")
 
+TINY_ALGEBRA = 16  # BLAS uses one thread anyway, and telling it so would take longer than the work
 SMALL_ALGEBRA = 1024
 BLOCKS_PER_TASK = 4
 RESERVED_BYTES = 2**24
@@ -72,7 +73,7 @@ one_blas_thread = _BlasLimit()
 
 def algebra_threads(size: int) -> AbstractContextManager[None]:
     """All cores for large matrices. On small ones, threads gain little and make the last digits depend on the cores."""
-    return one_blas_thread() if size <= SMALL_ALGEBRA else nullcontext()
+    return one_blas_thread() if TINY_ALGEBRA < size <= SMALL_ALGEBRA else nullcontext()
 
 
 def in_order(
