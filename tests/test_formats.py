@@ -19,9 +19,10 @@ from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 import patchwhite as pw
 from patchwhite._formats import describe_file, jpeg
+from patchwhite._formats.files import File, on_disk
 from patchwhite._formats.open_files import OpenFiles
 from patchwhite._formats.pictures import describe_image
-from patchwhite._formats.source import File, ReadOptions, decoding, on_disk
+from patchwhite._formats.source import ReadOptions, decoding
 from patchwhite._threads import on_threads
 
 RGB, LINEAR, FIRST = ReadOptions("rgb"), ReadOptions("rgb", linear=True), np.array([0])

@@ -16,7 +16,8 @@ from PIL import Image
 
 import patchwhite as pw
 from patchwhite._formats import describe_file
-from patchwhite._formats.source import ReadOptions, on_disk
+from patchwhite._formats.files import on_disk
+from patchwhite._formats.source import ReadOptions
 
 BANDS = ReadOptions("bands")
 CLIPS = ReadOptions(clips=True)

@@ -13,7 +13,8 @@ from PIL import Image, ImageSequence
 
 import patchwhite as pw
 from patchwhite._formats import describe_file, playback
-from patchwhite._formats.source import ReadOptions, on_disk
+from patchwhite._formats.files import on_disk
+from patchwhite._formats.source import ReadOptions
 
 LUMA, RGB = ReadOptions(luma=True, clips=True), ReadOptions("rgb", clips=True)
 

@@ -7,7 +7,8 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from typing import IO, Any
 
-from patchwhite._formats.source import LAYOUTS_KEPT, Bytes, File, Layout, ReadOptions, Source
+from patchwhite._formats.files import Bytes, File
+from patchwhite._formats.source import LAYOUTS_KEPT, Layout, ReadOptions, Source
 from patchwhite._names import IN_MEMORY
 
 

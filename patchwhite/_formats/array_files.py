@@ -15,8 +15,9 @@ import numpy as np
 from patchwhite._arrays import Array, Shape
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.axes import Index, array_layout, axes_of
+from patchwhite._formats.files import File, on_disk
 from patchwhite._formats.open_files import OpenFiles, kept_open, shared
-from patchwhite._formats.source import File, Layout, ReadOptions, UnreadableError, decoding, on_disk
+from patchwhite._formats.source import Layout, ReadOptions, UnreadableError, decoding
 
 MATLAB_NUMBERS = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

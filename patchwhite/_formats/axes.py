@@ -9,7 +9,8 @@ import numpy as np
 
 from patchwhite._arrays import Array, Shape, run_of
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import LAYOUTS_KEPT, File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.files import File
+from patchwhite._formats.source import LAYOUTS_KEPT, Layout, ReadOptions, Region, Stored
 
 CLIP_CHOICES = {3: "THW or HWT", 4: "THWC or NTHW", 5: "NTHWC or NCTHW"}
 CHOICES = {2: "HW", 3: "NHW, HWN, HWC or CHW", 4: "NHWC, NCHW or HWCN", 5: CLIP_CHOICES[5]}

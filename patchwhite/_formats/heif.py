@@ -6,8 +6,9 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._formats.colors import unpremultiplied
+from patchwhite._formats.files import File
 from patchwhite._formats.metadata import by_codes, by_icc
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 
 
 def _open(data: bytes) -> Any:

@@ -12,8 +12,9 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._formats.axes import turned_size, upright
 from patchwhite._formats.colors import from_cmyk
+from patchwhite._formats.files import File
 from patchwhite._formats.metadata import by_icc, orientation_of, picture_layout
-from patchwhite._formats.source import File, Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
+from patchwhite._formats.source import Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
 
 try:
     import simplejpeg

@@ -9,8 +9,9 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._formats.colors import from_cmyk
+from patchwhite._formats.files import File
 from patchwhite._formats.metadata import boxes
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 
 CODESTREAM = b"\xff\x4f\xff\x51"
 CMYK, GRAY = b"\0\0\0\x0c", b"\0\0\0\x11"  # as the colr box names them

@@ -19,6 +19,7 @@ from patchwhite._arrays import Array
 from patchwhite._formats import SIGNATURES, describe_file
 from patchwhite._formats.axes import turned_size, upright
 from patchwhite._formats.colors import marked_by_palette
+from patchwhite._formats.files import Bytes, File
 from patchwhite._formats.metadata import (
     ORIENTATION,
     UNSTATED,
@@ -33,8 +34,6 @@ from patchwhite._formats.metadata import (
 from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.playback import Playback
 from patchwhite._formats.source import (
-    Bytes,
-    File,
     Layout,
     PictureDecoder,
     Reader,

@@ -13,8 +13,9 @@ import numpy as np
 
 from patchwhite._arrays import Array
 from patchwhite._formats.axes import turned_size, upright
+from patchwhite._formats.files import File
 from patchwhite._formats.metadata import UNSTATED, Encoding, by_codes, by_gamma, by_icc, orientation_of, picture_layout
-from patchwhite._formats.source import File, Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
+from patchwhite._formats.source import Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
 
 CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by color type
 INDEXED = 3

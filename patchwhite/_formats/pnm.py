@@ -5,7 +5,8 @@ from typing import IO
 from netpbmfile import NetpbmFile
 
 from patchwhite._arrays import Array
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.files import File
+from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 
 
 def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:

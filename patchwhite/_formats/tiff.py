@@ -27,9 +27,10 @@ from patchwhite._errors import PatchwhiteError, format_shape, some_of
 from patchwhite._formats.array_files import Raw, Whole
 from patchwhite._formats.axes import Index, array_layout, axes_of, turned_size, upright
 from patchwhite._formats.colors import marked_by_palette
+from patchwhite._formats.files import File, on_disk
 from patchwhite._formats.metadata import ORIENTATION, UNSTATED, Encoding, by_icc, identity
 from patchwhite._formats.open_files import kept_open, remembered
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored, on_disk
+from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 from patchwhite._formats.tiff_pieces import check_whole, like_pages, piece_of, read_region
 from patchwhite._formats.tiff_samples import Samples, is_nodata, nodata_of
 

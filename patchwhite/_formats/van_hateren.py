@@ -7,8 +7,9 @@ from typing import IO
 import numpy as np
 
 from patchwhite._arrays import Array
+from patchwhite._formats.files import File
 from patchwhite._formats.metadata import LINEAR
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 
 SHAPE = (1, 1024, 1536, 1)
 BYTES = 2 * math.prod(SHAPE)

@@ -14,10 +14,11 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._errors import needs_extra
 from patchwhite._formats.axes import turned_size, upright
+from patchwhite._formats.files import File
 from patchwhite._formats.metadata import boxes, by_codes
 from patchwhite._formats.open_files import kept_open, remembered
 from patchwhite._formats.playback import Playback
-from patchwhite._formats.source import File, Layout, ReadOptions, Region, Stored
+from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 
 # No playlists, which would open other files and URLs.
 CONTAINERS = "mov,matroska,avi,mpeg,mpegvideo,mpegts,asf,flv,ogg,nut,yuv4mpegpipe,h264,hevc,ivf"

@@ -11,7 +11,8 @@ import numpy as np
 
 from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import ARRAY, File, Layout, PictureDecoder, Source, Store
+from patchwhite._formats.files import File, Store
+from patchwhite._formats.source import ARRAY, Layout, PictureDecoder, Source
 from patchwhite._inputs.memory import NO_FILE
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._names import NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names, unpacked_names

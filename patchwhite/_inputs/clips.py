@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._formats.source import File, Layout, Region, Source, Stored
+from patchwhite._formats.files import File
+from patchwhite._formats.source import Layout, Region, Source, Stored
 from patchwhite._inputs.items import Items
 
 

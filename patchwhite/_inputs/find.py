@@ -17,7 +17,7 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._formats import FORMAT_NAMES, PASSED_OVER, SUFFIXES, VIDEO_SUFFIXES
-from patchwhite._formats.source import Disk
+from patchwhite._formats.files import Disk
 from patchwhite._inputs.archives import ARCHIVE_SUFFIXES
 from patchwhite._inputs.urls import Remote, list_url, without_secrets
 from patchwhite._names import NAMES_AT_ONCE, packed_names

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import READ_IN_PARTS, family_of, layout_by_header, layouts_of, sources_of
-from patchwhite._formats.source import SMALL_FILE, Disk, File, ReadOptions, Source, UnreadableError, decoding
+from patchwhite._formats.files import SMALL_FILE, Disk, File
+from patchwhite._formats.source import ReadOptions, Source, UnreadableError, decoding
 from patchwhite._inputs.archives import list_archive
 from patchwhite._inputs.archives.members import MISSING, Member
 from patchwhite._inputs.find import is_container, is_image, is_zarr

@@ -13,13 +13,12 @@ from patchwhite._arrays import Array, Shape, as_numbers, from_tensor, is_tensor,
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import format_module
 from patchwhite._formats.axes import arrange, array_layout, axes_of
+from patchwhite._formats.files import File, ReadWhole
 from patchwhite._formats.source import (
     ARRAY,
     LAYOUTS_KEPT,
-    File,
     Layout,
     ReadOptions,
-    ReadWhole,
     Region,
     Source,
     Stored,

@@ -16,17 +16,9 @@ import numpy as np
 
 from patchwhite._arrays import Array, as_numbers
 from patchwhite._errors import PatchwhiteError, format_shape, some_of
+from patchwhite._formats.files import Disk
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import (
-    ARRAY,
-    Disk,
-    ReadOptions,
-    Region,
-    Source,
-    Stored,
-    UnreadableError,
-    decoding,
-)
+from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, Stored, UnreadableError, decoding
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import frames_of
 from patchwhite._inputs.find import Search

@@ -11,7 +11,8 @@ import numpy as np
 from patchwhite._arrays import Array, Shape, as_numbers, is_tensor
 from patchwhite._errors import PatchwhiteError, import_zarr, some_of
 from patchwhite._formats.axes import Index, array_layout, axes_of
-from patchwhite._formats.source import ARRAY, LAYOUTS_KEPT, File, Layout, ReadOptions, ReadWhole, Source
+from patchwhite._formats.files import File, ReadWhole
+from patchwhite._formats.source import ARRAY, LAYOUTS_KEPT, Layout, ReadOptions, Source
 
 SMALL = 2**16  # values: below this, copying like images into a stack costs less than a round of Python
 

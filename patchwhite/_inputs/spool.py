@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 from typing import IO, Any
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import SMALL_FILE, File, ReadWhole
+from patchwhite._formats.files import SMALL_FILE, File, ReadWhole
 
 MOST_KEPT = 2**28  # bytes of what could as well be read again
 WINDOW = 2**20  # bytes that are written at once, and that a thread has mapped at a time

@@ -10,7 +10,8 @@ import numpy as np
 
 from patchwhite._arrays import spans
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import File, Layout, ReadOptions, Source
+from patchwhite._formats.files import File
+from patchwhite._formats.source import Layout, ReadOptions, Source
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import as_clips
 from patchwhite._inputs.datasets import (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import File
+from patchwhite._formats.files import File
 
 FETCHED_WHOLE = 2**25  # bytes: a smaller file comes in one request, which any server can answer
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from patchwhite._arrays import Array, spans
-from patchwhite._formats.source import File
+from patchwhite._formats.files import File
 from patchwhite.settings import recorded
 
 NOT_A_FILE = "given in Python"

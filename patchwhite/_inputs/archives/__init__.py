@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from patchwhite._errors import PatchwhiteError, some_of
-from patchwhite._formats.source import File, UnreadableError, decoding
+from patchwhite._formats.files import File
+from patchwhite._formats.source import UnreadableError, decoding
 from patchwhite._inputs.archives.members import MISSING, Contents, Member, sample_of
 from patchwhite._inputs.archives.parquet import list_parquet
 from patchwhite._inputs.archives.tar import list_tar

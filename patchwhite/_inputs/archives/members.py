@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from patchwhite._formats.source import File, UnreadableError
+from patchwhite._formats.files import File
+from patchwhite._formats.source import UnreadableError
 
 MOST_BYTES = 10**9  # of a member, which is held in memory while it is decoded
 MISSING = object()  # the label of a member that should have one

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
+from patchwhite._formats.files import File, ReadWhole
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import File, ReadWhole
 from patchwhite._inputs.archives.members import MISSING, Contents, Member
 
 LABELS = ("label", "labels", "cls")

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+from patchwhite._formats.files import File, ReadWhole
 from patchwhite._formats.open_files import kept_open
-from patchwhite._formats.source import File, ReadWhole, UnreadableError
+from patchwhite._formats.source import UnreadableError
 from patchwhite._inputs.archives.members import (
     MOST_BYTES,
     TOO_LARGE,
