@@ -266,3 +266,11 @@ def test_an_opened_picture_is_named_by_its_file(rng, tmp_path):
 def test_a_glob_of_zarr_folders(rng, tmp_path, ending):
     pytest.importorskip("zarr").save(tmp_path / "a.zarr", small_images(rng, 1)[0])
     assert len(pw.sample(f"{tmp_path}/*.zarr{ending}", **RAW)) == 36
+
+
+def test_a_parquet_record_without_bytes_is_not_read_by_another_field(rng, tmp_path):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    image, mask = map(encoded, small_images(rng, 2))
+    parquet.write_table(pyarrow.table({"image": [{"image_bytes": image, "mask_bytes": mask}]}), tmp_path / "a.parquet")
+    with refused("column 'image' is null"):
+        pw.sample(tmp_path / "a.parquet", **RAW)

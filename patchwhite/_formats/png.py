@@ -11,7 +11,7 @@ from typing import IO
 import imagecodecs
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, joined
 from patchwhite._formats.axes import turned_size, upright
 from patchwhite._formats.files import File
 from patchwhite._formats.metadata import UNSTATED, Encoding, by_codes, by_gamma, by_icc, orientation_of, picture_layout
@@ -123,5 +123,9 @@ class PngReader(PictureDecoder):
         """libpng gives colors, and Pillow the indices too."""
         from patchwhite._formats.pictures import open_picture, stored_of
 
-        pictures = (stored_of(open_picture("png", data), self.orientation) for data in files)
-        return np.concatenate([picture.marked() for picture in pictures if picture.marked])
+        masks = []
+        for data in files:
+            marked = stored_of(open_picture("png", data), self.orientation).marked
+            assert marked
+            masks.append(marked())
+        return joined(masks)

@@ -53,11 +53,18 @@ class _Cursor:
             self.cells = []
         while row >= self.first + len(self.cells):
             self.first = self.first + len(self.cells)
-            column = next(self.batches).column(0)
-            if column.type.num_fields:  # Hugging Face's have a path too
-                column = column.flatten()[column.type.get_field_index("bytes")]
-            self.cells = column.to_pylist()
+            self.cells = _bytes_in(next(self.batches).column(0))
         return self.cells[row - self.first]
+
+
+def _bytes_in(column: Any) -> list[bytes | None]:
+    """Each cell's bytes. Hugging Face's cells are records, with those in the field of that name."""
+    if not column.type.num_fields:
+        return list(column.to_pylist())
+    field = column.type.get_field_index("bytes")
+    if field < 0:
+        return [None] * len(column)
+    return list(column.flatten()[field].to_pylist())
 
 
 @contextmanager
