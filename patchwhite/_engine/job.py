@@ -112,7 +112,7 @@ class Job:
         """The most patches that the job's fit can see."""
         sampling = self.sampling
         if sampling.fit_on_all:
-            return int(self.catalog.per_image(replace(sampling.grid, stride=1).capacity(self._extents())).sum())
+            return int(self._count_without_stride().sum())
         if self.given:
             return len(self.given.rows)
         available = int(self._capacities_by_size.sum())
@@ -155,8 +155,7 @@ class Job:
         images = self.splits()["train"] if images is None else images
         quotas = np.minimum(self._capacities_by_size[images], 1)  # one patch is enough to have an image read
         plan = plan_tasks(self.catalog, images, quotas, self.sampler.width, pixel_cost=EVERY_PATCH_COST)
-        counts = self.catalog.per_image(replace(self.sampler.grid, stride=1).capacity(self._extents()))
-        return replace(plan, count=int(counts[images].sum()))
+        return replace(plan, count=int(self._count_without_stride()[images].sum()))
 
     def quotas(self) -> Array:
         """How many patches each image is to give."""
@@ -262,6 +261,10 @@ class Job:
                 "Use a smaller patch_size"
             )
         return self.catalog.per_image(capacities)
+
+    def _count_without_stride(self) -> Array:
+        """How many positions each image has by its size, whatever the stride."""
+        return self.catalog.per_image(replace(self.sampler.grid, stride=1).capacity(self._extents()))
 
     def _count_by_masks(self) -> None:
         if tasks := self._tasks_to_read(~self._in_slabs() & (self.capacities > 0)):

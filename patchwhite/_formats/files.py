@@ -79,9 +79,12 @@ class Disk:
     """What relative names start from."""
 
     def file(self, name: str) -> File:
-        file, stream = self.first_open(name)
-        stream.close()
-        return file
+        path = os.path.join(self.folder, name)
+        try:
+            return File(name, self, _stamp(os.stat(path)))
+        except FileNotFoundError:
+            _refuse_broken_link(path)
+            raise
 
     def first_open(self, name: str) -> tuple[File, IO[bytes]]:
         """The file of this name, and a stream of it. A small one is read whole, in the fewest system calls."""
@@ -89,8 +92,7 @@ class Disk:
         try:
             descriptor = os.open(path, READ_BINARY)
         except FileNotFoundError:
-            if os.path.islink(path):
-                raise ValueError("it is a link to nothing") from None
+            _refuse_broken_link(path)
             raise
         try:
             file = File(name, self, _stamp(os.fstat(descriptor)))
@@ -118,6 +120,11 @@ class Disk:
         if _stamp(os.stat(path)) != file.address:
             raise _changed(file)
         return path
+
+
+def _refuse_broken_link(path: str) -> None:
+    if os.path.islink(path):
+        raise ValueError("it is a link to nothing") from None
 
 
 def _read_all(descriptor: int, size: int) -> bytes:

@@ -51,7 +51,7 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     shape = (1, *turned_size(height, width, orientation), 1 if gray and components < 4 else 3)
     encoding = by_icc(b"".join(part[2:] for part in sorted(icc)) if icc else None)
     dtype = np.dtype("u2" if bits > 8 else "u1")
-    return [picture_layout(shape, dtype, read, 2.0**bits - 1, True, encoding, options.linear)]
+    return [picture_layout(shape, dtype, read, encoding, options, full_scale=2.0**bits - 1)]
 
 
 def header_of(data: bytes) -> bytes:

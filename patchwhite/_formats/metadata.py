@@ -113,13 +113,14 @@ def picture_layout(
     shape: Shape,
     dtype: np.dtype,
     read: Reader,
-    full_scale: float | None,
-    all_valid: bool,
     encoding: Encoding,
-    linear: bool,
+    options: ReadOptions,
+    *,
+    full_scale: float | None,
+    all_valid: bool = True,
 ) -> Layout:
     """The layout of a picture. Like pictures get the very same object, which is quick to make and to compare."""
-    curve = encoding.curve if linear else None
+    curve = encoding.curve_for(options)
     return Layout(shape, dtype, read, full_scale=full_scale, all_valid=all_valid, curve=curve, profile=encoding.name)
 
 

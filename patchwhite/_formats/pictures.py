@@ -134,9 +134,9 @@ def _layout(image: Image.Image, read: Reader, orientation: int, options: ReadOpt
     channels, dtype = (1 if image.mode in GRAY_MODES else 3) + (image.mode in ALPHA_MODES), _dtype(image)
     width, height = image.size
     shape = (1, *turned_size(height, width, orientation), channels)
-    full_scale = 256.0**dtype.itemsize - 1 if dtype.kind == "u" else None
+    full_scale = float(np.iinfo(dtype).max) if dtype.kind == "u" else None
     all_valid = not (_is_transparent(image) or dtype.kind == "f")
-    return picture_layout(shape, dtype, read, full_scale, all_valid, _encoding(image), options.linear)
+    return picture_layout(shape, dtype, read, _encoding(image), options, full_scale=full_scale, all_valid=all_valid)
 
 
 def _is_transparent(image: Image.Image) -> bool:
@@ -201,7 +201,7 @@ def webp(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     alpha = bool((canvas and canvas[0] & 0x10) or lossless >> 28 & 1 or b"ALPH" in chunks)
     orientation, encoding = orientation_of(chunks.get(b"EXIF"), chunks.get(b"XMP ")), by_icc(chunks.get(b"ICCP"))
     shape, read = (1, *turned_size(height, width, orientation), 3 + alpha), StillReader("webp", alpha, orientation)
-    layout = picture_layout(shape, np.dtype("u1"), read, 255.0, not alpha, encoding, options.linear)
+    layout = picture_layout(shape, np.dtype("u1"), read, encoding, options, full_scale=255.0, all_valid=not alpha)
     return [animated(layout, "webp", frames if options.clips else 1, orientation) if frames else layout]
 
 

@@ -34,7 +34,7 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     opaque, dtype = channels in (1, 3) and b"tRNS" not in chunks, np.dtype("u2" if bits > 8 else "u1")
     shape, read = (1, *turned_size(height, width, orientation), channels), PngReader(color_type == INDEXED, orientation)
     full_scale = 65535.0 if bits > 8 else 255.0
-    layout = picture_layout(shape, dtype, read, full_scale, opaque, _encoding(chunks), options.linear)
+    layout = picture_layout(shape, dtype, read, _encoding(chunks), options, full_scale=full_scale, all_valid=opaque)
     if options.clips and b"acTL" in chunks:
         from patchwhite._formats.pictures import animated
 

@@ -27,12 +27,12 @@ def as_label(value: Any) -> int | str | None:
 
 def labels_of(given: Sequence[Any], count: int) -> list[int | str | None]:
     """The labels that came with a source of so many images."""
-    return [*map(as_label, given if len(given) >= count else _unbatched(given, count))]
+    return [as_label(each) for each in _unbatched(given, count)]
 
 
 def _unbatched(labels: Sequence[Any], count: int) -> Sequence[Any]:
     """One label for each image, where a loader has given each stack of images an array of them."""
-    if all(isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in labels):
+    if len(labels) < count and all(isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in labels):
         flat = [label for batch in labels for label in from_tensor(batch)]
         return flat if len(flat) == count else labels
     return labels

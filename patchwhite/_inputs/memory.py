@@ -123,7 +123,7 @@ def _as_array(given: Any) -> Any:
 
 def _is_stored(array: Any) -> bool:
     """Whether it is a Zarr or HDF5 array, which is read as it is needed."""
-    return type(array) is not np.ndarray and type(array).__module__.partition(".")[0] in ("zarr", "h5py")
+    return type(array).__module__.partition(".")[0] in ("zarr", "h5py")
 
 
 _shared_layout = lru_cache(LAYOUTS_KEPT)(array_layout)

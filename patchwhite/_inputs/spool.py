@@ -56,7 +56,7 @@ class Spool(ReadWhole):
         if file.store is self or not self.wants(len(data)):
             return file
         with self._lock:  # the headers of remote files are read on threads
-            return File(file.name, self, (self.write(data), len(data)))
+            return self.add(file.name, data)
 
     def write(self, data: Any) -> int:
         """Append contiguous bytes, and give their start."""

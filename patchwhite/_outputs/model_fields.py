@@ -135,11 +135,10 @@ def from_fields(fields: Fields) -> Fit:
 def _check_shapes(fit: Fit, fields: Fields) -> None:
     shape = fit._preprocessing.shape
     size = math.prod(shape) if shape else len(fields["sample_mean"])
-    outputs = size if fit.keeps_layout else fit.n_components
     expected = dict.fromkeys(["mean", "sample_mean", "eigenvalues", "scale"], (size,)) | {
         "eigenvectors": (np.count_nonzero(fit.eigenvalues), size),
-        "whitening": (outputs, size),
-        "dewhitening": (size, outputs),
+        "whitening": (fit._n_outputs, size),
+        "dewhitening": (size, fit._n_outputs),
     }
     if "scatter_factor" in fields:
         expected["scatter_factor"] = (len(fields["scatter_factor"]), size)

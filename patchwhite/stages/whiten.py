@@ -47,7 +47,8 @@ def _zca(basis: Basis, epsilon: float, inverse: bool) -> Array:
         gains, null_gain = _gains_above_null(basis, epsilon, inverse)
         halves = basis.components * np.sqrt(np.abs(gains))[:, None]
         matrix: Array = halves.T @ halves
-        matrix *= 1 if inverse else -1
+        if not inverse:  # whitening gives each component less gain than the null directions
+            np.negative(matrix, out=matrix)
         matrix[np.diag_indices_from(matrix)] += null_gain
         return matrix
     roots = (basis.eigenvalues[basis.kept, None] + epsilon) ** 0.25
