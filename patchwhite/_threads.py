@@ -133,7 +133,7 @@ def on_threads(work: Callable[[Item], Made], items: Sequence[Item], workers: int
 
 
 def task_rows(count: int, width: int) -> list[slice]:
-    """The rows of a (count, width) array that each task takes. Few tasks are alike, and even in number."""
+    """The rows of a (count, width) array for each task. If tasks are few, they are of one size and even in number."""
     size = block_rows(width)
     if count >= 32 * size:
         return spans(count, size * BLOCKS_PER_TASK)

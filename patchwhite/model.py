@@ -245,7 +245,7 @@ class Model(Fit):
         return affine
 
     def _affine_of_bytes(self, dtype: DTypeLike, full_scale: float) -> Affine:
-        """The map from stored bytes to whitened rows, with the steps folded in. A wide model has none."""
+        """The map from stored bytes to whitened rows, with the steps folded in. They must all be linear."""
         assert not self._is_wide  # whose product may have a diagonal, which no step can be folded into
         product = self._product().with_first(lambda factor: self._preprocessing.fold(factor) / full_scale)
         return Affine.of(full_scale * self._preprocessing.preimage(self.mean), product, dtype)

@@ -180,7 +180,7 @@ class PatchNormalizer(_Transformer):
         return tags
 
     def _is_plain(self, X: Any) -> bool:
-        """Whether scikit-learn's validation would pass it as it is. That takes as long as a thousand patches do."""
+        """Whether this is a small array that `validate_data` would pass unchanged, in more time than the work takes."""
         if type(X) is not np.ndarray or X.dtype not in FLOATS or X.ndim != 2 or not 0 < X.size <= BLOCK_VALUES:
             return False
         as_fitted = X.shape[1] == getattr(self, "n_features_in_", X.shape[1]) and not hasattr(self, "feature_names_in_")

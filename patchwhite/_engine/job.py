@@ -298,9 +298,8 @@ class Job:
             (4 * SLAB_PIXELS if layout.chunks else math.prod(layout.extent)) * layout.shape[-1]
             for layout in self.catalog.layouts
         )
-        task_bytes = (
-            BYTES_PER_DECODED_VALUE * values_in_flight + limits.TASK_MATRICES * 8 * min(self.most_fitted, width) * width
-        )
+        moment_values = min(self.most_fitted, width) * width
+        task_bytes = BYTES_PER_DECODED_VALUE * values_in_flight + limits.TASK_MATRICES * 8 * moment_values
         self.executor.workers = limits.affordable_workers(self.executor.workers, task_bytes)
 
     def _given_positions(self) -> Positions | None:

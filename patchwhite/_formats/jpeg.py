@@ -84,8 +84,8 @@ class JpegReader(PictureDecoder):
     orientation: int
 
     def decode(self, files: list[bytes]) -> Stored:
-        top, decode = 2**self.bits - 1, self._strictly if simplejpeg and self.bits == 8 else self._leniently
-        pixels = decoded_stack(decode, files)
+        decode = self._strictly if simplejpeg and self.bits == 8 else self._leniently
+        pixels, top = decoded_stack(decode, files), 2**self.bits - 1
         if self.colors == "CMYK":
             pixels = from_cmyk(top - pixels, top)  # Adobe stores the inks inverted, and the others followed
         pixels = upright(pixels, self.orientation)

@@ -54,7 +54,7 @@ OPENERS: dict[str, type[ImageFile.ImageFile]] = {
 }
 DEEP_MODES = {"I": "i4", "F": "f4"} | dict.fromkeys(("I;16", "I;16L", "I;16B", "I;16N"), "u2")
 GRAY_MODES = ("1", "L", "LA", "La", *DEEP_MODES)
-TELLING = frozenset(["exif", "xmp", "icc_profile", "gamma", "transparency"])  # what is read of an image's `info`
+METADATA_KEYS = frozenset(["exif", "xmp", "icc_profile", "gamma", "transparency"])  # those of `info` that are read
 ALPHA_MODES = ("LA", "La", "PA", "RGBA", "RGBa")
 
 
@@ -88,7 +88,7 @@ def describe_image(image: Image.Image, options: ReadOptions) -> tuple[Layout, St
 
 def plain_kind(image: Any) -> Hashable:
     """The mode and size of a loaded image whose `tobytes` are its pixels, with no more to know of it; else None."""
-    plain = image._im is not None and image._exif is None and TELLING.isdisjoint(image.info)
+    plain = image._im is not None and image._exif is None and METADATA_KEYS.isdisjoint(image.info)
     return (image.mode, image.size) if plain and image.mode in ("L", "RGB") else None
 
 

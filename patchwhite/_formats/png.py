@@ -19,6 +19,7 @@ from patchwhite._formats.source import Layout, PictureDecoder, ReadOptions, Stor
 
 CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by color type
 INDEXED = 3
+CHUNK_FRAME = 12  # bytes of a chunk's size, type and checksum
 TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 WANTED = {b"IHDR", b"tRNS", b"acTL", b"eXIf", b"cICP", b"iCCP", b"sRGB", b"gAMA", *TEXTS}
 EXIF_TEXT, XMP_TEXT = b"Raw profile type exif", b"XML:com.adobe.xmp"
@@ -43,10 +44,11 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
 
 
 def header_of(data: bytes) -> bytes:
-    """A file up to its pixels, if they are in one chunk and only the end follows. Else nothing."""
+    """A file up to its pixels, if they are in one chunk and only the end follows. Otherwise no bytes."""
     start = data.find(b"IDAT") - 4
     size = int.from_bytes(data[start : start + 4])
-    return data[:start] if start + 12 + size + 12 == len(data) else b""
+    only_end_follows = len(data) - (start + CHUNK_FRAME + size) == CHUNK_FRAME
+    return data[:start] if only_end_follows else b""
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:

@@ -17,7 +17,7 @@ Region = tuple[slice, ...]
 """A slice with a start and a stop for each axis of an image's extent."""
 
 ARRAY = "array"  # the name of images in memory
-LAYOUTS_KEPT = 4096
+LAYOUTS_KEPT = 4096  # by each cache of layouts: enough for a dataset of mixed sizes
 
 
 class ReadOptions(NamedTuple):
@@ -71,9 +71,11 @@ class Stored(NamedTuple):
             return parts[0]
         kinds = {(part.pixels.shape[-1], part.alpha) for part in parts}
         if len(kinds) > 1:
-            parts = [part._without_alpha(channels=min(kinds)[0]) for part in parts]
+            fewest = min(channels for channels, _ in kinds)
+            parts = [part._without_alpha(fewest) for part in parts]
         pixels, valid = padded_stack([part.pixels for part in parts]), None
-        if pixels.size > sum([part.pixels.size for part in parts]) or any(part.valid is not None for part in parts):
+        is_padded = pixels.size > sum(part.pixels.size for part in parts)
+        if is_padded or any(part.valid is not None for part in parts):
             valid = padded_stack([part._validity() for part in parts])
         return Stored(pixels, parts[0].alpha, valid)
 
@@ -175,12 +177,13 @@ class Source(NamedTuple):
 
     def read(self, indices: Array, region: Region | None = None) -> Stored:
         layout = self.layout
-        extent = tuple(axis.stop - axis.start for axis in region) if region else layout.shape[1:-1]
+        extent = tuple(axis.stop - axis.start for axis in region) if region else layout.extent
         if region and extent == layout.extent:
             region = None
         if region and layout.chunks is None:
             return self.read(indices).changed(lambda array: array[:, *region])
-        with decoding(self.files[indices[0]].name if self.files else self.file.name):
+        first_file = self.files[indices[0]] if self.files else self.file
+        with decoding(first_file.name):
             stored = self._read_files(indices) if self.files else layout.read(self.file, indices, region)
             if stored.pixels.shape[:-1] != (len(indices), *extent):
                 raise ValueError("its pixels do not have the size that its header gives")

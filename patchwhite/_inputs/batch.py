@@ -20,7 +20,7 @@ from patchwhite._preprocessing.stack import Origin
 STACK_PIXELS = 2**21
 STACKED_PIXELS = 2**18  # of an image: up to here, a copy into the stack costs less than a batch of its own
 PADDED_SIDE = 160  # the same, for padding it to the size of its neighbours
-TINY_PIXELS = 2**14
+TINY_PIXELS = 2**14  # up to here, parsing a file takes longer than decoding it
 
 Part = tuple[Source, Array]
 """A source, and some ascending places in it."""
@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     images: Array
     """Their indices in the job."""
     ids: Array
+    """Their ids, as in `ImageNames`."""
 
     @classmethod
     def of_one(cls, source: Source, place: int, image: int) -> "Batch":
@@ -70,7 +71,7 @@ class Batch(NamedTuple):
         return Origin(self._names, self.source.layout.extent, rows)
 
     def halves(self) -> "list[Batch]":
-        """Of more than one file."""
+        """Two batches that hold these images between them. It must have more than one file."""
         if len(self.parts) > 1:
             return self._divided_at([len(self.parts) // 2])
         (source, places), middle = self.parts[0], len(self.images) // 2

@@ -56,7 +56,8 @@ class Catalog:
         """These sources, with ids in the order in which they come."""
         table: dict[tuple[Store, Layout], int] = {}
         packed, names, records = [], [], array("q")
-        first_id, file_id, kind, last_file, last_layout = 0, 0, 0, NO_FILE, None
+        first_id = file_id = kind = 0
+        last_file, last_layout = NO_FILE, None
         for source in sources:
             file, layout = source.file, source.layout
             if file is not last_file:
@@ -97,7 +98,8 @@ class Catalog:
         return list(map(self._source, entries.tolist(), self.files_at(entries), *columns))
 
     def _source(self, entry: int, file: File, kind: int, number: int, first_id: int, key_start: int) -> Source:
-        first, mask = None if number == UNNUMBERED else number, self.masks[entry] if self.masks else None
+        first = None if number == UNNUMBERED else number
+        mask = self.masks[entry] if self.masks else None
         return Source(file, self.table[kind][1], first, mask, first_id=first_id, key_start=key_start)
 
     def files_at(self, entries: Array) -> list[File]:
@@ -118,9 +120,9 @@ class Catalog:
 
     @cached_property
     def pictures(self) -> Array:
-        """For each source, a number that it shares with those that can be decoded with it, and so can their masks.
+        """For each source, the number of its group. A group's files can be decoded together, and so can their masks.
 
-        It is -1 for a source that is no plain picture, or whose mask is none.
+        It is -1 if the source, or its mask, is not read by a `PictureDecoder`.
         """
         is_picture = np.array([isinstance(layout.read, PictureDecoder) for layout in self.layouts])
         numbers = np.where(is_picture[self.kinds], self.kinds, -1).astype(np.int32)
@@ -132,7 +134,7 @@ class Catalog:
         return numbers
 
     def with_files(self, first: Source, entries: Array) -> Source:
-        """The first of some `pictures` of one number, as the source of them all."""
+        """One source for these entries, which are in one group of `pictures`. `first` is the first one's own."""
         mask = first.mask
         if self.masks and mask:
             mask = mask._replace(files=[self.masks[entry].file for entry in entries.tolist()])

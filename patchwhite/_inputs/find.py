@@ -42,7 +42,8 @@ class _Files(NamedTuple):
     def one(cls, path: str, link: bool) -> "_Files":
         bare = path.rstrip(SEPARATORS)  # as a Zarr folder may be named
         start = len(bare) - len(os.path.basename(bare))
-        return cls(path[:start], [path[start:]], [path[start:]] if link else [])
+        folder, name = path[:start], path[start:]
+        return cls(folder, [name], [name] if link else [])
 
 
 class Listing(NamedTuple):

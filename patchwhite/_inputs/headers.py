@@ -82,9 +82,12 @@ class ListingHeaders:
 
     def __call__(self, files: Array) -> Found:
         """What these of a listing's files stand for."""
-        found, named = Found(), list(zip(unpacked_names(files["name"]), files["owner"].tolist(), strict=True))
-        describe, remote = partial(self._describe, found), isinstance(self.store, Remote)
-        for images in on_threads(describe, named, REQUESTS_AT_ONCE) if remote else map(describe, named):
+        found = Found()
+        named = list(zip(unpacked_names(files["name"]), files["owner"].tolist(), strict=True))
+        describe = partial(self._describe, found)
+        remote = isinstance(self.store, Remote)
+        described = on_threads(describe, named, REQUESTS_AT_ONCE) if remote else map(describe, named)
+        for images in described:
             found.images += images
         return found
 

@@ -216,7 +216,7 @@ class _Run:
         return Source(self._file, layout, labels=() if self._labels[0] is None else self._labels)
 
     def _bytes_of(self, image: Any) -> Any:
-        """Those of its pixels, in the order (h, w, c)."""
+        """The bytes of an image's pixels, in the order (h, w, c)."""
         if self._axes is None:
             return image.tobytes()
         array = image if type(image) is np.ndarray else from_tensor(image)

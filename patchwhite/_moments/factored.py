@@ -11,7 +11,7 @@ from patchwhite._arrays import Array, transposed
 from patchwhite._threads import algebra_threads
 
 STEEP = 1e7  # the ratio of eigenvalues at which eigenvectors are orthogonal to no better than 1e-9
-RESIDUE = 10
+RESIDUE = 10  # times the most negative eigenvalue of a difference: up to here, a positive one is rounding too
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,9 @@ class Factored:
             part = removed @ span
             values, vectors = np.linalg.eigh(own @ own.T - part.T @ part)
             # Rows that were read again differ in their rounding, which leaves about as much above zero as below.
-            is_left = (values > -RESIDUE * min(values[0], 0)) & (np.arange(len(values)) >= len(values) - rank)
+            above_rounding = values > RESIDUE * max(-values[0], 0)
+            within_rank = np.arange(len(values)) >= len(values) - rank
+            is_left = above_rounding & within_rank
             return Factored((vectors * np.sqrt(np.where(is_left, values, 0))).T @ span.T)
 
 

@@ -99,6 +99,7 @@ class Rounding(NamedTuple):
 
     def most_along(self, scale: Array, moments: Moments) -> float:
         """No less than what `along` gives for any unit vector divided by `scale`, at a fraction of its cost."""
+        # The two terms for a subtracted mean have the factors 16 and 256, and 16² + 256² is below 257².
         variances = self.in_features(moments) + (257 * self.values) ** 2 * moments.power
         if self.decimal_steps is not None:
             variances += self.decimal_steps**2
