@@ -164,7 +164,7 @@ class EveryPatch(Picker):
         self._every = every
 
     def batches(self) -> Iterator[Batch]:
-        """Without padding, which autocorrelation would take for holes."""
+        """Without padding, which autocorrelation would take for pixels."""
         return (piece for batch in super().batches() for piece in batch.by_extent())
 
     def pick(self, batch: Batch) -> Picks:

@@ -55,7 +55,10 @@ class Sampler:
 
     def valid_positions(self, stack: Stack, starts: tuple[Array, ...]) -> ValidPositions:
         """The positions among `starts` whose patches are all data, and have enough contrast."""
-        usable = None
+        if stack.valid is None and not self.min_contrast:
+            lengths = None if stack.padded is None else self.grid.lengths(stack.padded)
+            return ValidPositions(len(stack.pixels), starts, lengths=lengths)
+        stack, usable = stack.with_padding_as_holes(), None
         if all(map(len, starts)):
             if stack.valid is not None:
                 usable = over_windows(stack.valid, self.grid.patch, np.logical_and)

@@ -49,6 +49,8 @@ class Stored(NamedTuple):
     """(images, *extent), where the file itself marks pixels as missing."""
     marked: Callable[[], Array] | None = None
     """For a mask: (images, *extent), where it is set, if that is not just where it shows anything but black."""
+    padded: Array | None = None
+    """(images, axes): each image's own extent, if some are padded at their ends to that of the stack."""
 
     def changed(self, change: Callable[[Array], Array]) -> "Stored":
         """The same with each of its arrays indexed or reshaped alike."""
@@ -66,23 +68,28 @@ class Stored(NamedTuple):
 
     @staticmethod
     def stacked(parts: "list[Stored]") -> "Stored":
-        """The images of all the parts. Those that are smaller than others are padded with pixels that are not data."""
+        """The images of all the parts. Those that are smaller than others are padded."""
         if len(parts) == 1:
             return parts[0]
         kinds = {(part.pixels.shape[-1], part.alpha) for part in parts}
         if len(kinds) > 1:
             fewest = min(channels for channels, _ in kinds)
             parts = [part._without_alpha(fewest) for part in parts]
-        pixels, valid = padded_stack([part.pixels for part in parts]), None
-        is_padded = pixels.size > sum(part.pixels.size for part in parts)
-        if is_padded or any(part.valid is not None for part in parts):
+        pixels, valid, padded = padded_stack([part.pixels for part in parts]), None, None
+        if any(part.valid is not None for part in parts):
             valid = padded_stack([part._validity() for part in parts])
-        return Stored(pixels, parts[0].alpha, valid)
+        if any(part.padded is not None or part.pixels.shape[1:] != pixels.shape[1:] for part in parts):
+            padded = np.concatenate([part.extents() for part in parts])
+        return Stored(pixels, parts[0].alpha, valid, padded=padded)
+
+    def extents(self) -> Array:
+        """(images, axes)"""
+        return _like_extents(self.pixels.shape) if self.padded is None else self.padded
 
     def _without_alpha(self, channels: int) -> "Stored":
         """Its first channels, with what is transparent marked as not valid."""
         valid = self._validity() & (self.pixels[..., -1] != 0) if self.alpha else self.valid
-        return Stored(self.pixels[..., :channels], valid=valid)
+        return Stored(self.pixels[..., :channels], valid=valid, padded=self.padded)
 
     def _validity(self) -> Array:
         return _all_true(self.pixels.shape[:-1]) if self.valid is None else self.valid
@@ -91,6 +98,11 @@ class Stored(NamedTuple):
 @lru_cache(maxsize=4096)
 def _all_true(shape: Shape) -> Array:
     return np.broadcast_to(True, shape)
+
+
+@lru_cache(maxsize=4096)
+def _like_extents(shape: Shape) -> Array:
+    return np.broadcast_to(shape[1:-1], (shape[0], len(shape) - 2))
 
 
 Reader = Callable[[File, Array, Region | None], Stored]

@@ -58,7 +58,7 @@ class Batch(NamedTuple):
         return self.source.layout.chunks is not None
 
     def read(self, region: Region | None = None) -> Stored:
-        """The stored pixels. Images that are smaller than others are padded with pixels that are not data."""
+        """The stored pixels. Images that are smaller than others are padded."""
         with shared("reading in turns", threading.Lock()) if self._is_mostly_python() else nullcontext():
             parts = [source.read(places, region) for source, places in self.parts]
         return Stored.stacked(parts)

@@ -87,6 +87,8 @@ class ImageReader:
     ) -> Stack:
         """Stored pixels after these steps. If they are only a `region` of an image, `rows` is as in `Origin`."""
         stack = self._as_stack(batch, stored, region)
+        if steps:
+            stack = stack.with_padding_as_holes()
         for step in steps:
             if self.fitted and isinstance(step, Log) and step.of_integers:
                 step = replace(step, floor=self._integer_floor(batch.source.layout, stack.pixels))
@@ -112,9 +114,9 @@ class ImageReader:
         kind = pixel_type(layout.dtype, layout.full_scale)
         full_scale, ranges = self.full_scales[kind], None
         if full_scale != stated_full_scale(kind):
-            ranges = measure_ranges(pixels, valid, full_scale, batch.images)
+            ranges = measure_ranges(pixels, valid, full_scale, batch.images)  # padding is zero, which tells nothing
         conversion = Conversion(self.colors, self.preprocessing.dtype, full_scale)
-        return Stack(pixels, valid, conversion, batch.images, ranges=ranges)
+        return Stack(pixels, valid, conversion, batch.images, ranges=ranges, padded=stored.padded)
 
 
 def _valid_pixels(stored: Stored, pixels: Array, nodata: float | None) -> Array | None:

@@ -13,7 +13,7 @@ from patchwhite._preprocessing.step import Step
 
 @dataclass(frozen=True)
 class Stack:
-    """Images of one extent, or parts of one large image. They keep their stored type for as long as they can."""
+    """Whole images, or parts of one large image. They keep their stored type for as long as they can."""
 
     pixels: Array
     """(n, *extent, stored channels)"""
@@ -29,6 +29,8 @@ class Stack:
     """A RANGE record of each image's intensities; None where their type tells."""
     owned: bool = False
     """Whether the pixels are intensities that nobody else holds."""
+    padded: Array | None = None
+    """(n, axes): each image's own extent, if some are padded at their ends and `valid` does not show that."""
 
     def intensities(self) -> Array:
         return self.conversion(self.pixels)
@@ -45,6 +47,16 @@ class Stack:
         if self.valid is not None:
             values[~self.valid] = fill
         return self.with_intensities(values, owned=True)
+
+    def with_padding_as_holes(self) -> "Stack":
+        """The same images, with `valid` false wherever they are padded."""
+        if self.padded is None:
+            return self
+        valid = np.ones(self.pixels.shape[:-1], bool) if self.valid is None else self.valid.copy()
+        for axis, lengths in enumerate(self.padded.T, 1):
+            across = [other for other in range(1, valid.ndim) if other != axis]
+            valid &= np.expand_dims(np.arange(valid.shape[axis]) < lengths[:, None], across)
+        return replace(self, valid=valid, padded=None)
 
     def without_border(self, border: int) -> "Stack":
         """The same images, with so many pixels at each edge marked as no data."""

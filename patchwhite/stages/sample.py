@@ -31,10 +31,14 @@ class Grid:
         """The border trims height and width, not time or depth."""
         return (0,) * (len(self.patch) - 2) + (self.border,) * 2
 
+    def lengths(self, extents: Array) -> Array:
+        """How many positions there are along each axis of these (..., axes) extents."""
+        slack = extents - 2 * np.array(self.margins) - self.patch
+        return np.where(slack < 0, 0, -(-slack // self.stride) + 1)
+
     def capacity(self, extents: Array) -> Array:
         """How many positions there are for each of these (..., axes) extents."""
-        slack = extents - 2 * np.array(self.margins) - self.patch
-        capacities: Array = np.where(slack < 0, 0, -(-slack // self.stride) + 1).prod(axis=-1)
+        capacities: Array = self.lengths(extents).prod(axis=-1)
         return capacities
 
     def starts(self, extent: Shape) -> tuple[Array, ...]:
@@ -49,13 +53,20 @@ def _starts(length: int, side: int, margin: int, stride: int) -> Array:
 
 
 class ValidPositions:
-    """The positions of some images of one extent, numbered in reading order within each image."""
+    """The positions of a stack's images, numbered in reading order within each image."""
 
-    def __init__(self, count: int, starts: tuple[Array, ...], usable: Array | None = None) -> None:
-        """`usable` tells for each image and pixel whether a patch may start there."""
+    def __init__(
+        self, count: int, starts: tuple[Array, ...], usable: Array | None = None, lengths: Array | None = None
+    ) -> None:
+        """Two things can rule out some of the `starts`, and at most one is given.
+
+        `usable` tells for each image and pixel whether a patch may start there. `lengths` tells for each image and axis
+        how many of the starts lie in the image, and not in its padding.
+        """
         self.starts = starts
         self.per_image = math.prod(map(len, starts))
-        self.capacities = np.full(count, self.per_image)
+        self.capacities = np.full(count, self.per_image) if lengths is None else lengths.prod(axis=1)
+        self._lengths = lengths
         self._valid: Array | None = None
         if usable is not None:
             self._valid = np.flatnonzero(on_grid(usable, starts))
@@ -69,8 +80,9 @@ class ValidPositions:
         positions = np.empty((len(ranks), 1 + len(self.starts)), np.int64)
         positions[:, 0] = images
         for axis in range(len(self.starts) - 1, 0, -1):
-            ranks, within = ranks // len(self.starts[axis]), ranks  # `divmod` is several times slower
-            positions[:, 1 + axis] = self.starts[axis][within - ranks * len(self.starts[axis])]
+            length = len(self.starts[axis]) if self._lengths is None else self._lengths[images, axis]
+            ranks, within = ranks // length, ranks  # `divmod` is several times slower
+            positions[:, 1 + axis] = self.starts[axis][within - ranks * length]
         positions[:, 1] = self.starts[0][ranks]
         return positions
 
