@@ -38,6 +38,29 @@ def run_of(indices: Array) -> slice | Array:
     return slice(first, last + 1) if last - first + 1 == len(indices) else indices
 
 
+def runs_of(values: ArrayLike) -> list[tuple[Any, slice]]:
+    """Each run of equal values: the value, and where it is.
+
+    >>> runs_of([7, 7, 2])
+    [(7, slice(0, 2, None)), (2, slice(2, 3, None))]
+    """
+    array = np.asarray(values)
+    starts = np.flatnonzero(changes(array))
+    return list(zip(array[starts].tolist(), slices_from(starts, len(array)), strict=True))
+
+
+def changes(values: Array) -> Array:
+    """Whether each value differs from that before it along the first axis. The first ones do."""
+    differs = np.ones(values.shape, bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
+
+
+def slices_from(starts: Array, stop: int) -> list[slice]:
+    """The slices that begin at these ascending places, each ending where the next begins."""
+    return list(map(slice, starts.tolist(), [*starts[1:].tolist(), stop]))
+
+
 def transposed(matrix: Array) -> Array:
     """A contiguous copy of the transpose. Band by band, a large one takes a fraction of the time."""
     result = np.empty(matrix.shape[::-1], matrix.dtype)

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import patchwhite as pw
 from patchwhite._engine import passes, plan
 from patchwhite._engine.rereading import fresh_patches, moments_of
-from patchwhite._formats.source import Source
 from patchwhite._inputs.batch import Batch
 from patchwhite._moments import Moments
 from patchwhite._options import open_job
@@ -196,11 +195,11 @@ def test_a_mask_is_never_borrowed_from_another_subfolder(tmp_path, camera):
 
 
 def test_an_empty_mask_costs_no_second_pass(images, monkeypatch):
-    decoded, original = [], Source.read
+    decoded, original = [], Batch.read
     masks = [np.full(iio.improps(file).shape[:2], at != 2) for at, file in enumerate(sorted(images.glob("*.png")))]
-    monkeypatch.setattr(Source, "read", lambda source, *rest: decoded.append(source.name) or original(source, *rest))
+    monkeypatch.setattr(Batch, "read", lambda batch: decoded.extend(batch.images.tolist()) or original(batch))
     pw.run(images, mask=masks, count=3000)
-    assert len([name for name in decoded if name.endswith(".png")]) == 5
+    assert sorted(decoded) == [0, 1, 3, 4, 5]
 
 
 def test_each_picture_counts_once(tmp_path, camera, command):

@@ -87,7 +87,7 @@ def test_a_folder_is_opened_once_and_drawn_from_once(rng, tmp_path, monkeypatch,
     images = small_images(rng, 300, sides)
     folder, opened, batches = written(tmp_path / "in", map(encoded, images)), Counter(), []
     open_file, read = os.open, batch.Batch.read
-    monkeypatch.setattr(os, "open", lambda path, *rest: opened.update([str(path)]) or open_file(path, *rest))
+    monkeypatch.setattr(os, "open", lambda path, *rest: opened.update([os.fsdecode(path)]) or open_file(path, *rest))
     monkeypatch.setattr(batch.Batch, "read", lambda each: batches.append(each) or read(each))
     drawn = pw.sample(folder, count=1500, **RAW)
     assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))

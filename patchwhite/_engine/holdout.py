@@ -59,7 +59,7 @@ def check_whiteness(job: Job, sampled: Sampled, model: Model) -> Check:
 
 def _by_images(job: Job, sampled: Sampled, model: Model, images: Array, count: int) -> Check | None:
     parts = min(FOLDS, len(images))
-    if len(job.catalog) == 1:
+    if job.catalog.is_one_stack:
         # The neighbours in one stack may be frames of one scene, so they stay together.
         groups = np.array_split(images, parts)
     else:

@@ -278,7 +278,7 @@ class Job:
         if not any(needs_scan):
             return
         for image in np.flatnonzero(self.catalog.per_image(needs_scan) & (self.capacities > 0)).tolist():
-            batch = Batch.of_one(*self.catalog.image(image), image)
+            batch = Batch.of(self.catalog, [image])
             try:
                 scan = scan_image(self.sampler, batch, self.executor)
             except UnreadableError as error:
@@ -338,7 +338,7 @@ def _byte_scale(catalog: Catalog, reader: ImageReader) -> float | None:
 
 def _count_in_masks(sampler: Sampler, task: Task) -> TaskResult:
     counts = []
-    for batch in sampler.batches(task.batches()):
+    for batch in sampler.batches(task.batch):
         masks = batch.usable()
         usable = over_windows(masks, sampler.grid.patch, np.logical_and)
         counts += [np.count_nonzero(each) for each in on_grid(usable, sampler.grid.starts(masks.shape[1:]))]

@@ -63,7 +63,7 @@ def _picks(picker: Picker, batches: Iterable[Batch]) -> Picks:
         try:
             yield from picker.pick(batch)
         except UnreadableError as error:
-            if batch.is_one_file:
+            if batch.is_one_source:
                 picker.result.skipped.append(picker.sampler.reader.on_error.handle(error, batch.first_id))
             else:
                 halves = batch.halves()

@@ -36,7 +36,7 @@ class Picker:
         self._ranges: list[Array] = []
 
     def batches(self) -> Iterator[Batch]:
-        return self.sampler.batches(self.task.batches())
+        return self.sampler.batches(self.task.batch)
 
     def pick(self, batch: Batch) -> Picks:
         """The patches of the task's next batch."""

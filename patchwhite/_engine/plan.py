@@ -1,9 +1,7 @@
 """Tasks are cut from the inputs and settings alone, never from the number of workers."""
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._engine.slabs import cell_of
 from patchwhite._errors import PatchwhiteError
-from patchwhite._inputs.batch import Batch, batches_of
+from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.catalog import Catalog
 
 # Work is counted in values: one for each pixel decoded, and one for each value of a patch.
@@ -24,8 +22,8 @@ WORK_PER_DECODE = 8  # a split image is decoded for each part, so each part must
 class Task:
     """Some consecutive rows of the result. Each array has an entry for each of its images."""
 
-    batches: Callable[[], Iterable[Batch]]
-    images: Array
+    batch: Batch
+    """All its images."""
     quotas: Array
     """How many rows each image gives in all."""
     skips: Array
@@ -36,6 +34,10 @@ class Task:
     """Whether its rows count toward the fit."""
     positions: Array | None = None
     """Where its patches are, if they are not to be drawn."""
+
+    @property
+    def images(self) -> Array:
+        return self.batch.images
 
     def place_of(self, batch: Batch) -> slice:
         """Where a batch's images are among the task's."""
@@ -52,7 +54,7 @@ class Task:
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets this task's sources, and not the whole catalog."""
-        return vars(self) | {"batches": partial(iter, [batch.narrowed() for batch in self.batches()])}
+        return vars(self) | {"batch": self.batch.narrowed()}
 
 
 class RowSpan(NamedTuple):
@@ -138,7 +140,7 @@ def plan_positions(catalog: Catalog, positions: Array, splits: dict[str, slice],
 
 def task_of(catalog: Catalog, images: Array, quotas: Array, first_row: int) -> Task:
     rows = slice(first_row, first_row + int(quotas.sum()))
-    return Task(partial(batches_of, catalog, images), images, quotas, np.broadcast_to(0, len(images)), quotas, rows)
+    return Task(Batch.of(catalog, images), quotas, np.broadcast_to(0, len(images)), quotas, rows)
 
 
 def _part(task: Task, rows: slice) -> Task:

@@ -1,7 +1,7 @@
 """Where in its images a job may cut patches."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -46,10 +46,10 @@ class Sampler:
         """How many values a patch has."""
         return math.prod(self.grid.patch) * self.reader.channels
 
-    def batches(self, planned: Iterable[Batch]) -> Iterator[Batch]:
-        """The planned batches, divided where padding would show: a border or a stride follows each image's edges."""
+    def batches(self, planned: Batch) -> Iterator[Batch]:
+        """The images in stacks, divided where padding would show: a border or a stride follows each image's edges."""
         follows_edges = self.grid.border or self.grid.stride > 1
-        for batch in planned:
+        for batch in planned.stackable():
             for piece in batch.by_extent() if follows_edges else [batch]:
                 yield from self.reader.divided(piece)
 

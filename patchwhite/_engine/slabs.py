@@ -122,7 +122,6 @@ class Slabs:
 
     def _patch_by_patch(self, positions: Array) -> tuple[Stack, Array]:
         """A stack of parts that are each just one patch, with one read for those that start in the same cell."""
-        ((source, indices),) = self.batch.parts
         corners = positions[:, 1:].tolist()
         by_cell = defaultdict(list)
         for place, cell in enumerate((positions[:, 1:] // self.cell).tolist()):
@@ -130,17 +129,13 @@ class Slabs:
         parts = {}
         for members in by_cell.values():
             region = self._region_around([corners[place] for place in members])
-            stored = source.read(indices, region)
+            stored = self.batch.read(region)
             for place in members:
                 within = [at - axis.start for at, axis in zip(corners[place], region, strict=True)]
                 own = [slice(at, at + side) for at, side in zip(within, self.patch, strict=True)]
                 parts[place] = Stored(stored.pixels[:, *own].copy(), stored.alpha)
         count = len(positions)
-        batch = Batch(
-            [(source._replace(mask=None), indices.repeat(count))],
-            self.batch.images.repeat(count),
-            self.batch.ids.repeat(count),
-        )
+        batch = replace(self.batch.some(np.zeros(count, int)), catalog=replace(self.batch.catalog, masks=None))
         stack = self.sampler.reader.prepare(batch, Stored.joined([parts[at] for at in range(count)]), self.scan.steps)
         places = np.zeros_like(positions)
         places[:, 0] = np.arange(count)

@@ -2,26 +2,38 @@
 
 import io
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, NamedTuple, Protocol
+from typing import IO, NamedTuple
 
+import numpy as np
+
+from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
+from patchwhite._names import packed_names, unpacked_names
 
 SMALL_FILE = 2**15  # bytes: to read so many costs no more than to open a file
 READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-class Store(Protocol):
+class Store:
     """Where files are. It pickles, so that any worker can open them."""
-
-    def open(self, file: "File") -> IO[bytes]:
-        """A seekable stream."""
 
     def read(self, file: "File") -> bytes:
         """All its bytes."""
+        raise NotImplementedError
+
+    def read_all(self, files: "Files") -> list[bytes]:
+        """The bytes of each."""
+        return list(map(self.read, files))
+
+    def open(self, file: "File") -> IO[bytes]:
+        """A seekable stream. Unless a store knows better, the file is read whole, so that seeking costs nothing."""
+        return io.BytesIO(self.read(file))
 
     def path(self, file: "File") -> str | None:
         """Where the file is on this machine's disk, if it is."""
+        return None
 
 
 class File(NamedTuple):
@@ -48,21 +60,37 @@ class File(NamedTuple):
         self.store.path(self)
 
 
-class ReadWhole:
-    """A store whose files are read whole, so that decoders may seek in them at no cost."""
+@dataclass(frozen=True, eq=False)
+class Files:
+    """Many files of one store, in columns. An object for each would take a tenth of a small picture's time."""
 
-    def open(self, file: File) -> IO[bytes]:
-        return io.BytesIO(self.read(file))
+    names: Array
+    """As bytes."""
+    store: Store
+    addresses: Array
+    """(n, 2)"""
 
-    def read(self, file: File) -> bytes:
-        raise NotImplementedError
+    @classmethod
+    def of(cls, files: list[File]) -> "Files":
+        names, stores, addresses = zip(*files, strict=True)
+        return cls(packed_names(names), stores[0], np.array(addresses))
 
-    def path(self, file: File) -> None:
-        return None
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[File]:
+        for name, (first, second) in zip(unpacked_names(self.names), self.addresses.tolist(), strict=True):
+            yield File(name, self.store, (first, second))
+
+    def at(self, place: int) -> File:
+        return File(os.fsdecode(self.names[place]), self.store, tuple(self.addresses[place].tolist()))
+
+    def some(self, places: slice) -> "Files":
+        return Files(self.names[places], self.store, self.addresses[places])
 
 
 @dataclass(frozen=True, eq=False)
-class Bytes(ReadWhole):
+class Bytes(Store):
     """The store of one file in memory."""
 
     data: bytes
@@ -72,7 +100,7 @@ class Bytes(ReadWhole):
 
 
 @dataclass(frozen=True)
-class Disk:
+class Disk(Store):
     """Files on disk. Their address is their size and time, so one that changes during a job is noticed."""
 
     folder: str
@@ -86,21 +114,11 @@ class Disk:
             _refuse_broken_link(path)
             raise
 
-    def first_open(self, name: str) -> tuple[File, IO[bytes]]:
-        """The file of this name, and a stream of it. A small one is read whole, in the fewest system calls."""
-        path = os.path.join(self.folder, name)
-        try:
-            descriptor = os.open(path, READ_BINARY)
-        except FileNotFoundError:
-            _refuse_broken_link(path)
-            raise
-        try:
-            file = File(name, self, _stamp(os.fstat(descriptor)))
-            if file.address[0] <= SMALL_FILE:
-                return file, io.BytesIO(_read_all(descriptor, file.address[0]))
-            return file, open(path, "rb", opener=lambda *_: os.dup(descriptor))
-        finally:
-            os.close(descriptor)
+    def heads(self, names: Array) -> tuple[Files, list[bytes]]:
+        """The files of these names, and the start of each: a byte more than a small file has, or none if that fails."""
+        folder = os.fsencode(os.path.join(self.folder, ""))
+        stamps, heads = zip(*(_head(_below(folder, name)) for name in names.tolist()), strict=True)
+        return Files(names, self, np.array(stamps)), list(heads)
 
     def open(self, file: File) -> IO[bytes]:
         return open(self.path(file), "rb")
@@ -120,6 +138,25 @@ class Disk:
         if _stamp(os.stat(path)) != file.address:
             raise _changed(file)
         return path
+
+
+def _below(folder: bytes, name: bytes) -> bytes:
+    """As `os.path.join`, which takes a fifth as long as reading a small file."""
+    if os.name != "posix":
+        return os.path.join(folder, name)
+    return name if name.startswith(b"/") else folder + name
+
+
+def _head(path: bytes) -> tuple[tuple[int, int], bytes]:
+    try:
+        descriptor = os.open(path, READ_BINARY)
+        try:
+            stamp = _stamp(os.fstat(descriptor))
+            return stamp, _read_all(descriptor, min(stamp[0], SMALL_FILE + 1))
+        finally:
+            os.close(descriptor)
+    except OSError:  # whoever opens it next will tell why
+        return (0, 0), b""
 
 
 def _refuse_broken_link(path: str) -> None:

@@ -10,11 +10,12 @@ from typing import IO
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._formats.axes import turned_size, upright
+from patchwhite._formats.axes import turned_size
 from patchwhite._formats.colors import from_cmyk
+from patchwhite._formats.decoder import PictureDecoder, stack_of
 from patchwhite._formats.files import File
 from patchwhite._formats.metadata import by_icc, orientation_of, picture_layout
-from patchwhite._formats.source import Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
+from patchwhite._formats.source import Layout, ReadOptions, Stored
 
 try:
     import simplejpeg
@@ -85,24 +86,25 @@ class JpegReader(PictureDecoder):
 
     def decode(self, files: list[bytes]) -> Stored:
         decode = self._strictly if simplejpeg and self.bits == 8 else self._leniently
-        pixels, top = decoded_stack(decode, files), 2**self.bits - 1
+        stored = stack_of(map(decode, files), self.orientation)
+        pixels, top = stored.pixels, 2**self.bits - 1
         if self.colors == "CMYK":
             pixels = from_cmyk(top - pixels, top)  # Adobe stores the inks inverted, and the others followed
-        pixels = upright(pixels, self.orientation)
-        return Stored(pixels, marked=lambda: pixels.max(axis=3) > top // 2)  # JPEG's ringing leaves few true zeros
+        # JPEG's ringing leaves few true zeros.
+        return stored._replace(pixels=pixels, marked=lambda: pixels.max(axis=3) > top // 2)
 
-    def _strictly(self, data: bytes, out: Array | None) -> Array:
+    def _strictly(self, data: bytes) -> Array:
         """simplejpeg stops at libjpeg's first warning, even one about something harmless, such as padding."""
         try:
-            return simplejpeg.decode_jpeg(data, self.colors, buffer=out)  # type: ignore[no-any-return]
+            return simplejpeg.decode_jpeg(data, self.colors)  # type: ignore[no-any-return]
         except ValueError as error:
             # In a progressive file, much spare data is the rest of a scan whose start is lost.
             spare = self.process in PROGRESSIVE and re.search(r"\d{3} extraneous", str(error))
             if spare or DAMAGE.search(str(error)):
                 raise ValueError(DAMAGED) from error
-        return self._leniently(data, out)
+        return self._leniently(data)
 
-    def _leniently(self, data: bytes, out: Array | None) -> Array:
+    def _leniently(self, data: bytes) -> Array:
         import imagecodecs
 
         def decode(data: bytes) -> Array:
@@ -117,6 +119,4 @@ class JpegReader(PictureDecoder):
         gray_end = np.abs(pixels[-1, -1].astype(int) - 2 ** (self.bits - 1)).max() <= 1
         if gray_end and not np.array_equal(pixels, decode(data[:end] + bytes(range(255)) * 16 + END)):
             raise ValueError(DAMAGED)
-        if out is not None:
-            out[...] = pixels
         return pixels

@@ -19,6 +19,7 @@ from patchwhite._arrays import Array
 from patchwhite._formats import SIGNATURES, describe_file
 from patchwhite._formats.axes import turned_size, upright
 from patchwhite._formats.colors import marked_by_palette
+from patchwhite._formats.decoder import PictureDecoder, stack_of
 from patchwhite._formats.files import Bytes, File
 from patchwhite._formats.metadata import (
     ORIENTATION,
@@ -35,12 +36,10 @@ from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.playback import Playback
 from patchwhite._formats.source import (
     Layout,
-    PictureDecoder,
     Reader,
     ReadOptions,
     Region,
     Stored,
-    decoded_stack,
     decoding,
 )
 
@@ -217,7 +216,7 @@ class StillReader(PictureDecoder):
         decode = (
             imagecodecs.avif_decode if self.kind == "avif" else partial(imagecodecs.webp_decode, hasalpha=self.alpha)
         )
-        return Stored(upright(decoded_stack(decode, files), self.orientation), self.alpha)
+        return stack_of(map(decode, files), self.orientation)._replace(alpha=self.alpha)
 
 
 def avif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:

@@ -11,15 +11,17 @@ from typing import IO
 import imagecodecs
 import numpy as np
 
-from patchwhite._arrays import Array, joined
-from patchwhite._formats.axes import turned_size, upright
+from patchwhite._arrays import Array, padded_stack
+from patchwhite._formats.axes import turned_size
+from patchwhite._formats.decoder import PictureDecoder, stack_of
 from patchwhite._formats.files import File
 from patchwhite._formats.metadata import UNSTATED, Encoding, by_codes, by_gamma, by_icc, orientation_of, picture_layout
-from patchwhite._formats.source import Layout, PictureDecoder, ReadOptions, Stored, decoded_stack
+from patchwhite._formats.source import Layout, ReadOptions, Stored
 
 CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by color type
 INDEXED = 3
 CHUNK_FRAME = 12  # bytes of a chunk's size, type and checksum
+END = b"\0\0\0\0IEND\xaeB`\x82"
 TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 WANTED = {b"IHDR", b"tRNS", b"acTL", b"eXIf", b"cICP", b"iCCP", b"sRGB", b"gAMA", *TEXTS}
 EXIF_TEXT, XMP_TEXT = b"Raw profile type exif", b"XML:com.adobe.xmp"
@@ -47,8 +49,7 @@ def header_of(data: bytes) -> bytes:
     """A file up to its pixels, if they are in one chunk and only the end follows. Otherwise no bytes."""
     start = data.find(b"IDAT") - 4
     size = int.from_bytes(data[start : start + 4])
-    only_end_follows = len(data) - (start + CHUNK_FRAME + size) == CHUNK_FRAME
-    return data[:start] if only_end_follows else b""
+    return data[:start] if data[start + CHUNK_FRAME + size :] == END else b""
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -118,8 +119,9 @@ class PngReader(PictureDecoder):
     orientation: int
 
     def decode(self, files: list[bytes]) -> Stored:
-        pixels = upright(decoded_stack(imagecodecs.png_decode, files), self.orientation)
-        return Stored(pixels, pixels.shape[3] in (2, 4), marked=partial(self._marked, files) if self.indexed else None)
+        stored = stack_of(map(imagecodecs.png_decode, files), self.orientation)
+        marked = partial(self._marked, files) if self.indexed else None
+        return stored._replace(alpha=stored.pixels.shape[3] in (2, 4), marked=marked)
 
     def _marked(self, files: list[bytes]) -> Array:
         """libpng gives colors, and Pillow the indices too."""
@@ -130,4 +132,4 @@ class PngReader(PictureDecoder):
             marked = stored_of(open_picture("png", data), self.orientation).marked
             assert marked
             masks.append(marked())
-        return joined(masks)
+        return padded_stack(masks)

@@ -10,13 +10,14 @@ import numpy as np
 
 from patchwhite._arrays import Array, Curve, Shape, padded_stack
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.files import File
+from patchwhite._formats.files import File, Files
 from patchwhite._names import IN_MEMORY
 
 Region = tuple[slice, ...]
 """A slice with a start and a stop for each axis of an image's extent."""
 
 ARRAY = "array"  # the name of images in memory
+OTHER_SIZE = "its pixels do not have the size that its header gives"
 LAYOUTS_KEPT = 4096  # by each cache of layouts: enough for a dataset of mixed sizes
 
 
@@ -109,29 +110,6 @@ Reader = Callable[[File, Array, Region | None], Stored]
 """Decodes a file's images of these ascending indices: whole, or just a region if their layout has chunks."""
 
 
-class PictureDecoder:
-    """A reader of files that hold one picture, and so of many such files at a time."""
-
-    def decode(self, files: list[bytes]) -> Stored:
-        """The pictures of these files, which have one layout."""
-        raise NotImplementedError
-
-    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
-        return self.decode([file.read()])
-
-
-def decoded_stack(decode: Callable[..., Array], files: list[bytes]) -> Array:
-    """(n, h, w, c): what `decode(data, out=)` makes of these like pictures. It fills `out`, if there is one."""
-    first = decode(files[0], out=None)
-    if len(files) == 1:
-        return np.atleast_3d(first)[None]
-    stack = np.empty((len(files), *first.shape), first.dtype)
-    stack[0] = first
-    for data, out in zip(files[1:], list(stack[1:]), strict=True):
-        decode(data, out=out)
-    return stack.reshape(*stack.shape[:3], -1)
-
-
 @dataclass(frozen=True, slots=True)
 class Layout:
     """One image, or a stack of like ones, without its file. Equal layouts are shared, so a file costs little memory."""
@@ -161,6 +139,10 @@ class Layout:
     def extent(self) -> Shape:
         return self.shape[1:-1]
 
+    def check_depth(self, stored: Stored) -> None:
+        if stored.pixels.itemsize != self.dtype.itemsize and self.dtype.kind == "u":
+            raise ValueError("its pixels do not have the depth that its header gives")
+
 
 class Source(NamedTuple):
     """A file's images, or an array's."""
@@ -175,16 +157,12 @@ class Source(NamedTuple):
     first_id: int = 0
     key_start: int = IN_MEMORY
     """As in `ImageNames`. A source has its id once it is in a catalog."""
-    files: Sequence[File] = ()
-    """If it stands for several like pictures, the file of each. The rest then describes the first."""
 
     @property
     def name(self) -> str:
         return self.file.name
 
     def name_of(self, index: int) -> str:
-        if self.files:
-            return self.files[index].name
         return self.name if self.first is None else f"{self.name}[{self.first + index}]"
 
     def read(self, indices: Array, region: Region | None = None) -> Stored:
@@ -194,26 +172,25 @@ class Source(NamedTuple):
             region = None
         if region and layout.chunks is None:
             return self.read(indices).changed(lambda array: array[:, *region])
-        first_file = self.files[indices[0]] if self.files else self.file
-        with decoding(first_file.name):
-            stored = self._read_files(indices) if self.files else layout.read(self.file, indices, region)
+        with decoding(self.name):
+            stored = layout.read(self.file, indices, region)
             if stored.pixels.shape[:-1] != (len(indices), *extent):
-                raise ValueError("its pixels do not have the size that its header gives")
-            if stored.pixels.itemsize != layout.dtype.itemsize and layout.dtype.kind == "u":
-                raise ValueError("its pixels do not have the depth that its header gives")
+                raise ValueError(OTHER_SIZE)
+            layout.check_depth(stored)
         return stored
 
-    def _read_files(self, indices: Array) -> Stored:
-        assert isinstance(self.layout.read, PictureDecoder)
-        # All the bytes come first. With Python between the decodings, two threads fight over the interpreter's lock.
-        return self.layout.read.decode([self.files[index].read() for index in indices.tolist()])
 
-    def narrowed(self, indices: Array) -> "Source":
-        """To send to another process: the same source, holding no more of an array in memory than these images."""
-        narrow = getattr(self.file.store, "narrowed", None)
-        file = narrow(self, indices) if narrow else self.file
-        own_masks = self.mask and self.mask.layout.shape[0] == self.layout.shape[0]
-        return self._replace(file=file, mask=self.mask.narrowed(indices) if self.mask and own_masks else self.mask)
+class Sources(NamedTuple):
+    """Many sources of one image each, in columns."""
+
+    files: Files
+    layouts: Sequence[Layout]
+    labels: Sequence[Any]
+    """None for one that has none of its own."""
+    key_starts: Sequence[int]
+
+    def name_of(self, index: int) -> str:
+        return self.files.at(index).name
 
 
 class UnreadableError(PatchwhiteError):

@@ -32,7 +32,7 @@ def filter_image(image: Inputs, fit: Fit, weight: Array, bias: Array, max_value:
         catalog, reader = open_images([image], options)
         if catalog.n_images > 1:
             raise PatchwhiteError(f"filter_image takes one image, and this holds {catalog.n_images:,}")
-        stack = reader.read(Batch.of_one(choose_slabs(catalog)[0], 0, 0))
+        stack = reader.read(Batch.of(choose_slabs(catalog), [0]))
     if stack.ranges is not None:
         check_scale(catalog, reader, stack.ranges)
     white = correlate(weight, bias, stack, None)

@@ -197,8 +197,7 @@ def _open_whole(inputs: Inputs, settings: Settings, model: Model | None) -> tupl
 
 
 def _one_by_one(catalog: Catalog) -> list[Batch]:
-    places = ((source, place) for source in catalog for place in range(source.layout.shape[0]))
-    return [Batch.of_one(source, place, image) for image, (source, place) in enumerate(places)]
+    return [Batch.of(catalog, [image]) for image in range(catalog.n_images)]
 
 
 def _ranges_of(stack: Stack) -> Array:
@@ -232,8 +231,7 @@ def _file_names(batches: list[Batch]) -> Iterator[str]:
     """Paths that mirror the inputs' folders. Names that would still collide keep their old suffix too."""
     paths = [Path(os.path.normpath(Path(batch.source.name).absolute())) for batch in batches]
     root = os.path.commonpath([path.parent for path in paths])
-    parts = (batch.parts[0] for batch in batches)
-    numbers = ["" if source.first is None else str(source.first + places[0]) for source, places in parts]
+    numbers = ["" if each.source.first is None else str(each.source.first + each.places[0]) for each in batches]
     digits = max(map(len, numbers))
     tails = [f"-{number.zfill(digits)}" if number else "" for number in numbers]
     stems = [f"{path.relative_to(root).with_suffix('')}{tail}" for path, tail in zip(paths, tails, strict=True)]

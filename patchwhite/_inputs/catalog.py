@@ -9,14 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from patchwhite._arrays import Array, spans
+from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.files import File, Store
-from patchwhite._formats.source import ARRAY, Layout, PictureDecoder, Source
-from patchwhite._inputs.memory import NO_FILE
+from patchwhite._formats.decoder import PictureDecoder
+from patchwhite._formats.files import File, Files, Store
+from patchwhite._formats.source import ARRAY, OTHER_SIZE, Layout, Source, Sources, Stored, decoding
 from patchwhite._inputs.on_error import Skipped
-from patchwhite._names import NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names, unpacked_names
+from patchwhite._names import NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names
 
+PADDED_SIDE = 160  # up to here, padding an image to its neighbours' size costs less than a stack of its own
 SOURCE = np.dtype(
     [
         ("first_id", np.int64),  # the id of its first image
@@ -42,7 +43,8 @@ class Catalog:
     sources: Array
     """A SOURCE record for each."""
     table: list[tuple[Store, Layout]]
-    masks: list[Source] | None = None
+    masks: "Catalog | None" = None
+    """Its sources are the masks of these, one for each."""
     labels: Array | None = None
     """For each image, its place in `classes`."""
     classes: list[str] | None = None
@@ -52,31 +54,15 @@ class Catalog:
     """By suffix, how many files a search met in picture formats that it does not read."""
 
     @classmethod
-    def of(cls, sources: Iterable[Source]) -> "Catalog":
+    def of(cls, sources: Iterable[Source | Sources]) -> "Catalog":
         """These sources, with ids in the order in which they come."""
-        table: dict[tuple[Store, Layout], int] = {}
-        packed, names, records = [], [], array("q")
-        first_id = file_id = kind = 0
-        last_file, last_layout = NO_FILE, None
-        for source in sources:
-            file, layout = source.file, source.layout
-            if file is not last_file:
-                file_id = first_id
-            if layout is not last_layout or file.store is not last_file.store:
-                kind = table.setdefault((file.store, layout), len(table))
-            # Images in memory are named by their place among all the images.
-            number = first_id if file.name == ARRAY else source.first
-            records.extend(
-                (first_id, file_id, kind, UNNUMBERED if number is None else number, source.key_start, *file.address)
-            )
-            names.append(file.name)
-            if len(names) == NAMES_AT_ONCE:
-                packed.append(packed_names(names))
-                names.clear()
-            first_id += layout.shape[0]
-            last_file = file
-            last_layout = layout
-        return cls(np.concatenate([*packed, packed_names(names)]), np.frombuffer(records, SOURCE), list(table))
+        rows = _Rows()
+        for each in sources:
+            if isinstance(each, Sources):
+                rows.add_all(each)
+            else:
+                rows.add(each)
+        return cls(rows.names(), np.frombuffer(rows.records, SOURCE), list(rows.table))
 
     def __len__(self) -> int:
         """The number of sources."""
@@ -84,29 +70,13 @@ class Catalog:
 
     def __getitem__(self, entry: int) -> Source:
         first_id, _, kind, number, key_start, address = self.sources.item(entry)
-        file = File(os.fsdecode(self.files[entry]), self.table[kind][0], tuple(address.tolist()))
-        return self._source(entry, file, kind, number, first_id, key_start)
+        store, layout = self.table[kind]
+        file = File(os.fsdecode(self.files[entry]), store, tuple(address.tolist()))
+        mask = self.masks[entry] if self.masks else None
+        return Source(file, layout, None if number == UNNUMBERED else number, mask, (), first_id, key_start)
 
     def __iter__(self) -> Iterator[Source]:
-        for some in spans(len(self), NAMES_AT_ONCE):
-            yield from self.at(np.arange(some.start, some.stop))
-
-    def at(self, entries: Array) -> list[Source]:
-        """The sources at these places."""
-        records = self.sources[entries]
-        columns = (records[column].tolist() for column in ("kind", "number", "first_id", "key_start"))
-        return list(map(self._source, entries.tolist(), self.files_at(entries), *columns))
-
-    def _source(self, entry: int, file: File, kind: int, number: int, first_id: int, key_start: int) -> Source:
-        first = None if number == UNNUMBERED else number
-        mask = self.masks[entry] if self.masks else None
-        return Source(file, self.table[kind][1], first, mask, first_id=first_id, key_start=key_start)
-
-    def files_at(self, entries: Array) -> list[File]:
-        """The files of the sources at these places."""
-        stores = [self.table[kind][0] for kind in self.kinds[entries].tolist()]
-        addresses = zip(*self.sources["address"][entries].T.tolist(), strict=True)
-        return list(map(File._make, zip(unpacked_names(self.files[entries]), stores, addresses, strict=True)))
+        return map(self.__getitem__, range(len(self)))
 
     @property
     def kinds(self) -> Array:
@@ -119,26 +89,42 @@ class Catalog:
         return [layout for _, layout in self.table]
 
     @cached_property
-    def pictures(self) -> Array:
-        """For each source, the number of its group. A group's files can be decoded together, and so can their masks.
+    def extents(self) -> Array:
+        """(layouts, axes)"""
+        return np.array([layout.extent for layout in self.layouts])
 
-        It is -1 if the source, or its mask, is not read by a `PictureDecoder`.
-        """
-        is_picture = np.array([isinstance(layout.read, PictureDecoder) for layout in self.layouts])
-        numbers = np.where(is_picture[self.kinds], self.kinds, -1).astype(np.int32)
-        if self.masks:
-            pairs: dict[tuple[int, int], int] = {}
-            for entry, (kind, mask) in enumerate(zip(numbers.tolist(), self.masks, strict=True)):
-                both = kind >= 0 and isinstance(mask.layout.read, PictureDecoder)
-                numbers[entry] = pairs.setdefault((kind, id(mask.layout)), len(pairs)) if both else -1
-        return numbers
+    @cached_property
+    def decoders(self) -> Array:
+        """For each layout, a number that it shares with those whose files can be decoded with its own; else -1."""
+        numbers: dict[object, int] = {}
+        return np.array(
+            [
+                numbers.setdefault((store, layout.read, layout.shape[-1], layout.dtype, layout.all_valid), len(numbers))
+                if isinstance(layout.read, PictureDecoder)
+                else -1
+                for store, layout in self.table
+            ]
+        )
 
-    def with_files(self, first: Source, entries: Array) -> Source:
-        """One source for these entries, which are in one group of `pictures`. `first` is the first one's own."""
-        mask = first.mask
-        if self.masks and mask:
-            mask = mask._replace(files=[self.masks[entry].file for entry in entries.tolist()])
-        return first._replace(files=self.files_at(entries), mask=mask)
+    @cached_property
+    def stacks(self) -> Array:
+        """For each layout, a number that it shares with those whose images can be in one stack with its own."""
+        numbers: dict[object, int] = {}
+        return np.array([numbers.setdefault(_likeness(layout), len(numbers)) for layout in self.layouts])
+
+    def decode(self, entries: Array) -> Stored:
+        """The pictures of these sources, which have the same number in `decoders`."""
+        records = self.sources[entries]
+        store, layout = self.table[records["kind"][0]]
+        files = Files(self.files[entries], store, records["address"])
+        assert isinstance(layout.read, PictureDecoder)
+        with decoding(files.at(0).name):
+            # All the bytes come first. With Python between the decodings, two threads fight over the interpreter.
+            stored = layout.read.decode(store.read_all(files))
+            if not np.array_equal(stored.extents(), self.extents[records["kind"]]):
+                raise ValueError(OTHER_SIZE)
+            layout.check_depth(stored)
+        return stored
 
     @cached_property
     def counts(self) -> Array:
@@ -153,6 +139,11 @@ class Catalog:
     @property
     def n_images(self) -> int:
         return int(self.firsts[-1])
+
+    @property
+    def is_one_stack(self) -> bool:
+        """Whether the images come from one source, or from one list of small arrays that are all alike."""
+        return len(self) == 1 or (len(self.table) == 1 and self.decoders[0] >= 0 and self[0].name == ARRAY)
 
     def per_image(self, per_layout: Iterable[object]) -> Array:
         """A value for each image, from one for each layout."""
@@ -192,18 +183,87 @@ class Catalog:
         if not kept.any():
             first = all_skipped[0]
             raise PatchwhiteError(f"no images among the inputs could be read; {first.name}: {first.reason}")
-        sources = self.sources[kept]
-        used, sources["kind"] = np.unique(sources["kind"], return_inverse=True)
+        labels = None if self.labels is None else self.labels[kept.repeat(self.counts)]
         return replace(
-            self,
-            files=self.files[kept],
-            sources=sources,
-            table=[self.table[kind] for kind in used],
-            masks=self.masks and [self.masks[entry] for entry in np.flatnonzero(kept)],
-            labels=None if self.labels is None else self.labels[kept.repeat(self.counts)],
-            skipped=all_skipped,
+            self.only(kept), labels=labels, classes=self.classes, skipped=all_skipped, passed_over=self.passed_over
         )
+
+    def only(self, entries: Array) -> "Catalog":
+        """A catalog of just these sources, with their ids and their masks."""
+        sources = self.sources[entries]
+        used, sources["kind"] = np.unique(sources["kind"], return_inverse=True)
+        masks = self.masks.only(entries) if self.masks else None
+        return Catalog(self.files[entries], sources, [self.table[kind] for kind in used.tolist()], masks)
 
     def _file_ids(self, skipped: Sequence[Skipped]) -> Array:
         entries = np.searchsorted(self.sources["first_id"], [each.image_id for each in skipped], side="right") - 1
         return self.sources["file_id"][entries]
+
+
+def _likeness(layout: Layout) -> object:
+    """What the images of a stack have in common."""
+    extent = layout.extent if max(layout.extent) > PADDED_SIDE else None
+    return extent, layout.shape[-1], layout.dtype, layout.full_scale, layout.curve, layout.chunks
+
+
+class _Rows:
+    """A catalog's columns as they grow."""
+
+    def __init__(self) -> None:
+        self.table: dict[tuple[Store, Layout], int] = {}
+        self.records = array("q")
+        self._packed_names: list[Array] = []
+        self._names: list[str] = []
+        self._kinds: dict[tuple[int, int], int] = {}
+        """By the ids of the stores and layouts in `table`, whose values take long to hash."""
+        self._next_id = self._file_id = 0
+        self._last_file: File | None = None
+
+    def add(self, source: Source) -> None:
+        file, first_id = source.file, self._next_id
+        if file is not self._last_file:
+            self._file_id = first_id
+        # Images in memory are named by their place among all the images.
+        number = first_id if file.name == ARRAY else source.first
+        kind = self._kind(file.store, source.layout)
+        self.records.extend(
+            (first_id, self._file_id, kind, UNNUMBERED if number is None else number, source.key_start, *file.address)
+        )
+        self._names.append(file.name)
+        if len(self._names) == NAMES_AT_ONCE:
+            self._pack_names()
+        self._next_id += source.layout.shape[0]
+        self._last_file = file
+
+    def add_all(self, sources: Sources) -> None:
+        files, identities = sources.files, list(map(id, sources.layouts))
+        distinct = dict(zip(identities, sources.layouts, strict=True))
+        kinds = {identity: self._kind(files.store, layout) for identity, layout in distinct.items()}
+        records = np.empty(len(files), SOURCE)
+        records["first_id"] = records["file_id"] = self._next_id + np.arange(len(files))
+        records["kind"] = [kinds[identity] for identity in identities]
+        records["number"] = np.where(files.names == ARRAY.encode(), records["first_id"], UNNUMBERED)
+        records["key_start"] = sources.key_starts
+        records["address"] = files.addresses
+        self.records.frombytes(records.tobytes())
+        self._pack_names()
+        self._packed_names.append(files.names)
+        self._next_id += len(files)
+
+    def names(self) -> Array:
+        return np.concatenate([*self._packed_names, packed_names(self._names)])
+
+    def _kind(self, store: Store, layout: Layout) -> int:
+        identities = id(store), id(layout)
+        if identities in self._kinds:
+            return self._kinds[identities]
+        count = len(self.table)
+        kind = self.table.setdefault((store, layout), count)
+        if kind == count:  # so the table keeps both alive, and no other object can get their ids
+            self._kinds[identities] = kind
+        return kind
+
+    def _pack_names(self) -> None:
+        if self._names:
+            self._packed_names.append(packed_names(self._names))
+            self._names.clear()

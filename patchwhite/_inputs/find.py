@@ -40,8 +40,7 @@ class _Files(NamedTuple):
 
     @classmethod
     def one(cls, path: str, link: bool) -> "_Files":
-        bare = path.rstrip(SEPARATORS)  # as a Zarr folder may be named
-        start = len(bare) - len(os.path.basename(bare))
+        start = name_start(path)
         folder, name = path[:start], path[start:]
         return cls(folder, [name], [name] if link else [])
 
@@ -54,6 +53,12 @@ class Listing(NamedTuple):
     """A record for each: its `name` as bytes, and its `owner`, which is the place of the path that led to it."""
     roots: list[str | None]
     """For each path, the folder that was searched; None for a file."""
+
+
+def name_start(path: str) -> int:
+    """Where the last name in a path begins."""
+    bare = path.rstrip(SEPARATORS)  # as a Zarr folder may be named
+    return len(bare) - len(os.path.basename(bare))
 
 
 def is_image(name: str, clips: bool = False) -> bool:

@@ -1,22 +1,25 @@
-"""From files to their sources, by their headers. This runs for every file, and on one thread, so it is kept lean."""
+"""From files to their sources, by their headers. This runs on one thread, so it does little for each file."""
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, groupby
 from pathlib import PurePath
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from urllib.parse import unquote
 
-from patchwhite._arrays import Array
+import numpy as np
+
+from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import READ_IN_PARTS, family_of, layout_by_header, layouts_of, sources_of
-from patchwhite._formats.files import SMALL_FILE, Disk, File
-from patchwhite._formats.source import ReadOptions, Source, UnreadableError, decoding
+from patchwhite._formats.files import SMALL_FILE, Disk, File, Files
+from patchwhite._formats.source import Layout, ReadOptions, Source, Sources, UnreadableError, decoding
 from patchwhite._inputs.archives import list_archive
 from patchwhite._inputs.archives.members import MISSING, Member
-from patchwhite._inputs.find import is_container, is_image, is_zarr
+from patchwhite._inputs.find import is_container, is_image, is_zarr, name_start
 from patchwhite._inputs.memory import describe_zarr
 from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.spool import Spool
@@ -24,9 +27,13 @@ from patchwhite._inputs.urls import Remote, is_url
 from patchwhite._names import unpacked_names
 from patchwhite._threads import on_threads
 
-Described = Source | Skipped
+Described = Source | Sources | Skipped
+Made = TypeVar("Made")
 
 REQUESTS_AT_ONCE = 16
+FILES_AT_ONCE = 256
+# An unreadable file holds one image's place until labels and masks that are given in order have found theirs.
+UNREADABLE = Layout((1, 0, 0, 0), np.dtype(np.uint8), np.take)  # type: ignore[arg-type]
 
 
 @dataclass
@@ -64,6 +71,43 @@ class Headers:
             file = self.spool.kept(file, data)
         return sources_of(file, layouts, labels, key_start)
 
+    def describe_all(
+        self,
+        files: Files,
+        heads: Iterable[bytes],
+        labels: Sequence[Any],
+        key_starts: Sequence[int],
+        alone: Callable[[int, bytes], Iterable[Made]],
+    ) -> Iterator[Sources | Made]:
+        """The sources of many files. Most are told by their headers, which have come before, and stay in columns.
+
+        A head is all of a small file, more than that of a large one, or else empty. A file whose head does not tell is
+        left to `alone`, which gets its place and its head.
+        """
+        parsed = ((place, head, layout_by_header(head, self.options)) for place, head in enumerate(heads))
+        for (is_told, is_small), run in groupby(parsed, _is_told_and_small):
+            if is_told:
+                told = run if is_small else ((place, b"", layout) for place, _, layout in run)  # these may be huge
+                places, contents, layouts = zip(*told, strict=True)
+                some = slice(places[0], places[-1] + 1)
+                stored = self.spool.kept_all(files.some(some), contents) if is_small else files.some(some)
+                yield Sources(stored, layouts, labels[some], key_starts[some])
+            else:
+                for place, head, _ in run:
+                    yield from alone(place, head)
+
+
+def _is_told_and_small(parsed: tuple[int, bytes, Layout | None]) -> tuple[bool, bool]:
+    _, head, layout = parsed
+    return layout is not None, len(head) <= SMALL_FILE
+
+
+def opened(store: Disk | Remote, file: File, head: bytes) -> tuple[File, IO[bytes]]:
+    """A file of a listing and a stream of it, given what has been read of it so far."""
+    if not head:
+        file = store.file(file.name)
+    return file, io.BytesIO(head) if 0 < len(head) <= SMALL_FILE else file.open()
+
 
 @dataclass(frozen=True)
 class ListingHeaders:
@@ -83,26 +127,40 @@ class ListingHeaders:
     def __call__(self, files: Array) -> Found:
         """What these of a listing's files stand for."""
         found = Found()
-        named = list(zip(unpacked_names(files["name"]), files["owner"].tolist(), strict=True))
-        describe = partial(self._describe, found)
-        remote = isinstance(self.store, Remote)
-        described = on_threads(describe, named, REQUESTS_AT_ONCE) if remote else map(describe, named)
-        for images in described:
-            found.images += images
+        names, owners = unpacked_names(files["name"]), files["owner"].tolist()
+        labels, key_starts = self._labels_of(names, owners), self._key_starts(names, owners)
+
+        def alone(place: int, head: bytes = b"") -> Sequence[Described]:
+            file = listed.at(place)
+            return self._describe(found, file, head, labels[place], key_starts[place])
+
+        if isinstance(self.store, Disk):
+            listed, heads = self.store.heads(files["name"])
+            found.images += self.headers.describe_all(listed, heads, labels, key_starts, alone)
+        else:
+            listed = Files(files["name"], self.store, np.zeros((len(files), 2), int))
+            found.images += chain.from_iterable(on_threads(alone, range(len(files)), REQUESTS_AT_ONCE))
         return found
 
-    def _describe(self, found: Found, named: tuple[str, int]) -> Sequence[Described]:
-        name, owner = named
-        root, container = self.roots[owner], is_container(name)
-        label = self._class_of(name, root, container) if self.headers.by_folder else self.labels[owner]
-        key_start = len(os.path.dirname(name.rstrip("/")) if root is None else root)
-        if container and not is_zarr(name):
+    def _labels_of(self, names: list[str], owners: list[int]) -> list[Any]:
+        if not self.headers.by_folder:
+            return [self.labels[owner] for owner in owners]
+        return [self._class_of(name, self.roots[owner]) for name, owner in zip(names, owners, strict=True)]
+
+    def _key_starts(self, names: list[str], owners: list[int]) -> list[int]:
+        """A key begins after the folder that was searched, or else after the file's own."""
+        roots = [self.roots[owner] for owner in owners]
+        return [name_start(name) if root is None else len(root) for name, root in zip(names, roots, strict=True)]
+
+    def _describe(self, found: Found, file: File, head: bytes, label: Any, key_start: int) -> Sequence[Described]:
+        name = file.name
+        if is_container(name) and not is_zarr(name):
             return self._members(found, name, label, key_start if name.lower().endswith(".parquet") else len(name))
         try:
             with decoding(name):
-                if container:
+                if is_zarr(name):
                     return [self._zarr(name)._replace(labels=() if label is None else [label], key_start=key_start)]
-                return self.headers.describe(*self.store.first_open(name), label, key_start)
+                return self.headers.describe(*opened(self.store, file, head), label, key_start)
         except UnreadableError as error:
             return [self.headers.on_error.handle(error)]
 
@@ -123,23 +181,36 @@ class ListingHeaders:
         labels = [member.label for member in contents.members]
         if headers.by_folder:
             labels = _folders_within([member.file.name.removeprefix(name) for member in contents.members])
-        for member, own in zip(contents.members, labels, strict=True):
-            images += self._member(member, label if own is None else own, key_start)
+        labels = [label if own is None else own for own in labels]
+        for some in spans(len(labels), FILES_AT_ONCE):
+            images += self._some_members(contents.members[some], labels[some], key_start)
         found.classes = contents.classes or found.classes
         found.others += contents.others
         return images
 
-    def _member(self, member: Member, label: Any, key_start: int) -> Sequence[Described]:
-        try:
-            with decoding(member.file.name):
-                if member.fault or (label is MISSING and self.headers.own_labels):
-                    raise ValueError(member.fault or "its label is missing")
-                return self.headers.describe(member.file, member.file.open(), label, key_start)
-        except UnreadableError as error:
-            return [self.headers.on_error.handle(error)]
+    def _some_members(self, members: list[Member], labels: list[Any], key_start: int) -> Iterator[Described]:
+        headers = self.headers
+        faults = [
+            member.fault or ("its label is missing" if label is MISSING and headers.own_labels else None)
+            for member, label in zip(members, labels, strict=True)
+        ]
 
-    def _class_of(self, name: str, root: str | None, container: bool) -> str | None:
-        if container:
+        def alone(place: int, head: bytes) -> Sequence[Described]:
+            file = members[place].file
+            try:
+                with decoding(file.name):
+                    if faults[place]:
+                        raise ValueError(faults[place])
+                    return headers.describe(file, io.BytesIO(head) if head else file.open(), labels[place], key_start)
+            except UnreadableError as error:
+                return [headers.on_error.handle(error)]
+
+        heads = (b"" if fault else member.head() for member, fault in zip(members, faults, strict=True))
+        files = Files.of([member.file for member in members])
+        return headers.describe_all(files, heads, labels, [key_start] * len(members), alone)
+
+    def _class_of(self, name: str, root: str | None) -> str | None:
+        if is_container(name):
             return PurePath(name).name.partition(".")[0] if self.several else None
         folder = os.path.dirname(name), root
         if folder not in self._classes:

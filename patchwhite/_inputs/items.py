@@ -13,7 +13,7 @@ from patchwhite._arrays import Array, Shape, as_numbers, from_tensor, is_tensor,
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import format_module
 from patchwhite._formats.axes import arrange, array_layout, axes_of
-from patchwhite._formats.files import File, ReadWhole
+from patchwhite._formats.files import File, Store
 from patchwhite._formats.source import (
     ARRAY,
     LAYOUTS_KEPT,
@@ -65,7 +65,7 @@ class _Listed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Items(ReadWhole):
+class Items(Store):
     """Reads a dataset's items anew each time, so that one that augments gives new images.
 
     A file's address is its item's index.

@@ -8,7 +8,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, from_tensor
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import Source
+from patchwhite._formats.source import Source, Sources
 
 MOST_CLASSES = 10**6
 UNLABELLED = array("i", [-1])
@@ -53,13 +53,15 @@ class Labels:
         self._values = dict[int | str, int]()
         self._unlabelled = ""
 
-    def add(self, source: Source, readable: bool = True) -> None:
-        count = source.layout.shape[0]
-        labels = labels_of(source.labels, count) if source.labels and self.own else []
+    def add(self, source: Source | Sources, readable: bool = True) -> None:
+        count = len(source.files) if isinstance(source, Sources) else source.layout.shape[0]
+        labels = labels_of(source.labels, count) if self.own and any(each is not None for each in source.labels) else []
         if labels and None not in labels:
             codes = [self._values.setdefault(label, len(self._values)) for label in labels]  # type: ignore[arg-type]
             self._codes.extend(codes * (count // len(codes)))
             return
+        if isinstance(source, Sources):  # each of which counts alone, so that `numbered` refuses a mix
+            self._values.update(dict.fromkeys((label for label in labels if label is not None), 0))
         self._codes.extend(UNLABELLED * count)
         if readable and not self._unlabelled:
             self._unlabelled = source.name_of(labels.index(None) if labels else 0)

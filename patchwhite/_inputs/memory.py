@@ -1,45 +1,46 @@
 """Arrays that the caller holds, as sources."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, as_numbers, is_tensor
+from patchwhite._arrays import Array, Shape, as_numbers, is_tensor, runs_of
 from patchwhite._errors import PatchwhiteError, import_zarr, some_of
-from patchwhite._formats.axes import Index, array_layout, axes_of
-from patchwhite._formats.files import File, ReadWhole
-from patchwhite._formats.source import ARRAY, LAYOUTS_KEPT, Layout, ReadOptions, Source
+from patchwhite._formats.axes import ArrayReader, Index, arrange, array_layout, axes_of
+from patchwhite._formats.decoder import PictureDecoder, stack_of
+from patchwhite._formats.files import File, Files, Store
+from patchwhite._formats.source import ARRAY, LAYOUTS_KEPT, Layout, ReadOptions, Source, Sources, Stored
+from patchwhite._names import IN_MEMORY
 
-SMALL = 2**16  # values: below this, copying like images into a stack costs less than a round of Python
+SMALL = 2**16  # values: below this, copying images into a stack costs less than a round of Python
 
 
-class _Held(ReadWhole):
-    """The store of arrays. A file's address is the number of its first array, and how many it has."""
+class Held(Store):
+    """The store of arrays. A file's address is the number of its array, which stands in for its bytes."""
 
-    def __init__(self, arrays: dict[int, Any]) -> None:
+    def __init__(self, arrays: list[Any] | dict[int, Any]) -> None:
         self.arrays = arrays
 
-    def read(self, file: File) -> bytes:
-        raise TypeError("an array has no bytes to read")
+    def read(self, file: File) -> Any:
+        return self.arrays[file.address[0]]
 
-    def add(self, arrays: list[Any], name: str = ARRAY) -> File:
-        first = len(self.arrays)
-        self.arrays.update(enumerate(arrays, first))
-        return File(name, self, (first, len(arrays)))
+    def read_all(self, files: Files) -> list[Any]:
+        return [self.arrays[number] for number in files.addresses[:, 0].tolist()]
 
-    def narrowed(self, source: Source, indices: Array) -> File:
-        """The source's file, in a store that holds little more than these of its images."""
-        first, count = source.file.address
-        axes = getattr(source.layout.read, "axes", "")  # clips have none, and travel whole
-        wanted = indices.tolist() if count > 1 and axes else range(count)
-        arrays = {first + place: self.arrays[first + place] for place in wanted}
-        if count == 1 and axes.count("N") == 1 and not hasattr(arrays[first], "store"):  # Zarr travels as its address
-            arrays[first] = _Part.of(arrays[first], axes.index("N"), int(indices[0]), int(indices[-1]) + 1)
-        return source.file._replace(store=_Held(arrays))
+    def narrowed(self, parts: Iterable[tuple[Source, Array]]) -> "Held":
+        """A store that holds little more than the images at these places of these sources."""
+        arrays = {}
+        for source, places in parts:
+            array = self.read(source.file)
+            axes = source.layout.read.axes if isinstance(source.layout.read, ArrayReader) else ""  # clips travel whole
+            if axes.count("N") == 1 and not hasattr(array, "store"):  # Zarr travels as its address
+                array = _Part.of(array, axes.index("N"), int(places[0]), int(places[-1]) + 1)
+            arrays[source.file.address[0]] = array
+        return Held(arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,41 +64,66 @@ class _Part:
         return self.array[(*index[: self.axis], images, *index[self.axis + 1 :])]
 
 
-NO_FILE = File(ARRAY, _Held({}))
+NO_FILE = File(ARRAY, Held([]))
 
 
 def _take(file: File, index: Index) -> Array:
-    """Index a file's array, or its like arrays as if they were stacked."""
-    assert isinstance(file.store, _Held)
-    (first, count), arrays = file.address, file.store.arrays
-    if count == 1:
-        taken: Array = arrays[first][index]
-        return taken
-    places = range(count)[index[0]] if isinstance(index[0], slice) else index[0].tolist()
-    return np.array([arrays[first + place] for place in places])[(slice(None), *index[1:])]
+    array: Any = file.read()
+    return array[index]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class _SmallImages(PictureDecoder):
+    """Reads arrays that are one small image each."""
+
+    axes: str
+    alpha: bool
+
+    def decode(self, files: list[Any]) -> Stored:
+        pictures = files if self.axes in ("HW", "HWC") else [arrange(array, self.axes)[0] for array in files]
+        return stack_of(pictures)._replace(alpha=self.alpha)
 
 
 def is_array(item: object) -> bool:
     return hasattr(item, "__array__")
 
 
-def describe_arrays(arrays: Iterable[tuple[Any, Any]], options: ReadOptions) -> Iterator[Source]:
-    """Sources for these arrays, each with its label or None. A run of small images of one shape becomes one source."""
-    store = _Held({})
-    converted = ((_as_array(array), label, is_tensor(array)) for array, label in arrays)
-    for (shape, dtype, kind, tensor), run in groupby(
-        converted, lambda each: (each[0].shape, each[0].dtype, type(each[0]), each[2])
-    ):
-        (alike, labels, _), axes = zip(*run, strict=True), axes_of("the array", shape, options, tensor=tensor)
-        if len(alike) > 1 and "N" not in axes and alike[0].size <= SMALL and kind is np.ndarray:
-            layout = _layout(alike[0], (len(alike), *shape), dtype, f"N{axes}", options)
-            yield Source(
-                store.add(list(alike)), layout, labels=labels if any(each is not None for each in labels) else ()
+def describe_arrays(given: Sequence[Any], labels: Sequence[Any], options: ReadOptions) -> Iterator[Source | Sources]:
+    """Sources for these arrays, each with its label or None."""
+    arrays = [array if type(array) is np.ndarray else _as_array(array) for array in given]
+    layouts = [
+        _small_layout(array.shape, array.dtype, array is not original and is_tensor(original), options)
+        if type(array) is np.ndarray
+        else None
+        for array, original in zip(arrays, given, strict=True)
+    ]
+    numbers = np.arange(len(arrays))
+    files = Files(np.full(len(arrays), ARRAY.encode()), Held(arrays), np.column_stack([numbers, 0 * numbers]))
+    for are_small, run in runs_of([layout is not None for layout in layouts]):
+        if are_small:
+            yield Sources(
+                files.some(run), cast(list[Layout], layouts[run]), labels[run], [IN_MEMORY] * (run.stop - run.start)
             )
             continue
-        for array, label in zip(alike, labels, strict=True):
-            layout = _layout(array, shape, dtype, axes, options)
-            yield Source(store.add([array]), layout, labels=() if label is None else [label])
+        for place in range(run.start, run.stop):
+            array = arrays[place] = _as_array(arrays[place])
+            axes = axes_of("the array", array.shape, options, tensor=is_tensor(given[place]))
+            yield Source(
+                files.at(place), _layout(array, axes, options), labels=() if labels[place] is None else [labels[place]]
+            )
+
+
+@lru_cache(LAYOUTS_KEPT)
+def _small_layout(shape: Shape, dtype: np.dtype, tensor: bool, options: ReadOptions) -> Layout | None:
+    """The layout of an array of numbers that is one small image; None for any other."""
+    if math.prod(shape) > SMALL or dtype.kind not in "buif":
+        return None
+    axes = axes_of("the array", shape, options, tensor=tensor)
+    if "N" in axes:
+        return None
+    layout = array_layout(shape, dtype, axes, options, _take)
+    assert isinstance(layout.read, ArrayReader)
+    return replace(layout, read=_SmallImages(axes, layout.read.alpha))
 
 
 def describe_zarr(name: str, location: Any, options: ReadOptions) -> Source:
@@ -108,8 +134,8 @@ def describe_zarr(name: str, location: Any, options: ReadOptions) -> Source:
         key = options.variable or (next(iter(arrays)) if len(arrays) == 1 else options.fitted_variable)
         if (found := arrays.get((key or "").strip("/"))) is None:
             raise PatchwhiteError(f"{name} is a group of arrays: set variable to one of {some_of(sorted(arrays), 20)}")
-    layout = _layout(_as_array(found), found.shape, found.dtype, axes_of(name, found.shape, options), options)
-    return Source(_Held({}).add([found], name), layout, 0 if layout.shape[0] > 1 else None)
+    layout = _layout(_as_array(found), axes_of(name, found.shape, options), options)
+    return Source(File(name, Held([found])), layout, 0 if layout.shape[0] > 1 else None)
 
 
 def _as_array(given: Any) -> Any:
@@ -129,11 +155,6 @@ def _is_stored(array: Any) -> bool:
 _shared_layout = lru_cache(LAYOUTS_KEPT)(array_layout)
 
 
-def _layout(array: Any, shape: Shape, dtype: np.dtype, axes: str, options: ReadOptions) -> Layout:
-    chunks = (array.chunks if _is_stored(array) else None) or (1,) * len(shape)
-    return _shared_layout(shape, dtype, axes, options, _take, chunks, hasattr(array, "recordmask"))
-
-
-def mask_source(stack: Array) -> Source:
-    """(n, height, width) masks."""
-    return Source(_Held({}).add([stack]), _layout(stack, stack.shape, stack.dtype, "NHW", ReadOptions()))
+def _layout(array: Any, axes: str, options: ReadOptions) -> Layout:
+    chunks = (array.chunks if _is_stored(array) else None) or (1,) * len(array.shape)
+    return _shared_layout(array.shape, array.dtype, axes, options, _take, chunks, hasattr(array, "recordmask"))

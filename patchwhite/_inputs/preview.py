@@ -17,7 +17,7 @@ PREVIEW_PIXELS = 2**21
 
 def preview(catalog: Catalog, reader: ImageReader, image: int, steps: tuple[ReadingStep, ...] = ()) -> Stack | None:
     """An image, or the middle of a large one, after just these steps; None if it is unreadable and may be skipped."""
-    batch = Batch.of_one(*catalog.image(image), image)
+    batch = Batch.of(catalog, [image])
     layout = batch.source.layout
     length, *rest = layout.extent
     shown = length

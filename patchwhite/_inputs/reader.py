@@ -70,7 +70,7 @@ class ImageReader:
         """The batch in as many pieces as it takes for no image's values to depend on the others."""
         steps = self.steps_for(batch.source.layout)
         if self.fitted and any(isinstance(step, Log) and step.of_integers for step in steps):
-            return batch.by_file()  # a file's floor depends on its pixels
+            return batch.by_source()  # a file's floor depends on its pixels
         return batch.by_extent() if any(step.needs_neighbours for step in steps) else [batch]
 
     def read(self, batch: Batch) -> Stack:

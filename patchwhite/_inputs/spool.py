@@ -5,11 +5,15 @@ import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from itertools import pairwise
 from typing import IO, Any
 
+import numpy as np
+
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.files import SMALL_FILE, File, ReadWhole
+from patchwhite._formats.files import SMALL_FILE, File, Files, Store
 
 MOST_KEPT = 2**28  # bytes of what could as well be read again
 WINDOW = 2**20  # bytes that are written at once, and that a thread has mapped at a time
@@ -22,7 +26,7 @@ class _Window(threading.local):
     data: mmap.mmap | bytes = b""
 
 
-class Spool(ReadWhole):
+class Spool(Store):
     """It is written while inputs are listed, and then read by any thread. A file's address is its start and size.
 
     A `private` one has no name, so nothing is left of it however the process ends. No other process can open it.
@@ -58,6 +62,14 @@ class Spool(ReadWhole):
         with self._lock:  # the headers of remote files are read on threads
             return self.add(file.name, data)
 
+    def kept_all(self, files: Files, contents: Sequence[bytes]) -> Files:
+        """The same for many small files."""
+        if not self.wants(0):
+            return files
+        sizes = np.array(list(map(len, contents)))
+        starts = self.write(b"".join(contents)) + sizes.cumsum() - sizes
+        return Files(files.names, self, np.column_stack([starts, sizes]))
+
     def write(self, data: Any) -> int:
         """Append contiguous bytes, and give their start."""
         if self._failure:
@@ -73,6 +85,14 @@ class Spool(ReadWhole):
 
     def read(self, file: File) -> bytes:
         return self.bytes_at(*file.address)
+
+    def read_all(self, files: Files) -> list[bytes]:
+        starts, sizes = files.addresses.T
+        ends = sizes.cumsum()
+        if (starts - starts[0] != ends - sizes).any():
+            return super().read_all(files)
+        data = self.bytes_at(int(starts[0]), int(ends[-1]))  # they follow each other, as they mostly do
+        return [data[start:end] for start, end in pairwise([0, *ends.tolist()])]
 
     def bytes_at(self, start: int, size: int) -> bytes:
         in_file = self._written - start

@@ -11,7 +11,7 @@ import numpy as np
 from patchwhite._arrays import spans
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.files import File
-from patchwhite._formats.source import Layout, ReadOptions, Source
+from patchwhite._formats.source import ReadOptions, Source, Sources
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import as_clips
 from patchwhite._inputs.datasets import (
@@ -23,7 +23,7 @@ from patchwhite._inputs.datasets import (
     is_single,
 )
 from patchwhite._inputs.find import Listing, Search, is_container, numbered_names
-from patchwhite._inputs.headers import Described, Found, Headers, ListingHeaders
+from patchwhite._inputs.headers import FILES_AT_ONCE, UNREADABLE, Described, Found, Headers, ListingHeaders
 from patchwhite._inputs.items import Entry, Items, describe_items
 from patchwhite._inputs.labels import Labels
 from patchwhite._inputs.masks import masks_for
@@ -35,10 +35,6 @@ from patchwhite._inputs.urls import is_url
 Inputs = Any
 """A path, a URL, an array, a tensor, a PIL image or encoded bytes; or a list, dataset or generator of these."""
 Mapper = Callable[[Callable[[Any], Found], Sequence[Any]], Iterable[Found]]
-
-FILES_AT_ONCE = 512
-# An unreadable file holds one image's place until labels and masks that are given in order have found theirs.
-UNREADABLE = Layout((1, 0, 0, 0), np.dtype(np.uint8), np.take)  # type: ignore[arg-type]
 
 
 def survey(
@@ -61,15 +57,18 @@ def survey(
     walk = _Walk(headers, search, gathered, mapper)
     skipped: dict[int, Skipped] = {}
 
-    def sources() -> Iterator[Source]:
-        for entry, described in enumerate(_each_image_once(walk.sources(inputs))):
-            if isinstance(described, Skipped):
-                skipped[entry] = described
-                source = Source(NO_FILE._replace(name=described.name), UNREADABLE)
-            else:
-                source = as_clips(described) if options.clips else described
-            gathered.add(source, readable=entry not in skipped)
-            yield source
+    def sources() -> Iterator[Source | Sources]:
+        entry = 0
+        for each in _each_image_once(walk.sources(inputs)):
+            if isinstance(each, Skipped):
+                skipped[entry] = each
+                each = Source(NO_FILE._replace(name=each.name), UNREADABLE)
+            elif options.clips:
+                assert isinstance(each, Source)
+                each = as_clips(each)
+            gathered.add(each, readable=entry not in skipped)
+            yield each
+            entry += len(each.files) if isinstance(each, Sources) else 1
 
     catalog = Catalog.of(sources())
     if not len(catalog):
@@ -96,7 +95,8 @@ class _Walk:
     def sources(self, inputs: Inputs) -> Iterator[Described]:
         if type(inputs).__name__ == "TensorDataset":
             (stack,) = describe_arrays(
-                [(inputs.tensors[0], None)],
+                [inputs.tensors[0]],
+                [None],
                 self.headers.options._replace(axes=_stack_axes(inputs.tensors[0], self.headers.options)),
             )
             yield stack._replace(labels=inputs.tensors[1].tolist() if len(inputs.tensors) > 1 else ())
@@ -110,7 +110,8 @@ class _Walk:
             if kind == "path":
                 yield from self._from_paths([(os.fspath(path), label) for _, path, label in run])
             elif kind == "array":
-                yield from describe_arrays(((array, label) for _, array, label in run), self.headers.options)
+                _, arrays, labels = zip(*run, strict=True)
+                yield from describe_arrays(arrays, labels, self.headers.options)
             elif kind == "collection":
                 yield from chain.from_iterable(self.sources(each) for _, each, _ in run)
             else:
@@ -154,6 +155,8 @@ def _kind_of(image: Any, listed: bool) -> str:
     """How an entry is read. An array in a plain list stays where it is; one that a dataset gives is an item."""
     if isinstance(image, np.ndarray):
         return "array" if listed else "item"
+    if isinstance(image, str):  # which the tests below would take long over
+        return "path"
     if image is None or is_picture(image) or isinstance(image, (bytes, Exception)):
         return "item"
     if is_path(image):
@@ -175,7 +178,7 @@ def _each_image_once(described: Iterable[Described]) -> Iterator[Described]:
         if isinstance(each, Source) and (leader := getattr(each.layout.read, "leader", None)):
             if met.setdefault(os.path.realpath(leader), each.file) == each.file:
                 yield each
-        elif not each.name.endswith(".msk"):
+        elif isinstance(each, Sources) or not each.name.endswith(".msk"):
             yield each
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.files import File
+from patchwhite._formats.files import File, Store
 
 FETCHED_WHOLE = 2**25  # bytes: a smaller file comes in one request, which any server can answer
 
@@ -25,7 +25,7 @@ def without_secrets(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Remote:
+class Remote(Store):
     """Files below one URL. Their names start with `shown`, where their paths start with `root`."""
 
     system: Any
@@ -34,11 +34,6 @@ class Remote:
 
     def file(self, name: str) -> File:
         return File(name, self)
-
-    def first_open(self, name: str) -> tuple[File, IO[bytes]]:
-        """The file of this name, and a stream of it."""
-        file = self.file(name)
-        return file, self.open(file)
 
     def read(self, file: File) -> bytes:
         with self.open(file) as stream:
@@ -49,9 +44,6 @@ class Remote:
         if (self.system.size(path) or 0) > FETCHED_WHOLE:
             return self.system.open(path, "rb", block_size=2**20)  # type: ignore[no-any-return]
         return io.BytesIO(self.system.cat_file(path))
-
-    def path(self, file: File) -> None:
-        return None
 
 
 def list_url(url: str, is_file: bool) -> tuple[Remote, list[str], bool]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from patchwhite._formats.files import File
+from patchwhite._formats.files import SMALL_FILE, File
 from patchwhite._formats.source import UnreadableError
 
 MOST_BYTES = 10**9  # of a member, which is held in memory while it is decoded
@@ -17,6 +17,17 @@ class Member(NamedTuple):
     label: Any = None
     fault: str | None = None
     """Why it cannot be read."""
+    size: int | None = None
+    """None if only reading it tells."""
+
+    def head(self) -> bytes:
+        """All its bytes, or none if it is known to be large or if reading fails. Whoever opens it next tells why."""
+        if self.size is not None and self.size > SMALL_FILE:
+            return b""
+        try:
+            return self.file.read()
+        except Exception:
+            return b""
 
 
 @dataclass
@@ -45,8 +56,7 @@ def sample_of(name: str) -> str:
 
 def note(file: File, is_image: Callable[[str], bool], contents: Contents) -> None:
     if is_image(file.name):
-        contents.members.append(
-            Member(file, fault=TOO_LARGE.format(file.address[1]) if file.address[1] > MOST_BYTES else None)
-        )
+        size = file.address[1]
+        contents.members.append(Member(file, None, TOO_LARGE.format(size) if size > MOST_BYTES else None, size))
     else:
         contents.others.append(file.name)

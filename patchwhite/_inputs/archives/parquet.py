@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
-from patchwhite._formats.files import File, ReadWhole
+from patchwhite._formats.files import File, Store
 from patchwhite._formats.open_files import kept_open
 from patchwhite._inputs.archives.members import MISSING, Contents, Member
 
@@ -16,7 +16,7 @@ LABELS = ("label", "labels", "cls")
 
 
 @dataclass(frozen=True)
-class _Parquet(ReadWhole):
+class _Parquet(Store):
     """A member's address is its row group and its row within that."""
 
     archive: File

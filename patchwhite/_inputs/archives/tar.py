@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
-from patchwhite._formats.files import File, ReadWhole
+from patchwhite._formats.files import File, Store
 from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.source import UnreadableError
 from patchwhite._inputs.archives.members import (
@@ -24,7 +24,7 @@ from patchwhite._inputs.archives.members import (
 
 
 @dataclass(frozen=True)
-class _Tar(ReadWhole):
+class _Tar(Store):
     """A member's address is its offset and size, from one pass over the archive."""
 
     archive: File

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
-from patchwhite._formats.files import SMALL_FILE, File, ReadWhole
+from patchwhite._formats.files import SMALL_FILE, File, Store
 from patchwhite._formats.open_files import kept_open
 from patchwhite._inputs.archives.members import Contents, member_name, note, sample_of
 
 
 @dataclass(frozen=True)
-class _Zip(ReadWhole):
+class _Zip(Store):
     archive: File
 
     @contextmanager

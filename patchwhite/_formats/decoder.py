@@ -1,0 +1,39 @@
+"""Readers of files that hold one picture each, which read many such files at a time."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from patchwhite._arrays import Array
+from patchwhite._formats.axes import upright
+from patchwhite._formats.files import File
+from patchwhite._formats.source import Region, Stored
+
+
+class PictureDecoder:
+    """A `Reader` that needs nothing of a file but its contents."""
+
+    def decode(self, files: list[Any]) -> Stored:
+        """The pictures of these contents. Their layouts differ in nothing but their extent."""
+        raise NotImplementedError
+
+    def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
+        return self.decode([file.read()])
+
+
+def stack_of(decoded: Iterable[Array], orientation: int = 1) -> Stored:
+    """Some (h, w) or (h, w, c) pictures, upright. Those that are smaller than others are padded."""
+    pictures = list(decoded)
+    if orientation != 1:
+        pictures = [upright(np.atleast_3d(picture)[None], orientation)[0] for picture in pictures]
+    if len(pictures) == 1:
+        return Stored(np.atleast_3d(pictures[0])[None])
+    shapes = [picture.shape for picture in pictures]
+    if shapes.count(shapes[0]) == len(shapes):
+        return Stored(np.concatenate(pictures).reshape(len(pictures), *shapes[0][:2], -1))
+    sizes: Array = np.array(shapes)
+    stack = np.zeros((len(pictures), *sizes.max(axis=0)), pictures[0].dtype)
+    for place, (picture, shape) in enumerate(zip(pictures, shapes, strict=True)):
+        stack[place, : shape[0], : shape[1]] = picture
+    return Stored(stack.reshape(*stack.shape[:3], -1), padded=sizes[:, :2])
