@@ -26,7 +26,11 @@ RAW = {"patch_size": 3, "max_value": 1, "color": "rgb"}
 
 
 def encoded(image, format="png", **options):
-    Image.fromarray(image).save(file := io.BytesIO(), format, **options)
+    return encoded_picture(Image.fromarray(image), format, **options)
+
+
+def encoded_picture(picture, format, **options):
+    picture.save(file := io.BytesIO(), format, **options)
     return file.getvalue()
 
 
@@ -107,7 +111,7 @@ def test_a_dataset_is_asked_once_for_each_small_item(rng):
     assert asked == list(range(50))
 
 
-@pytest.mark.parametrize("format", ["png", "jpeg"])
+@pytest.mark.parametrize("format", ["png", "jpeg", "bmp", "ppm", "tiff"])
 def test_damaged_files_among_like_ones_are_each_named(rng, tmp_path, format):
     files, bad = [encoded(image, format) for image in small_images(rng, 40, [24])], [0, 17, 18, 39]
     folder = written(tmp_path / "in", [data[:-150] if at in bad[1:] else data for at, data in enumerate(files)])
@@ -274,3 +278,21 @@ def test_a_parquet_record_without_bytes_is_not_read_by_another_field(rng, tmp_pa
     parquet.write_table(pyarrow.table({"image": [{"image_bytes": image, "mask_bytes": mask}]}), tmp_path / "a.parquet")
     with refused("column 'image' is null"):
         pw.sample(tmp_path / "a.parquet", **RAW)
+
+
+@given(seed=st.integers(0, 999), format=st.sampled_from(["bmp", "ppm"]), mode=st.sampled_from(["RGB", "L", "P", "1"]))
+def test_uncompressed_pictures_are_what_pillow_sees(seed, format, mode):
+    images = small_images(np.random.default_rng(seed), 8, (5, 7))
+    mode = "L" if (format, mode) == ("ppm", "P") else mode
+    files = [encoded_picture(Image.fromarray(image).convert(mode), format) for image in images]
+    seen = [np.asarray(Image.open(io.BytesIO(data)).convert("RGB")) for data in files]
+    drawn = pw.sample(files, stride=1, patch_size=3, color="rgb", dtype="float64")
+    np.testing.assert_allclose(255 * drawn.patches, cut(seen, drawn.positions, 3, 3))
+
+
+def test_a_bmp_from_the_top_down_with_a_wrong_size_and_no_last_padding(rng):
+    (image,) = small_images(rng, 1, [5])
+    data = encoded(image[::-1], "bmp")
+    data = data[:2] + struct.pack("<I", 10**6) + data[6:22] + struct.pack("<i", -5) + data[26:-1]
+    drawn = pw.sample([data, data], stride=1, **RAW)
+    assert np.array_equal(drawn.patches, cut([image, image], drawn.positions, 3, 3))

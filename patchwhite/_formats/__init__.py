@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from typing import IO, Any
 
+from patchwhite._formats.decoder import PictureDecoder
 from patchwhite._formats.files import Bytes, File
 from patchwhite._formats.source import LAYOUTS_KEPT, Layout, ReadOptions, Source
 from patchwhite._names import IN_MEMORY
@@ -19,14 +20,14 @@ def _suffixes(names: str) -> list[str]:
 # Files are told by their first bytes, since they are often misnamed. A group is a module, or a module and a function.
 SIGNATURES = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<tiff>II[*+]\0|MM\0[*+])|(?P<pictures__gif>GIF8)"
-    rb"|(?P<pictures__bmp>BM)|(?P<pictures__webp>RIFF....WEBP)|(?P<pictures__avif>....ftyp.{0,24}avi[fs])"
+    rb"|(?P<bmp>BM)|(?P<pictures__webp>RIFF....WEBP)|(?P<pictures__avif>....ftyp.{0,24}avi[fs])"
     rb"|(?P<heif>....ftyp(?:hei[cxms]|hev[cxms]|m[is]f1))|(?P<pnm>P[1-6]\s)"
     rb"|(?P<jpeg2000>\0\0\0\x0cjP  |\xff\x4f\xff\x51)|(?P<array_files>\x93NUMPY|\x89HDF|MATLAB )"
     rb"|(?P<video>....(?:ftyp|moov|mdat|wide)|\x1a\x45\xdf\xa3|RIFF....AVI )",
     re.DOTALL,
 )
 PLAIN_HEADER = 2048  # bytes: a longer one has metadata, which differ from file to file
-WITH_HEADERS = {b"\xff\xd8\xff": "jpeg", b"\x89PN": "png"}
+WITH_HEADERS = {b"\xff\xd8": "jpeg", b"\x89P": "png", b"BM": "bmp", b"P5": "pnm", b"P6": "pnm"}
 """The families that have `header_of`, by their first bytes."""
 READ_IN_PARTS = ("tiff", "video", "array_files")
 """The families that may need a file's path, to map it or to find those that go with it. Others need just its bytes."""
@@ -87,11 +88,11 @@ def layouts_of(file: File, stream: IO[bytes], family: str, options: ReadOptions)
 
 
 def layout_by_header(data: bytes, options: ReadOptions) -> Layout | None:
-    """The layout of a JPEG or PNG file; None for any other file, and where its header alone does not tell.
+    """The layout of the file that begins with these bytes; None unless its header alone tells that.
 
     The pictures of a dataset mostly have the same header, byte for byte, so each header is parsed only once.
     """
-    family = WITH_HEADERS.get(data[:3])
+    family = WITH_HEADERS.get(data[:2])
     if family is None or options.clips:
         return None
     header = format_module(family).header_of(data)
@@ -101,9 +102,10 @@ def layout_by_header(data: bytes, options: ReadOptions) -> Layout | None:
 @lru_cache(LAYOUTS_KEPT)
 def _parsed_header(header: bytes, options: ReadOptions) -> Layout | None:
     try:
-        return describe_file(File("a header", Bytes(header)), options)[0].layout
+        layout = describe_file(File("a header", Bytes(header)), options)[0].layout
     except Exception:  # the whole file will tell what is wrong
         return None
+    return layout if isinstance(layout.read, PictureDecoder) else None
 
 
 def family_of(name: str, stream: IO[bytes]) -> str:

@@ -1,11 +1,12 @@
 """Readers of files that hold one picture each, which read many such files at a time."""
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, Shape, joined
 from patchwhite._formats.axes import upright
 from patchwhite._formats.files import File
 from patchwhite._formats.source import Region, Stored
@@ -20,6 +21,35 @@ class PictureDecoder:
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
         return self.decode([file.read()])
+
+
+@dataclass(frozen=True)
+class Uncompressed(PictureDecoder):
+    """Reads pictures whose pixels lie in rows after a header."""
+
+    offset: int
+    shape: Shape
+    """Height, width and channels."""
+    dtype: np.dtype
+    _: KW_ONLY
+    row_bytes: int = 0
+    """From one row to the next, if rows are padded."""
+    bottom_up: bool = False
+    bgr: bool = False
+
+    def decode(self, files: list[bytes]) -> Stored:
+        (height, width, channels), size = self.shape, self.dtype.itemsize
+        used = width * channels * size
+        row = self.row_bytes or used
+        if min(map(len, files)) < self.offset + (height - 1) * row + used:
+            raise ValueError("it is truncated")
+        strides = (0, row, channels * size, size)
+        pixels = joined([np.ndarray((1, *self.shape), self.dtype, data, self.offset, strides) for data in files])
+        if self.bottom_up:
+            pixels = pixels[:, ::-1]
+        if self.bgr:  # plane by plane, which is several times as fast as copying a reversed view
+            pixels = np.stack([pixels[..., 2], pixels[..., 1], pixels[..., 0]], axis=-1)
+        return Stored(pixels)
 
 
 def stack_of(decoded: Iterable[Array], orientation: int = 1) -> Stored:

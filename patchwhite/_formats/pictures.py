@@ -1,4 +1,4 @@
-"""PIL images, and the formats that may be animated: GIF, WebP, AVIF, and with them BMP."""
+"""PIL images, and the formats that may be animated: GIF, WebP and AVIF."""
 
 import io
 import os
@@ -78,7 +78,7 @@ def describe_image(image: Image.Image, options: ReadOptions) -> tuple[Layout, St
         if not data or not SIGNATURES.match(data):
             image.load()  # which turns a TIFF upright
             orientation = _orientation(image)
-            return _layout(image, _no_file, orientation, options), stored_of(image, orientation)
+            return layout_of(image, _no_file, orientation, options), stored_of(image, orientation)
         source = describe_file(File("a PIL image", Bytes(data)), options._replace(axes=None))[0]
         shape = (source.layout.shape[0] if options.clips else 1, *source.layout.shape[1:])
         stored = source.layout.read(source.file, np.arange(shape[0]), None)
@@ -129,7 +129,7 @@ def _dtype(image: Image.Image) -> np.dtype:
     return np.dtype("u2" if (image.mode, image.format) == ("I", "PPM") else DEEP_MODES.get(image.mode, "u1"))
 
 
-def _layout(image: Image.Image, read: Reader, orientation: int, options: ReadOptions) -> Layout:
+def layout_of(image: Image.Image, read: Reader, orientation: int, options: ReadOptions) -> Layout:
     channels, dtype = (1 if image.mode in GRAY_MODES else 3) + (image.mode in ALPHA_MODES), _dtype(image)
     width, height = image.size
     shape = (1, *turned_size(height, width, orientation), channels)
@@ -160,13 +160,9 @@ def stored_of(image: Image.Image, orientation: int) -> Stored:
     )
 
 
-def bmp(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
-    return [_layout(OPENERS["bmp"](stream), PictureReader("bmp"), 1, options)]
-
-
 def gif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     image: Any = OPENERS["gif"](stream if options.clips else io.BytesIO(_undisposed(stream.read())))
-    layout = _layout(image, PictureReader("gif"), 1, options)
+    layout = layout_of(image, PictureReader("gif"), 1, options)
     if options.clips and image.n_frames > 1:  # later frames may bring colors
         return [animated(replace(layout, shape=(*layout.shape[:3], 3)), "gif", image.n_frames, 1)]
     return [layout]
@@ -223,7 +219,7 @@ def avif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     data = stream.read()
     image = open_picture("avif", data)
     orientation = _orientation(image)
-    layout = _layout(image, StillReader("avif", image.mode in ALPHA_MODES, orientation), orientation, options)
+    layout = layout_of(image, StillReader("avif", image.mode in ALPHA_MODES, orientation), orientation, options)
     # Neither decoder reports the depth, which is two flags in the av1C box, or the color codes.
     flags, codes = data[data.index(b"av1C") + 6], data.find(b"colrnclx", 0, data.find(b"mdat"))
     if codes > 0 and "icc_profile" not in image.info:

@@ -1,0 +1,31 @@
+"""BMP. Pillow reads the header, and the pixels too unless they are plain gray or color."""
+
+from typing import IO
+
+import numpy as np
+
+from patchwhite._formats.decoder import Uncompressed
+from patchwhite._formats.files import File
+from patchwhite._formats.pictures import OPENERS, PictureReader, layout_of
+from patchwhite._formats.source import Layout, Reader, ReadOptions
+
+CHANNELS = {"L": 1, "BGR": 3}  # by Pillow's name for how they are stored
+
+
+def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
+    image = OPENERS["bmp"](stream)
+    ((codec, _, offset, storage),) = image.tile
+    read: Reader = PictureReader("bmp")
+    if codec == "raw" and isinstance(storage, tuple) and storage[0] in CHANNELS:
+        mode, row_bytes, direction = storage
+        shape = (image.height, image.width, CHANNELS[mode])
+        if row_bytes >= image.width * CHANNELS[mode]:  # Pillow also says L of fewer bits with a gray palette
+            read = Uncompressed(
+                offset, shape, np.dtype("u1"), row_bytes=row_bytes, bottom_up=direction < 0, bgr=mode == "BGR"
+            )
+    return [layout_of(image, read, 1, options)]
+
+
+def header_of(data: bytes) -> bytes:
+    """A file up to its pixels, which includes its palette."""
+    return data[: int.from_bytes(data[10:14], "little")]
