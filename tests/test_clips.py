@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import patchwhite as pw
 from patchwhite._engine import plan, sampler, slabs
+from patchwhite._formats import tiff_plain
 from patchwhite._formats.source import Source
 
 PATCH = (3, 4, 5)
@@ -137,6 +138,7 @@ def test_the_moving_components_of_a_pan_move_with_it(camera):
 
 def in_small_pieces(patches, slab=300):
     patches.setattr(sampler, "LARGE", 0)
+    patches.setattr(tiff_plain, "MOST_BYTES", 0)
     patches.setattr(sampler, "LARGE_TO_SCAN", 0)
     patches.setattr(slabs, "SLAB_PIXELS", slab)
     patches.setattr(slabs, "SMALLEST_CELL", 2)

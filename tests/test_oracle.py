@@ -15,6 +15,7 @@ from PIL import Image
 
 import patchwhite as pw
 from patchwhite._engine import plan, sampler, slabs
+from patchwhite._formats import tiff_plain
 
 CHOICES = {
     "color": ["gray", "rgb"],
@@ -137,6 +138,7 @@ def test_a_random_job(cat, tmp_path, monkeypatch, seed):
     if chance.random() < 0.5:  # as large jobs are done
         for module, name, value in [
             (sampler, "LARGE", 0),
+            (tiff_plain, "MOST_BYTES", 0),
             (sampler, "LARGE_TO_SCAN", 0),
             (slabs, "SLAB_PIXELS", 400),
             (plan, "SMALLEST_TASK", 2000),

@@ -296,3 +296,71 @@ def test_a_bmp_from_the_top_down_with_a_wrong_size_and_no_last_padding(rng):
     data = data[:2] + struct.pack("<I", 10**6) + data[6:22] + struct.pack("<i", -5) + data[26:-1]
     drawn = pw.sample([data, data], stride=1, **RAW)
     assert np.array_equal(drawn.patches, cut([image, image], drawn.positions, 3, 3))
+
+
+def tiff(image, **options):
+    tifffile.imwrite(file := io.BytesIO(), image, **options)
+    return file.getvalue()
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 999),
+    dtype=st.sampled_from(["u1", "u2", "i2", "u4", "f2", "f4", "f8"]),
+    channels=st.sampled_from([1, 2, 3, 5]),
+    options=st.fixed_dictionaries(
+        {
+            "compression": st.sampled_from([None, "lzw", "zlib", "packbits", "zstd"]),
+            "predictor": st.booleans(),
+            "byteorder": st.sampled_from("<>"),
+            "tile": st.sampled_from([None, (16, 16)]),
+            "rowsperstrip": st.sampled_from([None, 3]),
+            "metadata": st.sampled_from([None, {}]),
+        }
+    ),
+)
+def test_small_tiffs_give_the_values_that_were_written(seed, dtype, channels, options):
+    rng = np.random.default_rng(seed)
+    images = [(100 * rng.random((rng.choice([9, 20]), 18, channels))).astype(dtype) for _ in range(5)]
+    options["predictor"] &= options["compression"] is not None
+    options |= {
+        "photometric": "rgb" if channels == 3 else "minisblack",
+        "planarconfig": "contig" if channels > 1 else None,
+    }
+    files = [tiff(image.squeeze(), **options) for image in images]
+    drawn = pw.sample(files, stride=3, patch_size=3, color="bands", max_value=1, dtype="float64")
+    assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
+
+
+def test_like_tiffs_are_parsed_once_wherever_on_earth_they_lie(rng, tmp_path, monkeypatch):
+    images, parsed, parse = small_images(rng, 20), [], tifffile.TiffFile
+    files = [tiff(image, compression="lzw", extratags=[(33922, "d", 6, rng.random(6))]) for image in images]
+    monkeypatch.setattr(tifffile, "TiffFile", lambda *given, **named: parsed.append(1) or parse(*given, **named))
+    drawn = pw.sample(written(tmp_path / "in", files, ".tif"), stride=1, **RAW)
+    assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
+    assert len(parsed) == 1
+
+
+@pytest.mark.parametrize("what", ["msk", "aux.xml", "nodata", "second page", "absent strip"])
+def test_a_tiff_that_looks_like_its_neighbours_may_hold_more_or_less(rng, tmp_path, what):
+    images, plain = rng.integers(10, 256, (3, 8, 8), np.uint8), {"metadata": None, "rowsperstrip": 4}
+    images[:, 4, 4] = 9
+    folder, counts = written(tmp_path / "in", [tiff(image, **plain) for image in images], ".tif"), [36, 27, 36]
+    odd = folder / "0001.tif"
+    if what == "msk":
+        tifffile.imwrite(f"{odd}.msk", np.uint8(images[1] != 9))
+    elif what == "aux.xml":
+        (folder / "0001.tif.aux.xml").write_text("<NoDataValue>9</NoDataValue>")
+    elif what == "nodata":
+        tifffile.imwrite(odd, images[1], extratags=[(42113, "s", 0, "9")], **plain)
+    elif what == "second page":
+        tifffile.imwrite(odd, images[1], append=True, **plain)
+        images, counts = images[[0, 1, 1, 2]], [36] * 4
+    else:
+        with tifffile.TiffFile(odd, mode="r+") as opened:
+            for code in (273, 279):
+                (tag := opened.pages.first.tags[code]).overwrite((tag.value[0], 0))
+        images[1, 4:], counts = 0, [36] * 3
+    drawn = pw.sample(folder, stride=1, patch_size=3, max_value=1)
+    assert np.bincount(drawn.positions[:, 0]).tolist() == counts
+    assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))

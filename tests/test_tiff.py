@@ -15,7 +15,7 @@ from helpers import close, pixels, refused
 from PIL import Image
 
 import patchwhite as pw
-from patchwhite._formats import describe_file
+from patchwhite._formats import describe_file, tiff_plain
 from patchwhite._formats.files import on_disk
 from patchwhite._formats.source import ReadOptions
 
@@ -26,6 +26,11 @@ CLIPS = ReadOptions(clips=True)
 @pytest.fixture(autouse=True)
 def _quiet(open_files):
     warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+
+
+@pytest.fixture(autouse=True, params=[0, tiff_plain.MOST_BYTES], ids=["as large", "as small"])
+def _either_way(request, monkeypatch):
+    monkeypatch.setattr(tiff_plain, "MOST_BYTES", request.param)
 
 
 @pytest.fixture
@@ -88,7 +93,7 @@ def test_as_gdal_reads_it_whole_and_in_regions(tmp_path, seed):
         valid = file.read_masks().all(axis=0) & np.isfinite(expected).all(axis=3)
 
     (source,) = pickle.loads(pickle.dumps(describe_file(on_disk(path), BANDS)))
-    assert source.layout.chunks
+    assert source.layout.chunks or tiff_plain.MOST_BYTES
     assert source.layout.all_valid <= valid.all()
     for region in (None, *(some_region(rng, (height, width)) for _ in range(4))):
         stored, part = source.read(np.array([0]), region), (slice(None), *(region or ()))
@@ -152,7 +157,8 @@ def test_absent_tiles_and_lerc_alpha(tmp_path, photo):
         close(pixels(path)[0, ..., 0], np.where(planes[0], photo / 255, np.nan))
 
 
-def test_only_the_tiles_under_a_region_are_decoded(tmp_path, photo):
+def test_only_the_tiles_under_a_region_are_decoded(tmp_path, photo, monkeypatch):
+    monkeypatch.setattr(tiff_plain, "MOST_BYTES", 0)
     path = tmp_path / "a.tif"
     for compression in ("lzw", "zlib"):
         tifffile.imwrite(path, photo, tile=(16, 16), compression=compression)

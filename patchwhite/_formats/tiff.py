@@ -32,6 +32,7 @@ from patchwhite._formats.metadata import ORIENTATION, UNSTATED, Encoding, by_icc
 from patchwhite._formats.open_files import kept_open, remembered
 from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 from patchwhite._formats.tiff_pieces import check_whole, like_pages, piece_of, read_region
+from patchwhite._formats.tiff_plain import PlainTiffReader, libtiff_decodes, tags_of_one_page
 from patchwhite._formats.tiff_samples import Samples, is_nodata, nodata_of
 
 # The kinds of file, in tifffile's words, that order their pages. In all but the first two, later series are previews.
@@ -43,11 +44,40 @@ ICC_PROFILE = 34675
 
 
 def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
+    tags = tags_of_one_page(file, stream)
+    if tags and (layout := _plain_layout(_WithTags(tags, file, stream), options)):
+        return [layout]
+    stream.seek(0)
     with _parsed(file, stream) as tiff:
         leader = _leader(file, tiff)
         if not leader:
             return _layouts(file, tiff, options, None)
     return list(_set_layouts(on_disk(leader), options))
+
+
+@dataclass(frozen=True)
+class _WithTags:
+    """A file that stands for all those with the same tags."""
+
+    tags: tuple[object, ...]
+    file: File = field(compare=False)
+    stream: IO[bytes] = field(compare=False)
+
+
+@remembered
+def _plain_layout(example: _WithTags, options: ReadOptions) -> Layout | None:
+    """The layout of a picture that is its samples as they are stored; None for any other."""
+    example.stream.seek(0)
+    with _parsed(example.file, example.stream) as tiff, ExitStack() as closing:
+        if tiff.is_ome or tiff.pages.first.subifds:
+            return None
+        series, *others = _series(example.file, tiff, options, closing)
+        layout, samples = series.layout(TiffReader(options)), series.samples
+        is_one_plane = not others and series.planes is not None and series.planes.size == 1
+        as_stored = samples.are_pixels and series.orientation == 1 and series.nodata is None
+        if is_one_plane and as_stored and samples.alpha in (None, samples.count - 1) and libtiff_decodes(series.key):
+            return replace(layout, read=PlainTiffReader(alpha=samples.alpha is not None), chunks=None)
+    return None
 
 
 @remembered

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import accumulate, product
 from typing import Any
@@ -21,6 +21,9 @@ MOST_JOINED = 2**26  # bytes of pixels that libtiff decodes in one call
 DECISIVE = {254, 255, 256, 257, 258, 259, 262, 266, 274, 277, 278, 284, 292, 317, 320, 322, 323, 330, 338, 339}
 DECISIVE |= {529, 530, 532, 32997, 32998, 34675, 42113}
 DESCRIPTION = 270
+MOST_TAG_BYTES = 2**24
+RawTag = tuple[int, int, bytes]
+"""A code, how many values it has, and their bytes."""
 
 
 def like_pages(tiff: Any) -> Iterator[list[Any]]:
@@ -28,7 +31,7 @@ def like_pages(tiff: Any) -> Iterator[list[Any]]:
     run, before, offset = [tiff.pages.first], None, tiff.pages.first.offset
     codes = DECISIVE | {DESCRIPTION} if tiff.is_shaped else DECISIVE
     for index in range(len(tiff.pages) if tiff.pages.is_multipage else 0):
-        tags, following = _raw_tags(tiff, offset, codes)
+        tags, following = raw_tags(tiff.tiff, tiff.filehandle, offset, codes.__contains__)
         tiff.filehandle.seek(offset)
         if tags == before:
             run.append(TiffFrame(tiff, index, keyframe=run[0]))
@@ -40,18 +43,19 @@ def like_pages(tiff: Any) -> Iterator[list[Any]]:
     yield run
 
 
-def _raw_tags(tiff: Any, offset: int, codes: set[int]) -> tuple[list[tuple[int, bytes]], int]:
-    """The values of these tags in a page's directory, and where the next directory is."""
-    form, handle, tags = tiff.tiff, tiff.filehandle, []
-    handle.seek(offset)
-    entries = handle.read(struct.unpack(form.tagnoformat, handle.read(form.tagnosize))[0] * form.tagsize)
-    (following,) = struct.unpack(form.offsetformat, handle.read(form.offsetsize))
-    for code, kind, count, value in struct.iter_unpack(form.tagheaderformat, entries):
-        if code in codes:
-            if (size := count * _size_of(kind)) > form.offsetsize:
-                handle.seek(struct.unpack(form.offsetformat, value)[0])
-                value = handle.read(min(size, handle.size))
-            tags.append((code, value[:size]))
+def raw_tags(form: Any, stream: Any, offset: int, wanted: Callable[[int], bool]) -> tuple[list[RawTag], int]:
+    """The wanted tags of a page's directory, and where the next directory is. `form` is tifffile's `TiffFormat`."""
+    stream.seek(offset)
+    count = struct.unpack(form.tagnoformat, stream.read(form.tagnosize))[0]
+    entries = stream.read(min(count * form.tagsize, MOST_TAG_BYTES))
+    (following,) = struct.unpack(form.offsetformat, stream.read(form.offsetsize))
+    tags = []
+    for code, kind, length, value in struct.iter_unpack(form.tagheaderformat, entries):
+        if wanted(code):
+            if (size := length * _size_of(kind)) > form.offsetsize:
+                stream.seek(struct.unpack(form.offsetformat, value)[0])
+                value = stream.read(min(size, MOST_TAG_BYTES))
+            tags.append((code, length, value[:size]))
     return tags, following
 
 

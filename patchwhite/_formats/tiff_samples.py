@@ -76,9 +76,14 @@ class Samples:
             return self.palette.dtype, float(np.iinfo(self.palette.dtype).max)
         return self.dtype, float(self.top) if self.dtype.kind in "bu" and self.dtype.itemsize <= 2 else None
 
-    def pixels(self, stored: Array) -> Array:
+    @property
+    def are_pixels(self) -> bool:
+        """Whether they need no change, and all are kept."""
         plain = self.space in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) and not self.premultiplied
-        if plain and self.channels == self.count:
+        return plain and self.channels == self.count
+
+    def pixels(self, stored: Array) -> Array:
+        if self.are_pixels:
             return stored
         colors, extras = self._colors(stored[..., : COLOR_SAMPLES[self.space]]), stored[..., self.kept]
         if self.premultiplied and self.palette is None:

@@ -15,6 +15,7 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import READ_IN_PARTS, family_of, layout_by_header, layouts_of, sources_of
+from patchwhite._formats.decoder import PictureDecoder
 from patchwhite._formats.files import SMALL_FILE, Disk, File, Files
 from patchwhite._formats.source import Layout, ReadOptions, Source, Sources, UnreadableError, decoding
 from patchwhite._inputs.archives import list_archive
@@ -67,7 +68,7 @@ class Headers:
         with stream:
             family = family_of(file.name, stream)
             layouts = layouts_of(file, stream, family, self.options)
-        if is_small and family not in READ_IN_PARTS:
+        if is_small and (family not in READ_IN_PARTS or isinstance(layouts[0].read, PictureDecoder)):
             file = self.spool.kept(file, data)
         return sources_of(file, layouts, labels, key_start)
 
