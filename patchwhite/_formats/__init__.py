@@ -20,7 +20,7 @@ def _suffixes(names: str) -> list[str]:
 # Files are told by their first bytes, since they are often misnamed. A group is a module, or a module and a function.
 SIGNATURES = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<tiff>II[*+]\0|MM\0[*+])|(?P<pictures__gif>GIF8)"
-    rb"|(?P<bmp>BM)|(?P<pictures__webp>RIFF....WEBP)|(?P<pictures__avif>....ftyp.{0,24}avi[fs])"
+    rb"|(?P<bmp>BM)|(?P<webp>RIFF....WEBP)|(?P<pictures__avif>....ftyp.{0,24}avi[fs])"
     rb"|(?P<heif>....ftyp(?:hei[cxms]|hev[cxms]|m[is]f1))|(?P<pnm>P[1-6]\s)"
     rb"|(?P<jpeg2000>\0\0\0\x0cjP  |\xff\x4f\xff\x51)|(?P<array_files>\x93NUMPY|\x89HDF|MATLAB )"
     rb"|(?P<video>....(?:ftyp|moov|mdat|wide)|\x1a\x45\xdf\xa3|RIFF....AVI )",

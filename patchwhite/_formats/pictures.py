@@ -1,4 +1,4 @@
-"""PIL images, and the formats that may be animated: GIF, WebP and AVIF."""
+"""PIL images, GIF and AVIF, and the frames of any animated picture."""
 
 import io
 import os
@@ -174,30 +174,6 @@ def _undisposed(data: bytes) -> bytes:
     extensions = re.compile(rb"(?:!\xff\x0bNETSCAPE2\.0.{5})?!\xf9\x04(.)", re.DOTALL)
     control = extensions.match(data, 13 + (6 << (flags & 7) if flags & 0x80 else 0))
     return data[: control.start(1)] + bytes([control[1][0] & ~0x1C]) + data[control.end() :] if control else data
-
-
-def webp(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
-    """Pillow would read the whole file, and refuse the largest."""
-    chunks, frames, place = dict[bytes, bytes](), 0, 12
-    while stream.seek(place) and len(head := stream.read(8)) == 8:
-        kind, size = struct.unpack("<4sI", head)
-        chunks.setdefault(kind, stream.read(min(size, 2**24 if kind in (b"ICCP", b"EXIF", b"XMP ") else 10)))
-        frames, place = frames + (kind == b"ANMF"), place + 8 + size + size % 2
-    stream.seek(4)
-    if int.from_bytes(stream.read(4), "little") + 7 > stream.seek(0, 2):
-        raise ValueError("it is truncated")
-    lossless = int.from_bytes(chunks.get(b"VP8L", b"")[1:5], "little")
-    if canvas := chunks.get(b"VP8X"):
-        width, height = (int.from_bytes(canvas[at : at + 3], "little") + 1 for at in (4, 7))
-    elif b"VP8L" in chunks:
-        width, height = (lossless & 0x3FFF) + 1, (lossless >> 14 & 0x3FFF) + 1
-    else:
-        width, height = (int.from_bytes(chunks.get(b"VP8 ", b"")[at : at + 2], "little") & 0x3FFF for at in (6, 8))
-    alpha = bool((canvas and canvas[0] & 0x10) or lossless >> 28 & 1 or b"ALPH" in chunks)
-    orientation, encoding = orientation_of(chunks.get(b"EXIF"), chunks.get(b"XMP ")), by_icc(chunks.get(b"ICCP"))
-    shape, read = (1, *turned_size(height, width, orientation), 3 + alpha), StillReader("webp", alpha, orientation)
-    layout = picture_layout(shape, np.dtype("u1"), read, encoding, options, full_scale=255.0, all_valid=not alpha)
-    return [animated(layout, "webp", frames if options.clips else 1, orientation) if frames else layout]
 
 
 @dataclass(frozen=True)
