@@ -111,7 +111,7 @@ def test_a_dataset_is_asked_once_for_each_small_item(rng):
     assert asked == list(range(50))
 
 
-@pytest.mark.parametrize("format", ["png", "jpeg", "bmp", "ppm", "tiff"])
+@pytest.mark.parametrize("format", ["png", "jpeg", "bmp", "ppm", "tiff", "webp"])
 def test_damaged_files_among_like_ones_are_each_named(rng, tmp_path, format):
     files, bad = [encoded(image, format) for image in small_images(rng, 40, [24])], [0, 17, 18, 39]
     folder = written(tmp_path / "in", [data[:-150] if at in bad[1:] else data for at, data in enumerate(files)])
@@ -364,3 +364,12 @@ def test_a_tiff_that_looks_like_its_neighbours_may_hold_more_or_less(rng, tmp_pa
     drawn = pw.sample(folder, stride=1, patch_size=3, max_value=1)
     assert np.bincount(drawn.positions[:, 0]).tolist() == counts
     assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
+
+
+@given(seed=st.integers(0, 999), lossless=st.booleans())
+def test_webps_are_what_pillow_sees(seed, lossless):
+    images = small_images(np.random.default_rng(seed), 8, (5, 7), (3, 4))
+    files = [encoded(np.maximum(image, 1), "webp", lossless=lossless) for image in images]
+    drawn = pw.sample(files, stride=1, **RAW)
+    seen = [np.asarray(Image.open(io.BytesIO(data)))[..., :3] for data in files]
+    assert np.array_equal(drawn.patches, cut(seen, drawn.positions, 3, 3))

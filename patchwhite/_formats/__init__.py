@@ -27,7 +27,7 @@ SIGNATURES = re.compile(
     re.DOTALL,
 )
 PLAIN_HEADER = 2048  # bytes: a longer one has metadata, which differ from file to file
-WITH_HEADERS = {b"\xff\xd8": "jpeg", b"\x89P": "png", b"BM": "bmp", b"P5": "pnm", b"P6": "pnm"}
+WITH_HEADERS = {b"\xff\xd8": "jpeg", b"\x89P": "png", b"RI": "webp", b"BM": "bmp", b"P5": "pnm", b"P6": "pnm"}
 """The families that have `header_of`, by their first bytes."""
 READ_IN_PARTS = ("tiff", "video", "array_files")
 """The families that may need a file's path, to map it or to find those that go with it. Others need just its bytes."""

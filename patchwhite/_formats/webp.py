@@ -33,3 +33,14 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     shape, read = (1, *turned_size(height, width, orientation), 3 + alpha), StillReader("webp", alpha, orientation)
     layout = picture_layout(shape, np.dtype("u1"), read, encoding, options, full_scale=255.0, all_valid=not alpha)
     return [animated(layout, "webp", frames if options.clips else 1, orientation) if frames else layout]
+
+
+def header_of(data: bytes) -> bytes:
+    """A file that is just one picture, cut down to the size of that. No bytes for any other."""
+    kind, size = data[12:16], int.from_bytes(data[16:20], "little")
+    is_one_chunk = int.from_bytes(data[4:8], "little") == 12 + size + size % 2
+    if data[8:12] != b"WEBP" or kind not in (b"VP8 ", b"VP8L") or not is_one_chunk:
+        return b""
+    # Of a picture's first ten bytes, the others differ from file to file.
+    start = bytes(6) + data[26:30] if kind == b"VP8 " else data[20:25] + bytes(5)
+    return struct.pack("<4sI4s4sI", b"RIFF", 22, b"WEBP", kind, len(start)) + start
