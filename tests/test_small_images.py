@@ -124,7 +124,7 @@ def test_damaged_files_among_like_ones_are_each_named(rng, tmp_path, format):
     assert np.array_equal(drawn.patches, pw.sample(good, count=200, **RAW).patches)
 
 
-def test_a_zipped_jpeg_is_inflated_once(rng, tmp_path, monkeypatch):
+def test_listing_inflates_little_of_a_zipped_jpeg(rng, tmp_path, monkeypatch):
     (image,) = small_images(rng, 1, [600])
     data, inflated, read = encoded(image, "jpeg"), [], zipfile.ZipExtFile.read
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -132,7 +132,23 @@ def test_a_zipped_jpeg_is_inflated_once(rng, tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile.ZipExtFile, "read", lambda *given: inflated.append(read(*given)) or inflated[-1])
     drawn = pw.sample(tmp_path / "a.zip", count=50, **RAW)
     assert np.array_equal(drawn.patches, cut([iio.imread(data)], drawn.positions, 3, 3))
-    assert len(data) <= sum(map(len, inflated)) < 1.1 * len(data)
+    assert 0 < sum(map(len, inflated)) < 0.1 * len(data)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_one_changed_bit_in_a_zipped_picture_is_found(rng, tmp_path, method):
+    images, path = small_images(rng, 3), tmp_path / "a.zip"
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for number, image in enumerate(images):
+            with archive.open(f"{number}.bmp", "w", force_zip64=number == 0) as member:
+                member.write(encoded(image, "bmp"))
+        last = archive.filelist[2].header_offset
+    data = bytearray(b"as a self-extracting archive begins" + path.read_bytes())
+    data[last] ^= 1  # near the end of the second picture
+    path.write_bytes(data)
+    drawn = pw.sample(path, stride=1, on_error="skip", **RAW)
+    assert [each["source"][-5:] for each in drawn.skipped] == ["1.bmp"]
+    assert np.array_equal(drawn.patches, cut(images[::2], drawn.positions, 3, 3))
 
 
 @pytest.mark.parametrize("kind", ["picture", "array", "tensor"])

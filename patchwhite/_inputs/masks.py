@@ -21,7 +21,7 @@ from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, Sources, Stored, UnreadableError, decoding
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import frames_of
-from patchwhite._inputs.find import Search
+from patchwhite._inputs.find import Search, name_start
 from patchwhite._inputs.headers import FILES_AT_ONCE, UNREADABLE, Headers, opened
 from patchwhite._inputs.memory import NO_FILE, describe_arrays
 from patchwhite._names import IN_MEMORY, packed_names, unpacked_names
@@ -164,8 +164,9 @@ class _MaskFile(NamedTuple):
 
 
 def _folder_and_stem(name: str) -> tuple[str, str]:
-    folder, last = os.path.split(name.rstrip("/"))
-    return folder, last.rpartition(".")[0] or last
+    start = name_start(name)
+    last = name[start:].rstrip("/")
+    return name[:start], last.rpartition(".")[0] or last
 
 
 def _match(name: str, working_folder: str, by_stem: dict[str, list[_MaskFile]], given: str) -> str:
