@@ -1,5 +1,6 @@
 """Zip archives."""
 
+import io
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -32,7 +33,7 @@ class _Zip(Store):
         if file.address[1] <= SMALL_FILE or not file.name.lower().endswith((".jpg", ".jpeg")):
             return super().open(file)
         with kept_open(self, self.opened) as directory:
-            return directory.open(directory.filelist[file.address[0]])  # type: ignore[no-any-return]
+            return io.BufferedReader(directory.open(directory.filelist[file.address[0]]), 4096)
 
     def read(self, file: File) -> bytes:
         with kept_open(self, self.opened) as directory:
