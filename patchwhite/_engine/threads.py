@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from patchwhite._threads import in_order, merge_tree, usable_cores
+from patchwhite._threads import WORTH_RESERVING, in_order, merge_tree, reserve_heap, usable_cores
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -22,7 +22,9 @@ class Threads:
 
     def survey(self, work: Callable[[Item], Made], batches: Sequence[Item]) -> Iterable[Made]:
         """Read headers. That is Python's work, which threads would only slow."""
-        return map(work, progress(batches, len(batches), "listing"))
+        reserved = reserve_heap() if len(batches) >= WORTH_RESERVING else None
+        yield from map(work, progress(batches, len(batches), "listing"))
+        del reserved
 
     def each(self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> list[Made]:
         with in_order(work, tasks, self.workers) as results:
