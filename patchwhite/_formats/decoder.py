@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, joined
+from patchwhite._arrays import Array, Shape
 from patchwhite._formats.axes import upright
 from patchwhite._formats.files import File
 from patchwhite._formats.source import Region, Stored
@@ -41,10 +41,14 @@ class Uncompressed(PictureDecoder):
         (height, width, channels), size = self.shape, self.dtype.itemsize
         used = width * channels * size
         row = self.row_bytes or used
-        if min(map(len, files)) < self.offset + (height - 1) * row + used:
+        length = (height - 1) * row + used
+        if min(map(len, files)) < self.offset + length:
             raise ValueError("it is truncated")
-        strides = (0, row, channels * size, size)
-        pixels = joined([np.ndarray((1, *self.shape), self.dtype, data, self.offset, strides) for data in files])
+        parts = [memoryview(data)[self.offset : self.offset + length] for data in files]
+        joined = parts[0] if len(parts) == 1 else b"".join(parts)
+        pixels: Array = np.ndarray(
+            (len(files), *self.shape), self.dtype, joined, strides=(length, row, channels * size, size)
+        )
         if self.bottom_up:
             pixels = pixels[:, ::-1]
         if self.bgr:  # plane by plane, which is several times as fast as copying a reversed view
@@ -61,9 +65,17 @@ def stack_of(decoded: Iterable[Array], orientation: int = 1) -> Stored:
         return Stored(np.atleast_3d(pictures[0])[None])
     shapes = [picture.shape for picture in pictures]
     if shapes.count(shapes[0]) == len(shapes):
-        return Stored(np.concatenate(pictures).reshape(len(pictures), *shapes[0][:2], -1))
+        return Stored(_end_to_end(pictures).reshape(len(pictures), *shapes[0][:2], -1))
     sizes: Array = np.array(shapes)
     stack = np.zeros((len(pictures), *sizes.max(axis=0)), pictures[0].dtype)
     for place, (picture, shape) in enumerate(zip(pictures, shapes, strict=True)):
         stack[place, : shape[0], : shape[1]] = picture
     return Stored(stack.reshape(*stack.shape[:3], -1), padded=sizes[:, :2])
+
+
+def _end_to_end(arrays: list[Array]) -> Array:
+    """The values of like arrays. `np.concatenate` would hand the interpreter to another thread for each."""
+    try:
+        return np.frombuffer(bytearray().join(arrays), arrays[0].dtype)  # type: ignore[arg-type]
+    except TypeError:  # not all are contiguous
+        return np.concatenate(arrays, axis=None)
