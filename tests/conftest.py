@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from patchwhite._engine import workload
 from patchwhite._formats.open_files import OpenFiles
 from patchwhite.cli import main
 
@@ -46,6 +47,12 @@ def data():
     if "PATCHWHITE_TEST_DATA" not in os.environ:
         pytest.skip("PATCHWHITE_TEST_DATA is not set")
     return Path(os.environ["PATCHWHITE_TEST_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def _threads_for_any_job(monkeypatch):
+    """Most jobs here are so small that they would get one thread, and then test nothing of how threads share work."""
+    monkeypatch.setattr(workload, "WORK_PER_READ", 0)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import pickle
 import struct
 import tempfile
+import threading
 import zipfile
 import zlib
 from collections import Counter, UserList
@@ -162,8 +163,9 @@ def test_like_items_are_read_as_each_would_be_alone(rng, kind):
         items = [np.asfortranarray(image) for image in images]
     else:
         items = [pytest.importorskip("torch").from_numpy(image).permute(2, 0, 1).contiguous() for image in images]
-    drawn = pw.sample(iter(items), stride=1, **RAW)
-    assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
+    for inputs in (iter(items), items):
+        drawn = pw.sample(inputs, stride=1, **RAW)
+        assert np.array_equal(drawn.patches, cut(images, drawn.positions, 3, 3))
 
 
 def chunk(kind, body):
@@ -389,3 +391,22 @@ def test_webps_are_what_pillow_sees(seed, lossless):
     drawn = pw.sample(files, stride=1, **RAW)
     seen = [np.asarray(Image.open(io.BytesIO(data)))[..., :3] for data in files]
     assert np.array_equal(drawn.patches, cut(seen, drawn.positions, 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("copies", "form", "settings", "shared"),
+    [
+        (200, "array", {"count": 2000}, False),
+        (200, "array", {"count": 2000, "log": True}, True),
+        (4, "array", {"count": 100_000}, True),
+        (14, "jpeg", {"count": 200}, True),
+        (14, "ppm", {"count": 200}, False),
+    ],
+)
+def test_threads_are_started_only_for_work_that_they_can_share(camera, monkeypatch, copies, form, settings, shared):
+    monkeypatch.undo()
+    image, threads, read = np.tile(camera, (1, 2)), set(), batch.Batch.read
+    image = image if form == "array" else encoded(camera, form)
+    monkeypatch.setattr(batch.Batch, "read", lambda *given: threads.add(threading.current_thread()) or read(*given))
+    pw.fit([image] * copies, patch_size=8, workers=2, **settings)
+    assert (threads != {threading.current_thread()}) == shared

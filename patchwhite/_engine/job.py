@@ -21,6 +21,7 @@ from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import TaskResult
 from patchwhite._engine.slabs import SLAB_PIXELS, scan_image
 from patchwhite._engine.threads import Threads
+from patchwhite._engine.workload import gains_from_threads
 from patchwhite._errors import PatchwhiteError, format_shape, some_of
 from patchwhite._formats.source import UnreadableError
 from patchwhite._inputs.batch import Batch
@@ -93,6 +94,8 @@ class Job:
         if fits_wide or wide_model:  # there is then no d x d matrix to fold the steps into
             self.sampler = replace(self.sampler, byte_scale=None)
         self._check_limits()
+        if executor.local and not gains_from_threads(self.catalog, self.sampler, self.most_fitted):
+            executor.workers = 1
         self._scan_large_images()
         if catalog.masks and reader.preprocessing.downscale == 1:
             self._count_by_masks()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +47,19 @@ class Sampler:
         """How many values a patch has."""
         return math.prod(self.grid.patch) * self.reader.channels
 
+    @cached_property
+    def allows_padding(self) -> bool:
+        """A border or a stride follows each image's own edges, and so does a step that needs neighbours."""
+        needs_neighbours = any(step.needs_neighbours for step in self.reader.preprocessing.reading)
+        return not (self.grid.border or self.grid.stride > 1 or needs_neighbours)
+
     def batches(self, planned: Batch) -> Iterator[Batch]:
-        """The images in stacks, divided where padding would show: a border or a stride follows each image's edges."""
-        follows_edges = self.grid.border or self.grid.stride > 1
+        """The images in stacks, in which no image's patches depend on the others."""
         for batch in planned.stackable():
-            for piece in batch.by_extent() if follows_edges else [batch]:
-                yield from self.reader.divided(piece)
+            if self.reader.needs_single_files(batch.source.layout):
+                yield from batch.by_source()
+            else:
+                yield from [batch] if self.allows_padding else batch.by_extent()
 
     def valid_positions(self, stack: Stack, starts: tuple[Array, ...]) -> ValidPositions:
         """The positions among `starts` whose patches are all data, and have enough contrast."""

@@ -1,10 +1,7 @@
 """Images that are read into one stack, and then drawn from and cut at once."""
 
-import math
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,17 +10,14 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array, changes, padded_stack, runs_of, slices_from, spans
 from patchwhite._formats.files import Store
-from patchwhite._formats.open_files import shared
 from patchwhite._formats.source import Region, Source, Stored
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.masks import usable_by, usable_by_all
 from patchwhite._inputs.memory import Held
-from patchwhite._inputs.urls import is_url
 from patchwhite._preprocessing.stack import Origin
 
 STACK_PIXELS = 2**21
 STACKED_PIXELS = 2**18  # of an image: up to here, a copy into the stack costs less than a batch of its own
-TINY_PIXELS = 2**14  # up to here, parsing a file takes longer than decoding it
 
 
 @dataclass(frozen=True)
@@ -70,13 +64,12 @@ class Batch:
         if self.is_one_source:
             return self.source.read(self.places, region)
         catalog, decoders = self.catalog, self.catalog.decoders[self._kinds]
-        with shared("reading in turns", threading.Lock()) if self._is_mostly_python(decoders) else nullcontext():
-            parts = [
-                catalog.decode(self.entries[run])
-                if decoders[run.start] >= 0
-                else catalog[self.entries[run.start]].read(self.places[run])
-                for run in self._read_together(decoders)
-            ]
+        parts = [
+            catalog.decode(self.entries[run])
+            if decoders[run.start] >= 0
+            else catalog[self.entries[run.start]].read(self.places[run])
+            for run in self._read_together(decoders)
+        ]
         return Stored.stacked(parts)
 
     def usable(self, region: Region | None = None) -> Array:
@@ -103,11 +96,6 @@ class Batch:
         """The runs of images that have one decoder, or else one source."""
         begins = np.where(decoders >= 0, changes(decoders), changes(self.entries))
         return slices_from(np.flatnonzero(begins), len(self.images))
-
-    def _is_mostly_python(self, decoders: Array) -> bool:
-        """Whether reading it is so little but Python that two threads would lose more by fighting than they gain."""
-        tiny = math.prod(self.source.layout.extent) <= TINY_PIXELS
-        return tiny and decoders[0] < 0 and not is_url(self.source.name)
 
     def _names(self) -> list[str]:
         return [

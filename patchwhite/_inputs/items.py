@@ -188,7 +188,7 @@ class _Run:
         self._size = stored.pixels.nbytes
         self._spooled = items is None or self._spool.wants(self._size)
         if self._spooled:
-            self._read: Any = _Spooled(
+            self._read: Any = Spooled(
                 stored.pixels.dtype, stored.pixels.shape[1:], stored.alpha, stored.valid is not None
             )
             self._file = File(ARRAY, self._spool, (self._spool.write(self._read.records_of(stored)), 0))
@@ -232,7 +232,7 @@ def _likeness(image: Any) -> object:
     return (type(image), image.shape, image.dtype) if is_tensor(image) else None
 
 
-class _Spooled(NamedTuple):
+class Spooled(NamedTuple):
     """Reads like images that follow each other in the spool, from their file's address on."""
 
     dtype: np.dtype

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -24,6 +24,11 @@ class Held(Store):
 
     def __init__(self, arrays: list[Any] | dict[int, Any]) -> None:
         self.arrays = arrays
+
+    @cached_property
+    def is_in_memory(self) -> bool:
+        """Whether its arrays need no decoding, as Zarr's and HDF5's do."""
+        return all(isinstance(array, np.ndarray) for array in self.arrays)
 
     def read(self, file: File) -> Any:
         return self.arrays[file.address[0]]

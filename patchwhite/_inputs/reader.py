@@ -66,12 +66,9 @@ class ImageReader:
             meets["epsilon"] = steps
         return [name for name, earlier in meets.items() if effect_after(earlier) is ScaleEffect.FACTOR]
 
-    def divided(self, batch: Batch) -> list[Batch]:
-        """The batch in as many pieces as it takes for no image's values to depend on the others."""
-        steps = self.steps_for(batch.source.layout)
-        if self.fitted and any(isinstance(step, Log) and step.of_integers for step in steps):
-            return batch.by_source()  # a file's floor depends on its pixels
-        return batch.by_extent() if any(step.needs_neighbours for step in steps) else [batch]
+    def needs_single_files(self, layout: Layout) -> bool:
+        """Whether the log floor of such a file depends on its own pixels, as it does under a model."""
+        return bool(self.fitted) and any(isinstance(step, Log) and step.of_integers for step in self.steps_for(layout))
 
     def read(self, batch: Batch) -> Stack:
         """The batch's whole images, after all the reading steps."""
