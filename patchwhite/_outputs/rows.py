@@ -180,5 +180,7 @@ def copy_rows(stored: NpyRows | RowParts, target: RowTarget, task: tuple[slice, 
     if places is None:
         target[rows] = stored[rows]
         return
-    ascending = np.sort(places).astype(np.int64)
-    target[rows] = stored.take(ascending).take(np.searchsorted(ascending, places), axis=0)
+    ascending = np.argsort(places)
+    ranks = np.empty_like(ascending)
+    ranks[ascending] = np.arange(len(places))
+    target[rows] = stored.take(places[ascending].astype(np.int64)).take(ranks, axis=0)
