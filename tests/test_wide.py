@@ -202,3 +202,15 @@ def test_the_bound_on_rounding_holds(seed, epsilon, removed, decimals):
     directions = np.vstack([rng.normal(size=(50, 6)), np.eye(6), spreads, 1 / scale])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     assert rounding.along(directions / scale, moments).max() <= rounding.most_along(scale, moments)
+
+
+def test_zca_of_a_few_rows_with_an_epsilon_makes_no_square_matrix(rng):
+    rows, new = rng.random((2, 10, 600))
+    basis = pw.pca(rows, variance=1.0)
+    tracemalloc.start()
+    white = pw.zca(new, basis, epsilon=0.1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    values, vectors = np.linalg.eigh(np.cov(rows.T, ddof=0) + 0.1 * np.eye(600))
+    close(white, (new - rows.mean(axis=0)) @ (vectors / np.sqrt(values)) @ vectors.T, 1e-9)
+    assert peak < 600**2 * 8 / 2

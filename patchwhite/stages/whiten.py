@@ -32,7 +32,7 @@ def zca(rows: ArrayLike, basis: Basis, epsilon: float = 0.0) -> Array:
     given, epsilon = as_numbers(rows, "rows"), resolve({"epsilon": epsilon})["epsilon"]
     if given.ndim not in (1, 2) or given.shape[-1] != len(basis.mean):
         raise PatchwhiteError(f"expected rows of shape (n, {len(basis.mean)}), not {given.shape}")
-    if is_thin(basis, "zca", epsilon):
+    if _keeps_few(basis):
         product = thin_zca(basis, epsilon)
     else:
         product = Product((whitening_matrix(basis, "zca", epsilon).T,))
@@ -165,10 +165,13 @@ class Product(NamedTuple):
         return result
 
 
+def _keeps_few(basis: Basis) -> bool:
+    return basis.n_components < THIN * len(basis.mean)
+
+
 def is_thin(basis: Basis, method: str, epsilon: float) -> bool:
     """Whether `thin_zca` is less arithmetic than the whole matrix, and has no diagonal."""
-    few = basis.n_components < THIN * len(basis.mean)
-    return few and METHODS[method].symmetric and not passes_null_directions(basis, epsilon)
+    return _keeps_few(basis) and METHODS[method].symmetric and not passes_null_directions(basis, epsilon)
 
 
 def thin_zca(basis: Basis, epsilon: float, inverse: bool = False) -> Product:
