@@ -32,10 +32,7 @@ def zca(rows: ArrayLike, basis: Basis, epsilon: float = 0.0) -> Array:
     given, epsilon = as_numbers(rows, "rows"), resolve({"epsilon": epsilon})["epsilon"]
     if given.ndim not in (1, 2) or given.shape[-1] != len(basis.mean):
         raise PatchwhiteError(f"expected rows of shape (n, {len(basis.mean)}), not {given.shape}")
-    if _keeps_few(basis):
-        product = thin_zca(basis, epsilon)
-    else:
-        product = Product((whitening_matrix(basis, "zca", epsilon).T,))
+    product = thin_zca(basis, epsilon) if _keeps_few(basis) else Product((whitening_matrix(basis, "zca", epsilon).T,))
     affine = Affine.of(basis.mean, product, float_type(given))
     return affine.on_threads(np.atleast_2d(given)).reshape(given.shape)
 
