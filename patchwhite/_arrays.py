@@ -97,6 +97,20 @@ def _corner(shape: Shape) -> tuple[slice, ...]:
     return tuple(map(slice, shape))
 
 
+def within(extents: Array, shape: Shape) -> Array:
+    """(n, *shape): whether each place of a padded stack lies within these (n, axes) extents.
+
+    >>> within(np.array([[1], [2]]), (2,))
+    array([[ True, False],
+           [ True,  True]])
+    """
+    inside = np.ones((len(extents), *shape), bool)
+    for axis, lengths in enumerate(extents.T):
+        across = [1 + other for other in range(len(shape)) if other != axis]
+        inside &= np.expand_dims(np.arange(shape[axis]) < lengths[:, None], across)
+    return inside
+
+
 def peek(rows: Array, most: int = 24) -> Array:
     """A few evenly spaced rows: enough to tell the scale of a block at next to no cost."""
     return rows[:: max(1, len(rows) // most)]

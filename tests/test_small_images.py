@@ -17,6 +17,7 @@ import tifffile
 from helpers import cut, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 import patchwhite as pw
@@ -58,10 +59,12 @@ OPTIONS = [
     {"min_contrast": 0.25},
     {"nodata": 7},
     {"mask": True},
+    {"mask": True, "border": 1},
+    {"nodata": 7, "border": 2, "log": True},
 ]
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=lambda each: next(iter(each), "plain"))
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda each: "-".join(each) or "plain")
 @settings(max_examples=15)
 @given(
     seed=st.integers(0, 99),
@@ -410,3 +413,13 @@ def test_threads_are_started_only_for_work_that_they_can_share(camera, monkeypat
     monkeypatch.setattr(batch.Batch, "read", lambda *given: threads.add(threading.current_thread()) or read(*given))
     pw.fit([image] * copies, patch_size=8, workers=2, **settings)
     assert (threads != {threading.current_thread()}) == shared
+
+
+def test_masks_alone_tell_the_positions_inside_the_borders_of_unlike_images(rng, monkeypatch):
+    images, read, batches = small_images(rng, 20, (6, 9, 12)), batch.Batch.read, []
+    masks = [rng.random(image.shape[:2]) < 0.97 for image in images]
+    inside = [sliding_window_view(mask[1:-1, 1:-1], (3, 3)).all(axis=(2, 3)) for mask in masks]
+    monkeypatch.setattr(batch.Batch, "read", lambda each: batches.append(each) or read(each))
+    drawn = pw.sample(images, mask=masks, border=1, **RAW)
+    assert drawn.positions.tolist() == [[at, *(corner + 1)] for at in range(20) for corner in np.argwhere(inside[at])]
+    assert len(batches) == 1

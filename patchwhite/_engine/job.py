@@ -344,5 +344,7 @@ def _count_in_masks(sampler: Sampler, task: Task) -> TaskResult:
     for batch in sampler.batches(task.batch):
         masks = batch.usable()
         usable = over_windows(masks, sampler.grid.patch, np.logical_and)
-        counts += [np.count_nonzero(each) for each in on_grid(usable, sampler.grid.starts(masks.shape[1:]))]
+        # A mask's padding is not usable, so only a border makes the images' own extents matter.
+        lengths = sampler.grid.lengths(batch.extents) if sampler.grid.border else None
+        counts += [np.count_nonzero(each) for each in on_grid(usable, sampler.grid.starts(masks.shape[1:]), lengths)]
     return TaskResult(counted=[np.array([task.images, counts])])

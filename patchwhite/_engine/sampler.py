@@ -49,9 +49,9 @@ class Sampler:
 
     @cached_property
     def allows_padding(self) -> bool:
-        """A border or a stride follows each image's own edges, and so does a step that needs neighbours."""
+        """A stride's last position follows each image's own edge, and so does a step that needs neighbours."""
         needs_neighbours = any(step.needs_neighbours for step in self.reader.preprocessing.reading)
-        return not (self.grid.border or self.grid.stride > 1 or needs_neighbours)
+        return not (self.grid.stride > 1 or needs_neighbours)
 
     def batches(self, planned: Batch) -> Iterator[Batch]:
         """The images in stacks, in which no image's patches depend on the others."""
@@ -63,17 +63,15 @@ class Sampler:
 
     def valid_positions(self, stack: Stack, starts: tuple[Array, ...]) -> ValidPositions:
         """The positions among `starts` whose patches are all data, and have enough contrast."""
-        if stack.valid is None and not self.min_contrast:
-            lengths = None if stack.padded is None else self.grid.lengths(stack.padded)
-            return ValidPositions(len(stack.pixels), starts, lengths=lengths)
-        stack, usable = stack.with_padding_as_holes(), None
+        usable = None
         if all(map(len, starts)):
             if stack.valid is not None:
                 usable = over_windows(stack.valid, self.grid.patch, np.logical_and)
             if self.min_contrast:
                 contrasted = has_contrast(stack.intensities(), stack.valid, self.grid.patch, self.min_contrast)
                 usable = contrasted if usable is None else usable & contrasted
-        return ValidPositions(len(stack.pixels), starts, usable)
+        lengths = None if stack.padded is None else self.grid.lengths(stack.padded)
+        return ValidPositions(len(stack.pixels), starts, usable, lengths)
 
     def ready_to_cut(self, stack: Stack, count: int) -> Stack:
         """The stack with contiguous pixels. They are converted now if `count` patches of them would be more work."""

@@ -57,6 +57,11 @@ class Batch:
         """Whether it is one large image, which is read a slab at a time."""
         return self.source.layout.chunks is not None
 
+    @property
+    def extents(self) -> Array:
+        """(images, axes), as they are stored."""
+        return self.catalog.extents[self._kinds]
+
     # Reading
 
     def read(self, region: Region | None = None) -> Stored:
@@ -106,7 +111,7 @@ class Batch:
 
     def stackable(self) -> "Iterator[Batch]":
         """The same images in batches that each make one stack: of one pixel type, and small unless they are alone."""
-        stacks, extents = self.catalog.stacks[self._kinds], self.catalog.extents[self._kinds]
+        stacks, extents = self.catalog.stacks[self._kinds], self.extents
         large_source_begins = (extents.prod(axis=1) > STACKED_PIXELS) & changes(self.entries)
         starts = np.flatnonzero(changes(stacks) | large_source_begins)
         most_pixels = np.maximum.reduceat(extents, starts).prod(axis=1).tolist()
@@ -118,8 +123,7 @@ class Batch:
         """The same images in batches that need no padding."""
         if self.is_one_source:
             return [self]
-        extents = self.catalog.extents[self._kinds]
-        return self._divided_at(np.logical_or.reduce(changes(extents), axis=1))
+        return self._divided_at(np.logical_or.reduce(changes(self.extents), axis=1))
 
     def by_source(self) -> "list[Batch]":
         return self._divided_at(changes(self.entries))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array, Curve, Shape
+from patchwhite._arrays import Array, Curve, Shape, within
 from patchwhite._preprocessing.conversion import Conversion
 from patchwhite._preprocessing.step import Step
 
@@ -30,7 +30,7 @@ class Stack:
     owned: bool = False
     """Whether the pixels are intensities that nobody else holds."""
     padded: Array | None = None
-    """(n, axes): each image's own extent, if some are padded at their ends and `valid` does not show that."""
+    """(n, axes): each image's own extent, if some are padded at their ends. `valid` need not show that."""
 
     def intensities(self) -> Array:
         return self.conversion(self.pixels)
@@ -52,11 +52,8 @@ class Stack:
         """The same images, with `valid` false wherever they are padded."""
         if self.padded is None:
             return self
-        valid = np.ones(self.pixels.shape[:-1], bool) if self.valid is None else self.valid.copy()
-        for axis, lengths in enumerate(self.padded.T, 1):
-            across = [other for other in range(1, valid.ndim) if other != axis]
-            valid &= np.expand_dims(np.arange(valid.shape[axis]) < lengths[:, None], across)
-        return replace(self, valid=valid, padded=None)
+        inside = within(self.padded, self.pixels.shape[1:-1])
+        return replace(self, valid=inside if self.valid is None else inside & self.valid)
 
     def without_border(self, border: int) -> "Stack":
         """The same images, with so many pixels at each edge marked as no data."""

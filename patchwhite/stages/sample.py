@@ -13,7 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, spans
+from patchwhite._arrays import Array, Shape, spans, within
 
 PIXELS_AT_ONCE = 2**18
 
@@ -58,18 +58,17 @@ class ValidPositions:
     def __init__(
         self, count: int, starts: tuple[Array, ...], usable: Array | None = None, lengths: Array | None = None
     ) -> None:
-        """Two things can rule out some of the `starts`, and at most one is given.
+        """`usable` tells for each image and pixel whether a patch may start there.
 
-        `usable` tells for each image and pixel whether a patch may start there. `lengths` tells for each image and axis
-        how many of the starts lie in the image, and not in its padding.
+        If the images are padded, `lengths` tells for each image and axis how many of the `starts` are its own.
         """
         self.starts = starts
         self.per_image = math.prod(map(len, starts))
         self.capacities = np.full(count, self.per_image) if lengths is None else lengths.prod(axis=1)
-        self._lengths = lengths
+        self._lengths = lengths if usable is None else None
         self._valid: Array | None = None
         if usable is not None:
-            self._valid = np.flatnonzero(on_grid(usable, starts))
+            self._valid = np.flatnonzero(on_grid(usable, starts, lengths))
             self._firsts = np.searchsorted(self._valid, np.arange(count + 1) * self.per_image)
             self.capacities = np.diff(self._firsts)
 
@@ -87,11 +86,12 @@ class ValidPositions:
         return positions
 
 
-def on_grid(usable: Array, starts: tuple[Array, ...]) -> Array:
+def on_grid(usable: Array, starts: tuple[Array, ...], lengths: Array | None = None) -> Array:
+    """Whether each image can use each position. The arguments are as in `ValidPositions`."""
     for axis, each in enumerate(starts, 1):
         every = len(each) and each[-1] - each[0] + 1 == len(each)
         usable = usable[(slice(None),) * axis + (slice(each[0], each[-1] + 1),)] if every else usable.take(each, axis)
-    return usable
+    return usable if lengths is None else usable & within(lengths, usable.shape[1:])
 
 
 def has_contrast(values: Array, valid: Array | None, patch: Shape, least: float) -> Array:
