@@ -423,3 +423,10 @@ def test_masks_alone_tell_the_positions_inside_the_borders_of_unlike_images(rng,
     drawn = pw.sample(images, mask=masks, border=1, **RAW)
     assert drawn.positions.tolist() == [[at, *(corner + 1)] for at in range(20) for corner in np.argwhere(inside[at])]
     assert len(batches) == 1
+
+
+@pytest.mark.parametrize("form", [list, iter, UserList])
+def test_like_images_of_which_one_has_no_label_are_refused(rng, form):
+    first, second, third = small_images(rng, 3)
+    with refused(r"array.* has no label"):
+        pw.sample(form([(first, 0), second, (third, 1)]), **RAW)
