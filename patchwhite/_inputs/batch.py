@@ -68,39 +68,33 @@ class Batch:
         """The stored pixels. Only a batch of one source can be asked for a region."""
         if self.is_one_source:
             return self.source.read(self.places, region)
-        catalog, decoders = self.catalog, self.catalog.decoders[self._kinds]
-        parts = [
-            catalog.decode(self.entries[run])
-            if decoders[run.start] >= 0
-            else catalog[self.entries[run.start]].read(self.places[run])
-            for run in self._read_together(decoders)
-        ]
-        return Stored.stacked(parts)
+        pieces = self._by_decoder(self.catalog.decoders[self._kinds])
+        return Stored.stacked(
+            [
+                self.catalog.decode(each.entries) if together else each.source.read(each.places)
+                for each, together in pieces
+            ]
+        )
 
     def usable(self, region: Region | None = None) -> Array:
         """Where the masks allow pixels to be used."""
         if self.is_one_source:
             return usable_by(self.source, self.places, region)
-        catalog, masks = self.catalog, self.catalog.masks
+        masks = self.catalog.masks
         assert masks
-        is_one_picture = (catalog.counts[self.entries] == 1) & (len(self.source.layout.extent) == 2)
-        decoders = np.where(is_one_picture, masks.decoders[masks.kinds[self.entries]], -1)
+        is_one_picture = (self.catalog.counts[self.entries] == 1) & (len(self.source.layout.extent) == 2)
+        pieces = self._by_decoder(np.where(is_one_picture, masks.decoders[masks.kinds[self.entries]], -1))
         return padded_stack(
-            [
-                usable_by_all(masks, self.entries[run])
-                if decoders[run.start] >= 0
-                else usable_by(catalog[self.entries[run.start]], self.places[run])
-                for run in self._read_together(decoders)
-            ]
+            [usable_by_all(masks, each.entries) if together else each.usable() for each, together in pieces]
         )
 
     def origin(self, rows: slice | None = None) -> Origin:
         return Origin(self._names, self.source.layout.extent, rows)
 
-    def _read_together(self, decoders: Array) -> list[slice]:
-        """The runs of images that have one decoder, or else one source."""
+    def _by_decoder(self, decoders: Array) -> "Iterator[tuple[Batch, bool]]":
+        """Pieces, each with whether it is decoded together. If not, it has one source. See `Catalog.decoders`."""
         begins = np.where(decoders >= 0, changes(decoders), changes(self.entries))
-        return slices_from(np.flatnonzero(begins), len(self.images))
+        return zip(self._divided_at(begins), (decoders[begins] >= 0).tolist(), strict=True)
 
     def _names(self) -> list[str]:
         return [
@@ -151,17 +145,12 @@ class Batch:
         used, entries = np.unique(self.entries, return_inverse=True)
         catalog, places = self.catalog.only(used), [self.places[run] for _, run in runs_of(entries)]
         if masks := catalog.masks:
-            has_own = (masks.counts == catalog.counts).tolist()
-            catalog = replace(
-                catalog,
-                masks=_narrowed(
-                    masks,
-                    [
-                        own if each else np.arange(count)
-                        for own, each, count in zip(places, has_own, masks.counts, strict=True)
-                    ],
-                ),
-            )
+            # A source's masks are cut down with it if each image has its own, and else travel whole.
+            has_own = masks.counts == catalog.counts
+            of_masks = [
+                places[entry] if has_own[entry] else np.arange(count) for entry, count in enumerate(masks.counts)
+            ]
+            catalog = replace(catalog, masks=_narrowed(masks, of_masks))
         return Batch(_narrowed(catalog, places), entries, self.places, self.images)
 
 

@@ -196,7 +196,6 @@ def _parents(folder: str, working_folder: str) -> tuple[str, ...]:
 
 def _file_masks(names: list[str], headers: Headers) -> Iterator[Source | Sources]:
     """Each file's first source. An image that is unreadable needs no mask, and has an empty name here."""
-
     disk = Disk(os.getcwd())
 
     def alone(files: Files, place: int, head: bytes) -> list[Source]:

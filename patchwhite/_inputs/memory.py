@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -22,13 +22,13 @@ SMALL = 2**16  # values: below this, copying images into a stack costs less than
 class Held(Store):
     """The store of arrays. A file's address is the number of its array, which stands in for its bytes."""
 
-    def __init__(self, arrays: list[Any] | dict[int, Any]) -> None:
+    def __init__(self, arrays: dict[int, Any]) -> None:
         self.arrays = arrays
 
     @cached_property
     def is_in_memory(self) -> bool:
         """Whether its arrays need no decoding, as Zarr's and HDF5's do."""
-        return all(isinstance(array, np.ndarray) for array in self.arrays)
+        return all(isinstance(array, np.ndarray) for array in self.arrays.values())
 
     def read(self, file: File) -> Any:
         return self.arrays[file.address[0]]
@@ -69,7 +69,7 @@ class _Part:
         return self.array[(*index[: self.axis], images, *index[self.axis + 1 :])]
 
 
-NO_FILE = File(ARRAY, Held([]))
+NO_FILE = File(ARRAY, Held({}))
 
 
 def _take(file: File, index: Index) -> Array:
@@ -95,40 +95,21 @@ def is_array(item: object) -> bool:
 
 def describe_arrays(given: Sequence[Any], labels: Sequence[Any], options: ReadOptions) -> Iterator[Source | Sources]:
     """Sources for these arrays, each with its label or None."""
-    arrays = [array if type(array) is np.ndarray else _as_array(array) for array in given]
+    arrays = list(map(_as_array, given))
+    numbers = np.arange(len(arrays))
+    files = Files(
+        np.full(len(arrays), ARRAY.encode()), Held(dict(enumerate(arrays))), np.column_stack([numbers, 0 * numbers])
+    )
     layouts = [
-        _small_layout(array.shape, array.dtype, array is not original and is_tensor(original), options)
-        if type(array) is np.ndarray
-        else None
+        _layout(array, array is not original and is_tensor(original), options)
         for array, original in zip(arrays, given, strict=True)
     ]
-    numbers = np.arange(len(arrays))
-    files = Files(np.full(len(arrays), ARRAY.encode()), Held(arrays), np.column_stack([numbers, 0 * numbers]))
-    for are_small, run in runs_of([layout is not None for layout in layouts]):
+    for are_small, run in runs_of([isinstance(layout.read, _SmallImages) for layout in layouts]):
         if are_small:
-            yield Sources(
-                files.some(run), cast(list[Layout], layouts[run]), labels[run], [IN_MEMORY] * (run.stop - run.start)
-            )
+            yield Sources(files.some(run), layouts[run], labels[run], [IN_MEMORY] * len(numbers[run]))
             continue
         for place in range(run.start, run.stop):
-            array = arrays[place] = _as_array(arrays[place])
-            axes = axes_of("the array", array.shape, options, tensor=is_tensor(given[place]))
-            yield Source(
-                files.at(place), _layout(array, axes, options), labels=() if labels[place] is None else [labels[place]]
-            )
-
-
-@lru_cache(LAYOUTS_KEPT)
-def _small_layout(shape: Shape, dtype: np.dtype, tensor: bool, options: ReadOptions) -> Layout | None:
-    """The layout of an array of numbers that is one small image; None for any other."""
-    if math.prod(shape) > SMALL or dtype.kind not in "buif":
-        return None
-    axes = axes_of("the array", shape, options, tensor=tensor)
-    if "N" in axes:
-        return None
-    layout = array_layout(shape, dtype, axes, options, _take)
-    assert isinstance(layout.read, ArrayReader)
-    return replace(layout, read=_SmallImages(axes, layout.read.alpha))
+            yield Source(files.at(place), layouts[place], labels=() if labels[place] is None else [labels[place]])
 
 
 def describe_zarr(name: str, location: Any, options: ReadOptions) -> Source:
@@ -139,13 +120,13 @@ def describe_zarr(name: str, location: Any, options: ReadOptions) -> Source:
         key = options.variable or (next(iter(arrays)) if len(arrays) == 1 else options.fitted_variable)
         if (found := arrays.get((key or "").strip("/"))) is None:
             raise PatchwhiteError(f"{name} is a group of arrays: set variable to one of {some_of(sorted(arrays), 20)}")
-    layout = _layout(_as_array(found), axes_of(name, found.shape, options), options)
-    return Source(File(name, Held([found])), layout, 0 if layout.shape[0] > 1 else None)
+    layout = _layout(_as_array(found), False, options, name)
+    return Source(File(name, Held({0: found})), layout, 0 if layout.shape[0] > 1 else None)
 
 
 def _as_array(given: Any) -> Any:
-    if type(given) is np.ndarray:
-        return as_numbers(given, "the array")
+    if type(given) is np.ndarray and given.dtype.kind in "buif":
+        return given
     if hasattr(given, "patches") and hasattr(given, "positions"):
         raise PatchwhiteError("these are patches already, not images: whiten them with fit_matrix or model.transform")
     lazy = hasattr(given, "recordmask") or (_is_stored(given) and given.dtype.kind in "buif")
@@ -157,9 +138,19 @@ def _is_stored(array: Any) -> bool:
     return type(array).__module__.partition(".")[0] in ("zarr", "h5py")
 
 
-_shared_layout = lru_cache(LAYOUTS_KEPT)(array_layout)
-
-
-def _layout(array: Any, axes: str, options: ReadOptions) -> Layout:
+def _layout(array: Any, tensor: bool, options: ReadOptions, name: str = "the array") -> Layout:
+    if type(array) is np.ndarray:
+        return _plain_layout(array.shape, array.dtype, tensor, options)
     chunks = (array.chunks if _is_stored(array) else None) or (1,) * len(array.shape)
-    return _shared_layout(array.shape, array.dtype, axes, options, _take, chunks, hasattr(array, "recordmask"))
+    axes = axes_of(name, array.shape, options)
+    return array_layout(array.shape, array.dtype, axes, options, _take, chunks, hasattr(array, "recordmask"))
+
+
+@lru_cache(LAYOUTS_KEPT)
+def _plain_layout(shape: Shape, dtype: np.dtype, tensor: bool, options: ReadOptions) -> Layout:
+    axes = axes_of("the array", shape, options, tensor=tensor)
+    layout = array_layout(shape, dtype, axes, options, _take, (1,) * len(shape))
+    if "N" in axes or math.prod(shape) > SMALL:
+        return layout
+    assert isinstance(layout.read, ArrayReader)
+    return replace(layout, read=_SmallImages(axes, layout.read.alpha), chunks=None)
