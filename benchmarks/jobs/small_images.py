@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import tifffile
 from PIL import Image
 
 import patchwhite as pw
@@ -145,6 +147,21 @@ def other_shapes(inputs):
         some = inputs.pictures(suffix[1:], stack[:2000, :32, :32], suffix)
         yield race(f"2,000 32x32 {suffix} files", lambda some=some: some, folder_scripts(some), count=EACH * 2000)
 
+    faces = inputs.pictures("faces", inputs.tiles(2000, 112)[:, :, :92, 1], ".pgm")
+    yield race("2,000 92x112 .pgm files", lambda: faces, folder_scripts(faces, GRAY), color="gray", count=EACH * 2000)
+
+    chips = inputs.scratch / "chips"
+    chips.mkdir()
+    for index, image in enumerate(stack[:2000]):
+        bands = np.tile(image, 4) * np.uint16(9)
+        tifffile.imwrite(chips / f"{index:05}.tif", bands, photometric="minisblack", planarconfig="contig")
+    others = scripts(
+        lambda: peers.listed(chips),
+        lambda file: imagecodecs.tiff_decode(Path(file).read_bytes()),
+        lambda images: from_stack(images, 4),
+    )
+    yield race("2,000 64x64 TIFFs of 12 bands", lambda: chips, others, size=4, color="bands", count=EACH * 2000)
+
 
 def other_jobs(inputs):
     stack = inputs.tiles(IMAGES, 32)
@@ -175,6 +192,12 @@ def other_jobs(inputs):
         )
 
     yield race("that stack as floats, with standardize", lambda: floats, {"script": standardized}, standardize=True)
+
+    large = list(inputs.gray) * 40
+    others = {"script": lambda: peers.script(peers.cut(large, 8, EACH * len(large)))}
+    yield race(
+        "as few patches from 960 large arrays", lambda: large, others, size=8, color="gray", count=EACH * len(large)
+    )
 
     scenes = inputs.tiles(2000, 48)[..., 1]
     clips = np.stack([scenes[:, shift : shift + 32, shift : shift + 32] for shift in range(16)], axis=1)
