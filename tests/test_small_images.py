@@ -14,7 +14,7 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
-from helpers import cut, refused
+from helpers import close, cut, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
@@ -430,3 +430,12 @@ def test_like_images_of_which_one_has_no_label_are_refused(rng, form):
     first, second, third = small_images(rng, 3)
     with refused(r"array.* has no label"):
         pw.sample(form([(first, 0), second, (third, 1)]), **RAW)
+
+
+@pytest.mark.parametrize("levels", [[0, 255], [255, 0], [0, 1], [0, 1, 2], [0, 128, 255], range(16)])
+def test_a_bmp_with_a_short_gray_palette_shows_that_palette(rng, levels):
+    picture = Image.fromarray(indices := rng.integers(0, len(levels), (8, 8), np.uint8))
+    picture.putpalette(np.repeat(levels, 3).tolist())
+    data = encoded_picture(picture, "bmp")
+    drawn = pw.sample([data, data], stride=1, patch_size=3, max_value=1)
+    close(drawn.patches, cut([np.array(levels)[indices]] * 2, drawn.positions, 3, 3), 1e-4)

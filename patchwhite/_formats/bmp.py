@@ -9,17 +9,18 @@ from patchwhite._formats.files import File
 from patchwhite._formats.pictures import OPENERS, PictureReader, layout_of
 from patchwhite._formats.source import Layout, Reader, ReadOptions
 
-CHANNELS = {"L": 1, "BGR": 3}  # by Pillow's name for how they are stored
+CHANNELS = {("L", "L"): 1, ("RGB", "BGR"): 3}  # by what Pillow calls the pixels, and how they are stored
 
 
 def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     image = OPENERS["bmp"](stream)
     ((codec, _, offset, storage),) = image.tile
     read: Reader = PictureReader("bmp")
-    if codec == "raw" and isinstance(storage, tuple) and storage[0] in CHANNELS:
+    if codec == "raw" and isinstance(storage, tuple) and (image.mode, storage[0]) in CHANNELS:
         mode, row_bytes, direction = storage
-        shape = (image.height, image.width, CHANNELS[mode])
-        if row_bytes >= image.width * CHANNELS[mode]:  # Pillow also says L of fewer bits with a gray palette
+        channels = CHANNELS[image.mode, mode]
+        shape = (image.height, image.width, channels)
+        if row_bytes >= image.width * channels:  # Pillow also says L of fewer bits with a gray palette
             read = Uncompressed(
                 offset, shape, np.dtype("u1"), row_bytes=row_bytes, bottom_up=direction < 0, bgr=mode == "BGR"
             )
