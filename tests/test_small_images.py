@@ -439,3 +439,10 @@ def test_a_bmp_with_a_short_gray_palette_shows_that_palette(rng, levels):
     data = encoded_picture(picture, "bmp")
     drawn = pw.sample([data, data], stride=1, patch_size=3, max_value=1)
     close(drawn.patches, cut([np.array(levels)[indices]] * 2, drawn.positions, 3, 3), 1e-4)
+
+
+def test_a_truncated_webp_is_found_though_it_gives_no_patch(rng):
+    files = [encoded(image, "webp") for image in small_images(rng, 20, [24])]
+    files[7] = files[7][:-50]
+    (skipped,) = pw.sample(files, on_error="skip", count=1, **RAW).skipped
+    assert skipped == {"source": "array[7]", "reason": "it is truncated"}

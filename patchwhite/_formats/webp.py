@@ -36,9 +36,9 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
 
 
 def header_of(data: bytes) -> bytes:
-    """A file that is just one picture, cut down to the size of that. No bytes for any other."""
+    """A whole file that is just one picture, cut down to the size of that. No bytes for any other."""
     kind, size = data[12:16], int.from_bytes(data[16:20], "little")
-    is_one_chunk = int.from_bytes(data[4:8], "little") == 12 + size + size % 2
+    is_one_chunk = 8 + int.from_bytes(data[4:8], "little") == 20 + size + size % 2 == len(data)
     if data[8:12] != b"WEBP" or kind not in (b"VP8 ", b"VP8L") or not is_one_chunk:
         return b""
     # Of a picture's first ten bytes, the others differ from file to file.
