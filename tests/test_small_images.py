@@ -446,3 +446,21 @@ def test_a_truncated_webp_is_found_though_it_gives_no_patch(rng):
     files[7] = files[7][:-50]
     (skipped,) = pw.sample(files, on_error="skip", count=1, **RAW).skipped
     assert skipped == {"source": "array[7]", "reason": "it is truncated"}
+
+
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+def test_a_changed_bit_in_a_deflated_tiff_never_gives_other_pixels(rng, camera, tile):
+    image = camera[100:164, 200:264]
+    data = tiff(image, compression="zlib", tile=tile)
+    for place in rng.integers(len(data) // 2, len(data), 60):
+        damaged = data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
+        drawn = pw.sample([data, damaged], on_error="skip", patch_size=64, max_value=1)
+        assert (drawn.patches == image.ravel()).all()
+
+
+def test_an_uncompressed_tiff_with_a_short_strip_is_refused_beside_whole_ones(rng):
+    whole = tiff(small_images(rng, 1)[0], rowsperstrip=4)
+    with tifffile.TiffFile(short := io.BytesIO(whole)) as opened:
+        opened.pages.first.tags[279].overwrite((50, 96))
+    with refused(r"cannot read array\[1\]"):
+        pw.sample([whole, short.getvalue()], **RAW)

@@ -40,12 +40,13 @@ DESCRIBED = ("shaped", "ome", "imagej", "lsm", "fluoview", "stk", "sis", "scanim
 SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips")
 LETTERS = {"Y": "H", "X": "W", "S": "C", "C": "C"}  # depth, time and the rest all count images
 MOST_BANDS = 32
+MOST_SHARED_PIXELS = 2**20  # far fewer than an image that is read in slabs has
 ICC_PROFILE = 34675
 
 
 def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     tags = tags_of_one_page(file, stream)
-    if tags and (layout := _plain_layout(_WithTags(tags, file, stream), options)):
+    if tags and (layout := _shared_layout(_WithTags(tags, file, stream), options)):
         return [layout]
     stream.seek(0)
     with _parsed(file, stream) as tiff:
@@ -65,19 +66,20 @@ class _WithTags:
 
 
 @remembered
-def _plain_layout(example: _WithTags, options: ReadOptions) -> Layout | None:
-    """The layout of a picture that is its samples as they are stored; None for any other."""
+def _shared_layout(example: _WithTags, options: ReadOptions) -> Layout | None:
+    """The layout of every file with these tags; None unless they hold just one small picture each."""
     example.stream.seek(0)
     with _parsed(example.file, example.stream) as tiff, ExitStack() as closing:
         if tiff.is_ome or tiff.pages.first.subifds:
             return None
         series, *others = _series(example.file, tiff, options, closing)
+        if others or series.planes is None or series.planes.size > 1 or math.prod(series.extent) > MOST_SHARED_PIXELS:
+            return None
         layout, samples = series.layout(TiffReader(options)), series.samples
-        is_one_plane = not others and series.planes is not None and series.planes.size == 1
         as_stored = samples.are_pixels and series.orientation == 1 and series.nodata is None
-        if is_one_plane and as_stored and samples.alpha in (None, samples.count - 1) and libtiff_decodes(series.key):
+        if as_stored and samples.alpha in (None, samples.count - 1) and libtiff_decodes(series.key):
             return replace(layout, read=PlainTiffReader(alpha=samples.alpha is not None), chunks=None)
-    return None
+        return layout
 
 
 @remembered

@@ -1,5 +1,6 @@
 """Small TIFFs of one plain picture, as datasets have by the thousand. libtiff takes a tenth of tifffile's time."""
 
+import operator
 import os
 import struct
 from dataclasses import dataclass
@@ -14,14 +15,12 @@ from patchwhite._formats.source import Stored
 from patchwhite._formats.tiff_pieces import raw_tags
 
 MOST_BYTES = 2**20  # of the file
-MOST_PIXELS = 2**20
 FORMS = {b"II*\0": TIFF.CLASSIC_LE, b"MM\0*": TIFF.CLASSIC_BE}
-OFFSETS, BYTE_COUNTS = (273, 324), (279, 325)  # of strips or tiles
+STRIPS, TILES = (273, 279), (324, 325)  # the tags of their offsets and their sizes
 # A document's name, resolution and date, and GeoTIFF's tags. None changes how the pixels are read.
 INCIDENTAL = {269, 282, 283, 306, 33550, 33922, 34264, 34735, 34736, 34737, 42112}
 SIDECARS = (".msk", ".aux.xml")
-WITHOUT_PREDICTOR = (COMPRESSION.NONE, COMPRESSION.PACKBITS)
-WITH_PREDICTOR = (COMPRESSION.LZW, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
+COMPRESSION_TAG = 259
 
 
 def tags_of_one_page(file: File, stream: IO[bytes]) -> tuple[object, ...] | None:
@@ -31,19 +30,19 @@ def tags_of_one_page(file: File, stream: IO[bytes]) -> tuple[object, ...] | None
         return None
     try:
         (first,) = struct.unpack(form.offsetformat, head[4:])
-        tags, following = raw_tags(form, stream, first, lambda code: code not in INCIDENTAL)
-        pieces = [
-            _numbers(form.byteorder, length, value) for code, length, value in tags if code in OFFSETS + BYTE_COUNTS
-        ]
-        offsets, counts = pieces
-    except (struct.error, ValueError, ArithmeticError, KeyError):  # tifffile will tell what is wrong
+        listed, next_page = raw_tags(form, stream, first, lambda code: code not in INCIDENTAL)
+        tags = {code: (length, value) for code, length, value in listed}
+        offsets, counts = (
+            _numbers(form.byteorder, *tags.pop(code)) for code in (TILES if TILES[0] in tags else STRIPS)
+        )
+        is_compressed = _numbers(form.byteorder, *tags[COMPRESSION_TAG]) != (COMPRESSION.NONE,)
+    except (struct.error, ArithmeticError, KeyError):  # tifffile will tell what is wrong
         return None
-    # libtiff would take a piece that is left out, as GDAL does with empty ones, from the start of the file.
-    if following or 0 in offsets or 0 in counts or max(map(sum, zip(offsets, counts, strict=False))) > size:
+    lacks_pieces = 0 in offsets or 0 in counts  # as GDAL leaves out empty ones; libtiff would read the header for them
+    is_truncated = max(map(operator.add, offsets, counts)) > size
+    if next_page or lacks_pieces or is_truncated or _has_sidecar(file):
         return None
-    if (path := file.path) and any(os.access(path + suffix, os.F_OK) for suffix in SIDECARS):
-        return None
-    return head[:4], len(offsets), len(counts), *[tag for tag in tags if tag[0] not in OFFSETS + BYTE_COUNTS]
+    return head[:4], len(offsets), len(counts) if is_compressed else counts, *tags.items()
 
 
 def _numbers(byte_order: str, length: int, data: bytes) -> tuple[int, ...]:
@@ -51,19 +50,23 @@ def _numbers(byte_order: str, length: int, data: bytes) -> tuple[int, ...]:
     return struct.unpack(f"{byte_order}{length}{letter}", data)
 
 
+def _has_sidecar(file: File) -> bool:
+    path = file.path
+    return path is not None and any(os.access(path + suffix, os.F_OK) for suffix in SIDECARS)
+
+
 def libtiff_decodes(page: Any) -> bool:
-    """Whether libtiff gives this page's samples as tifffile would, as (height, width, samples)."""
+    """Whether libtiff gives this page's samples as tifffile would, as (height, width, samples).
+
+    It is not trusted with Deflate or PackBits: it passes a damaged piece that gives too many bytes.
+    """
     predictors = (PREDICTOR.NONE, PREDICTOR.FLOATINGPOINT if page.dtype.kind == "f" else PREDICTOR.HORIZONTAL)
-    known_compression = (page.compression in WITH_PREDICTOR and page.predictor in predictors) or (
-        page.compression in WITHOUT_PREDICTOR and page.predictor == PREDICTOR.NONE
-    )
-    planes, depth, height, width, _ = page.shaped
+    planes, depth, *_ = page.shaped
     return bool(
-        known_compression
+        (page.is_final or (page.compression == COMPRESSION.LZW and page.predictor in predictors))
         and page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
         and page.bitspersample == 8 * page.dtype.itemsize
         and page.fillorder == planes == depth == 1
-        and height * width <= MOST_PIXELS
     )
 
 
