@@ -428,7 +428,7 @@ def test_masks_alone_tell_the_positions_inside_the_borders_of_unlike_images(rng,
 @pytest.mark.parametrize("form", [list, iter, UserList])
 def test_like_images_of_which_one_has_no_label_are_refused(rng, form):
     first, second, third = small_images(rng, 3)
-    with refused(r"array.* has no label"):
+    with refused(r"array\[1\] has no label"):
         pw.sample(form([(first, 0), second, (third, 1)]), **RAW)
 
 

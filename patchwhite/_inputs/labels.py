@@ -8,7 +8,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, from_tensor
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.source import Source, Sources
+from patchwhite._formats.source import ARRAY, Source, Sources
 
 MOST_CLASSES = 10**6
 UNLABELLED = array("i", [-1])
@@ -60,11 +60,15 @@ class Labels:
             codes = [self._values.setdefault(label, len(self._values)) for label in labels]  # type: ignore[arg-type]
             self._codes.extend(codes * (count // len(codes)))
             return
-        if isinstance(source, Sources):  # each of which counts alone, so that `numbered` refuses a mix
-            self._values.update(dict.fromkeys((label for label in labels if label is not None), 0))
-        self._codes.extend(UNLABELLED * count)
+        if isinstance(source, Sources):  # each is a source of its own, so the others' labels still count
+            for label in labels:
+                if label is not None:
+                    self._values.setdefault(label, len(self._values))
         if readable and not self._unlabelled:
-            self._unlabelled = source.name_of(labels.index(None) if labels else 0)
+            place = labels.index(None) if labels else 0
+            name = source.name_of(place)
+            self._unlabelled = f"{ARRAY}[{len(self._codes) + place}]" if name == ARRAY else name
+        self._codes.extend(UNLABELLED * count)
 
     def numbered(self, known: Sequence[str]) -> tuple[Array | None, list[str] | None]:
         """Each image's label, and the name of each label.
