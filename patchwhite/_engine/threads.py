@@ -22,6 +22,7 @@ class Threads:
 
     def survey(self, work: Callable[[Item], Made], batches: Sequence[Item]) -> Iterable[Made]:
         """Read headers. That is Python's work, which threads would only slow."""
+        # While this is held, each batch of small files uses the memory of the one before.
         reserved = reserve_heap() if len(batches) >= WORTH_RESERVING else None
         yield from map(work, progress(batches, len(batches), "listing"))
         del reserved

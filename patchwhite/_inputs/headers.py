@@ -86,7 +86,7 @@ class Headers:
         left to `alone`, which gets its place and its head.
         """
         parsed = ((place, head, layout_by_header(head, self.options)) for place, head in enumerate(heads))
-        for (is_told, is_small), run in groupby(parsed, _is_told_and_small):
+        for (is_told, is_small), run in groupby(parsed, _kind_of_run):
             if is_told:
                 told = run if is_small else ((place, b"", layout) for place, _, layout in run)  # these may be huge
                 places, contents, layouts = zip(*told, strict=True)
@@ -98,16 +98,18 @@ class Headers:
                     yield from alone(place, head)
 
 
-def _is_told_and_small(parsed: tuple[int, bytes, Layout | None]) -> tuple[bool, bool]:
+def _kind_of_run(parsed: tuple[int, bytes, Layout | None]) -> tuple[bool, bool]:
+    """Whether a file's header told its layout, and whether the file is small."""
     _, head, layout = parsed
     return layout is not None, len(head) <= SMALL_FILE
 
 
 def opened(store: Disk | Remote, file: File, head: bytes) -> tuple[File, IO[bytes]]:
     """A file of a listing and a stream of it, given what has been read of it so far."""
-    if not head:
+    if not head:  # it is remote, or reading it failed, so its address is not known either
         file = store.file(file.name)
-    return file, io.BytesIO(head) if 0 < len(head) <= SMALL_FILE else file.open()
+        return file, file.open()
+    return file, io.BytesIO(head) if len(head) <= SMALL_FILE else file.open()
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _take(file: File, index: Index) -> Array:
 
 
 @dataclass(frozen=True)
-class _SmallImages(PictureDecoder):
+class SmallImages(PictureDecoder):
     """Reads arrays that are one small image each."""
 
     axes: str
@@ -104,7 +104,7 @@ def describe_arrays(given: Sequence[Any], labels: Sequence[Any], options: ReadOp
         _layout(array, array is not original and is_tensor(original), options)
         for array, original in zip(arrays, given, strict=True)
     ]
-    for are_small, run in runs_of([isinstance(layout.read, _SmallImages) for layout in layouts]):
+    for are_small, run in runs_of([isinstance(layout.read, SmallImages) for layout in layouts]):
         if are_small:
             yield Sources(files.some(run), layouts[run], labels[run], [IN_MEMORY] * len(numbers[run]))
             continue
@@ -153,4 +153,4 @@ def _plain_layout(shape: Shape, dtype: np.dtype, tensor: bool, options: ReadOpti
     if "N" in axes or math.prod(shape) > SMALL:
         return layout
     assert isinstance(layout.read, ArrayReader)
-    return replace(layout, read=_SmallImages(axes, layout.read.alpha), chunks=None)
+    return replace(layout, read=SmallImages(axes, layout.read.alpha), chunks=None)

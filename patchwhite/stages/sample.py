@@ -80,8 +80,8 @@ class ValidPositions:
         positions[:, 0] = images
         for axis in range(len(self.starts) - 1, 0, -1):
             length = len(self.starts[axis]) if self._lengths is None else self._lengths[images, axis]
-            ranks, within = ranks // length, ranks  # `divmod` is several times slower
-            positions[:, 1 + axis] = self.starts[axis][within - ranks * length]
+            ranks, whole = ranks // length, ranks  # `divmod` is several times slower
+            positions[:, 1 + axis] = self.starts[axis][whole - ranks * length]
         positions[:, 1] = self.starts[0][ranks]
         return positions
 
