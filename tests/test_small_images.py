@@ -18,9 +18,10 @@ from helpers import close, cut, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
-from PIL import Image
+from PIL import Image, ImageOps
 
 import patchwhite as pw
+from patchwhite._engine import job, plan
 from patchwhite._inputs import batch, spool
 from patchwhite._inputs.spool import Spool
 
@@ -364,7 +365,10 @@ def test_like_tiffs_are_parsed_once_wherever_on_earth_they_lie(rng, tmp_path, mo
 
 @pytest.mark.parametrize("what", ["msk", "aux.xml", "nodata", "second page", "absent strip"])
 def test_a_tiff_that_looks_like_its_neighbours_may_hold_more_or_less(rng, tmp_path, what):
-    images, plain = rng.integers(10, 256, (3, 8, 8), np.uint8), {"metadata": None, "rowsperstrip": 4}
+    images, plain = (
+        rng.integers(10, 256, (3, 8, 8), np.uint8),
+        {"metadata": None, "rowsperstrip": 4, "compression": "lzw"},
+    )
     images[:, 4, 4] = 9
     folder, counts = written(tmp_path / "in", [tiff(image, **plain) for image in images], ".tif"), [36, 27, 36]
     odd = folder / "0001.tif"
@@ -459,8 +463,47 @@ def test_a_changed_bit_in_a_deflated_tiff_never_gives_other_pixels(rng, camera, 
 
 
 def test_an_uncompressed_tiff_with_a_short_strip_is_refused_beside_whole_ones(rng):
-    whole = tiff(small_images(rng, 1)[0], rowsperstrip=4)
+    whole = tiff(small_images(rng, 1)[0], rowsperstrip=2)
     with tifffile.TiffFile(short := io.BytesIO(whole)) as opened:
-        opened.pages.first.tags[279].overwrite((50, 96))
+        opened.pages.first.tags[279].overwrite((20, 48, 48, 48))
     with refused(r"cannot read array\[1\]"):
         pw.sample([whole, short.getvalue()], **RAW)
+
+
+@pytest.mark.parametrize("format", ["png", "jpeg"])
+@pytest.mark.parametrize("sides", [(8,), (5, 8, 11)])
+def test_turned_pictures_are_each_upright(rng, format, sides):
+    exif = Image.Exif()
+    exif[274] = 6
+    files = [encoded(image, format, exif=exif) for image in small_images(rng, 10, sides)]
+    seen = [np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))) for data in files]
+    drawn = pw.sample(files, **RAW)
+    assert np.array_equal(drawn.patches, cut(seen, drawn.positions, 3, 3))
+
+
+def test_a_picture_that_comes_back_smaller_is_not_padded_in_silence(rng, monkeypatch):
+    monkeypatch.setattr(spool, "MOST_KEPT", 0)
+    files, smaller, asked = [*map(encoded, small_images(rng, 3))], encoded(small_images(rng, 1, [7])[0]), Counter()
+
+    class Shrinking(UserList):
+        def __getitem__(self, index):
+            asked[index] += 1
+            return smaller if index == 1 and asked[index] > 1 else self.data[index]
+
+    with refused(r"array\[1\].*size that its header gives"):
+        pw.sample(Shrinking(files), count=9, **RAW)
+
+
+@pytest.mark.parametrize("form", ["list", "stack", "clips"])
+def test_a_pickled_task_keeps_the_images_and_masks_that_it_reads(rng, monkeypatch, form):
+    images, masks = rng.integers(0, 256, (12, 9, 10), np.uint8), rng.random((12, 9, 10)) < 0.98
+    settings = {"patch_size": 3, "count": 60, "mask": masks}
+    if form == "clips":
+        settings |= {"patch_size": (2, 3, 3), "axes": "THW"}
+    inputs, run_task = list(images) if form == "list" else images, job.run_task
+    monkeypatch.setattr(plan, "SMALLEST_TASK", 400)
+    expected = pw.sample(inputs, **settings)
+    monkeypatch.setattr(job, "run_task", lambda *given: run_task(*given[:2], pickle.loads(pickle.dumps(given[2]))))
+    drawn = pw.sample(inputs, **settings)
+    assert np.array_equal(drawn.positions, expected.positions)
+    assert np.array_equal(drawn.patches, expected.patches)
