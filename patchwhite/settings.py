@@ -62,7 +62,7 @@ class FitSettings(TypedDict, total=False):
     ]
     epsilon: Annotated[Amount, About("whiten", 0.0, "gains are 1/sqrt(eigenvalue + epsilon)")]
     relative_epsilon: Annotated[Amount, About("whiten", 0.0, "epsilon as a share of the mean eigenvalue")]
-    workers: Annotated[Count | None, About("run", None, "threads; never changes the result (unset: the usable cores)")]
+    workers: Annotated[Count | None, About("run", None, "most threads; never changes the result (unset: usable cores)")]
 
 
 class Settings(FitSettings, total=False):
