@@ -507,3 +507,11 @@ def test_a_pickled_task_keeps_the_images_and_masks_that_it_reads(rng, monkeypatc
     drawn = pw.sample(inputs, **settings)
     assert np.array_equal(drawn.positions, expected.positions)
     assert np.array_equal(drawn.patches, expected.patches)
+
+
+def test_a_stack_of_many_bands_is_no_larger_than_one_of_few(monkeypatch):
+    chips, sizes, read = [np.ones((64, 64, 12), np.uint16)] * 200, [], batch.Batch.read
+    monkeypatch.setattr(batch.Batch, "read", lambda each: sizes.append(len(each.images)) or read(each))
+    pw.sample(chips, patch_size=2, color="bands", count=200)
+    assert sum(sizes) == 200
+    assert batch.STACK_BYTES / 2 < max(sizes) * chips[0].nbytes <= batch.STACK_BYTES

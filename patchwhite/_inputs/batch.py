@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import Array, changes, padded_stack, runs_of, slices_from, spans
 from patchwhite._formats.files import Store
-from patchwhite._formats.source import Region, Source, Stored
+from patchwhite._formats.source import Layout, Region, Source, Stored
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.masks import usable_by, usable_by_all
 from patchwhite._inputs.memory import Held
 from patchwhite._preprocessing.stack import Origin
 
-STACK_PIXELS = 2**21
+STACK_PIXELS, STACK_BYTES = 2**21, 2**22
 STACKED_PIXELS = 2**18  # of an image: up to here, a copy into the stack costs less than a batch of its own
 
 
@@ -110,8 +110,8 @@ class Batch:
         starts = np.flatnonzero(changes(stacks) | large_source_begins)
         most_pixels = np.maximum.reduceat(extents, starts).prod(axis=1).tolist()
         for run, pixels in zip(slices_from(starts, len(self.images)), most_pixels, strict=True):
-            in_slabs = self.catalog.layouts[self._kinds[run.start]].chunks is not None
-            yield from map(self.some, spans(run.stop, 1 if in_slabs else max(1, STACK_PIXELS // pixels), run.start))
+            layout = self.catalog.layouts[self._kinds[run.start]]
+            yield from map(self.some, spans(run.stop, _images_in_a_stack(layout, pixels), run.start))
 
     def by_extent(self) -> "list[Batch]":
         """The same images in batches that need no padding."""
@@ -152,6 +152,14 @@ class Batch:
             ]
             catalog = replace(catalog, masks=_narrowed(masks, of_masks))
         return Batch(_narrowed(catalog, places), entries, self.places, self.images)
+
+
+def _images_in_a_stack(layout: Layout, pixels: int) -> int:
+    """How many images of this kind go into one stack, if each takes so many pixels there."""
+    if layout.chunks is not None:  # it is read in slabs
+        return 1
+    most_pixels = min(STACK_PIXELS, STACK_BYTES // (layout.shape[-1] * layout.dtype.itemsize))
+    return max(1, most_pixels // pixels)
 
 
 def _narrowed(catalog: Catalog, places: list[Array]) -> Catalog:
