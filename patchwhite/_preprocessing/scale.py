@@ -88,7 +88,7 @@ def _nonzero_values(pixels: Array, valid: Array | None) -> Array:
     if valid is not None:
         wanted &= valid[..., None]
     counts = np.count_nonzero(wanted.reshape(len(pixels), -1), axis=1)[:, None]
-    values = np.append(pixels[wanted], 0)  # image after image; the zero gives a last, empty one a place to point at
+    values = np.pad(pixels[wanted], (0, 1))  # image after image; the zero gives a last, empty one a place to point at
     firsts = counts.cumsum(axis=0) - counts
     offsets = counts * np.arange(EXTRA_VALUES) // EXTRA_VALUES
     return np.where(counts > 0, values[firsts + offsets], 0)
