@@ -5,6 +5,7 @@ variable, which the threads of that job inherit. Outside a job, nothing is kept.
 """
 
 import logging
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Hashable, Iterator
@@ -147,7 +148,8 @@ def _quiet_decoders() -> Iterator[None]:
     """Decoders remark on harmless things, such as private tags. What they say to other callers is left alone."""
 
     def is_for_others(record: logging.LogRecord) -> bool:
-        return all(frame.f_globals.get("__package__") != __package__ for frame, _ in traceback.walk_stack(None))
+        callers = traceback.walk_stack(sys._getframe(1))
+        return all(frame.f_globals.get("__package__") != __package__ for frame, _ in callers)
 
     logs = [logging.getLogger(name) for name in DECODER_LOGS]
     for log in logs:
