@@ -287,7 +287,7 @@ class WhiteningConv2d(_Layer):
 
 
 def _is_traced() -> bool:
-    """Whether `torch.jit.trace` is at work, under which sizes and values are not to be looked at."""
+    """Whether TorchScript traces, as for TensorBoard's graph. Sizes and values are then not to be looked at."""
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 

@@ -17,6 +17,11 @@ from patchwhite.torch import PatchDataset, Whiten, WhiteningConv2d, WhitenPatche
 LINEAR = [{}, {"method": "pca"}, {"remove_mean": "channel", "method": "zca-cor"}, {"remove_mean": "none", "log": True}]
 
 
+def traced(layer, example):
+    """As TensorBoard's `add_graph` does it."""
+    return torch.jit._trace.trace(layer, example)
+
+
 def fitted(cat, **settings):
     return pw.fit(cat, **{"color": "rgb", "patch_size": (3, 4), "count": 3000, "dtype": "float64"} | settings)
 
@@ -138,7 +143,7 @@ def test_whiten_patches_takes_one_image_no_image_and_other_sizes_when_traced(cat
     expected = layer(images)
     close(layer(images[1]), expected[1], 1e-9)
     assert layer(images[:0]).shape == (0, *expected.shape[1:])
-    close(torch.jit.trace(layer, images[:1, :, :9, :9])(images), expected, 1e-9)
+    close(traced(layer, images[:1, :, :9, :9])(images), expected, 1e-9)
     assert torch.autograd.gradcheck(layer, (images[:1, :, :4, :5].double() / 255).requires_grad_())
 
 
@@ -185,7 +190,8 @@ def test_odd_tensors_and_tracing(cat, kind):
     model, batch = fitted(cat, dtype="float32"), (channels_first(cat[None, :3, :4]) / 255).bfloat16()
     expected = kind(model)(batch.float())
     assert torch.equal(kind(model)(batch), expected)
-    assert torch.equal(torch.jit.trace(kind(model), batch.float())(batch.float()), expected)
+    assert torch.equal(traced(kind(model), batch.float())(batch.float()), expected)
+    assert torch.equal(torch.export.export(kind(model), (batch.float(),)).module()(batch.float()), expected)
     image = channels_first(cat[None]).bfloat16()[0].div(255).requires_grad_()
     assert np.array_equal(
         pw.sample(image, count=9), pw.sample(image.detach().float().permute(1, 2, 0).numpy(), count=9)
