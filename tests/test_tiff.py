@@ -299,6 +299,17 @@ def test_a_bare_cube_is_read_as_its_array(tmp_path, rng, compression):
         close(pixels(tmp_path, color="bands", axes=axes), pixels(cube, color="bands", axes=axes))
 
 
+@pytest.mark.parametrize(
+    "paging",
+    [{"photometric": "rgb", "planarconfig": "separate"}, {"volumetric": True, "tile": (2, 16, 16)}],
+    ids=["planes", "volume"],
+)
+def test_a_page_with_three_axes_is_read_as_its_array(tmp_path, rng, paging):
+    cube = rng.integers(0, 256, (3, 40, 35), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", cube, compression="zlib", **{"photometric": "minisblack"} | paging)
+    close(pixels(tmp_path, color="bands", axes="HWC")[0], cube / 255)
+
+
 @pytest.mark.parametrize("writer", ["one by one", "plain", "ome", "imagej", "volume", "volume in planes"])
 def test_a_stack_is_one_layout_for_clips(tmp_path, rng, writer):
     stack, path = rng.integers(0, 256, (6, 20, 22, 3), np.uint8), tmp_path / "a.tif"
@@ -365,3 +376,20 @@ def test_a_filtered_geotiff_keeps_its_place_on_the_map(tmp_path, photo, command)
     with rasterio.open(tmp_path / "out/images/a.tif") as file:
         assert {"crs": file.crs, "transform": file.transform} == place
         assert np.isnan(file.nodata)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "zstd", "packbits", "lzma"])
+@pytest.mark.parametrize("pieces", [{"rowsperstrip": 16}, {"tile": (16, 16)}], ids=["strips", "tiles"])
+@pytest.mark.parametrize("shape", [(48, 32), (48, 40, 32)], ids=["picture", "bare array"])
+def test_a_short_piece_is_refused_and_not_padded(tmp_path, rng, caplog, compression, pieces, shape):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, rng.integers(1, 256, shape, np.uint8), compression=compression, **pieces)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        page = tiff.pages.first
+        short = tifffile.TIFF.COMPRESSORS[page.compression](bytes(range(1, 100)))
+        tiff.filehandle.seek(page.dataoffsets[0])
+        tiff.filehandle.write(short)
+        page.tags[325 if page.is_tiled else 279].overwrite((len(short), *page.databytecounts[1:]))
+    caplog.set_level(logging.CRITICAL, "tifffile")
+    with refused("cannot read .*a.tif"):
+        pixels(path, color="bands")

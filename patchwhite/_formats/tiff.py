@@ -31,7 +31,7 @@ from patchwhite._formats.files import File, on_disk
 from patchwhite._formats.metadata import ORIENTATION, UNSTATED, Encoding, by_icc, identity
 from patchwhite._formats.open_files import kept_open, remembered
 from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
-from patchwhite._formats.tiff_pieces import check_whole, like_pages, piece_of, read_region
+from patchwhite._formats.tiff_pieces import check_whole, like_pages, piece_of, read_page, read_region
 from patchwhite._formats.tiff_plain import PlainTiffReader, libtiff_decodes, tags_of_one_page
 from patchwhite._formats.tiff_samples import Samples, is_nodata, nodata_of
 
@@ -506,4 +506,7 @@ class BareArray:
 def _load(file: File, array: BareArray) -> Array:
     with array.reader.opened(file) as (every, _):
         series = next(each for each in every if each.key.offset == array.page)
-        return np.asarray((series.described or series.key).asarray(maxworkers=1))
+        values = np.empty(series.shape, series.key.dtype)
+        for page, place in zip(series.described or [series.key], values.reshape(-1, *series.key.shaped), strict=True):
+            place[...] = read_page(page, series.nodata or 0)
+        return values

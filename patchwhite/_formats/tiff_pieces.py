@@ -15,7 +15,7 @@ from patchwhite._arrays import Array, Shape
 from patchwhite._formats.source import Region
 
 MOST_JOINED = 2**26  # bytes of pixels that libtiff decodes in one call
-
+TOO_SHORT = "one of its tiles or strips is too short"
 
 # The tags that decide how a page is decoded and what its samples mean.
 DECISIVE = {254, 255, 256, 257, 258, 259, 262, 266, 274, 277, 278, 284, 292, 317, 320, 322, 323, 330, 338, 339}
@@ -98,6 +98,13 @@ def read_region(page: Any, level: int, region: Region, fill: float = 0) -> Array
         handle.close()
 
 
+def read_page(page: Any, fill: float) -> Array:
+    """(planes, depth, height, width, samples), as tifffile shapes a page."""
+    planes, depth, height, width, samples = page.keyframe.shaped
+    levels = np.stack([read_region(page, level, (slice(0, height), slice(0, width)), fill) for level in range(depth)])
+    return levels.reshape(depth, height, width, planes, samples).transpose(3, 0, 1, 2, 4)
+
+
 def _read_region(page: Any, level: int, region: Region, fill: float) -> Array:
     key = page.keyframe
     if key.is_final and page.parent.filehandle.size >= page.dataoffsets[0] + key.nbytes:
@@ -168,13 +175,20 @@ def _by_pieces(page: Any, pieces: dict[int, bytes], across: int, level: int, ext
             decoded.append(_lerc(data, shape[2]))
         else:
             tables = {"jpegtables": page.jpegtables, "jpegheader": key.jpegheader}
-            decoded.append(key.decode(data, number, **tables)[0][level % key.tiledepth])
+            decoded.append(key.decode(data, number, **tables, _fillvalue=_NoPadding())[0][level % key.tiledepth])
     if len(decoded) > 1:
         decoded = [np.vstack([np.hstack(decoded[at : at + across]) for at in range(0, len(decoded), across)])]
     block: Array = decoded[0][: extent[0], : extent[1]]
     if block.shape != (*extent, shape[2]):
-        raise ValueError("one of its tiles or strips is too short")
+        raise ValueError(TOO_SHORT)
     return block
+
+
+class _NoPadding:
+    """A fill value that cannot be used. tifffile pads a short piece, and says so only to a log that may be off."""
+
+    def __bool__(self) -> bool:
+        raise ValueError(TOO_SHORT)
 
 
 def _lerc(data: bytes, samples: int) -> Array:
