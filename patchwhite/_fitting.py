@@ -37,7 +37,7 @@ class Statistics:
     """The images' classes, so that a test set that lacks one is numbered alike."""
 
     @classmethod
-    def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None) -> "Statistics":
+    def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None) -> Statistics:
         """The statistics of a matrix's rows, by products in `dtype`."""
         check_fit(len(matrix), matrix.shape[1], "use fewer features, and check that the samples are in rows")
         return cls(*measure_matrix(matrix, dtype, workers))
@@ -59,7 +59,7 @@ class Statistics:
         """The covariance that PCA sees."""
         return mapped(self.moments.covariance(options.center, options.ddof), self.preprocessing.clear_null_directions)
 
-    def merged(self, other: "Statistics") -> "Statistics":
+    def merged(self, other: Statistics) -> Statistics:
         """The statistics of both fits' rows together. It raises unless those were made alike."""
         preprocessing = self.preprocessing.merged(other.preprocessing)
         require_same("width", len(self.moments.mean), len(other.moments.mean))

@@ -37,11 +37,11 @@ class Sample:
         return list(self._names)
 
     @cached_property
-    def splits(self) -> dict[str, "Sample"]:
+    def splits(self) -> dict[str, Sample]:
         """With `split`: the rows of "train", of "test" and perhaps of "val", without a copy."""
         return {name: self._part(rows) for name, rows in self._splits.items()}
 
-    def _part(self, rows: slice) -> "Sample":
+    def _part(self, rows: slice) -> Sample:
         patches: Any = self.patches[rows] if isinstance(self.patches, np.ndarray) else _SomeRows(self.patches, rows)
         labels = None if self.labels is None else self.labels[rows]
         return replace(self, patches=patches, positions=self.positions[rows], labels=labels, _splits={})

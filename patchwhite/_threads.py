@@ -78,7 +78,7 @@ def algebra_threads(size: int) -> AbstractContextManager[None]:
 
 def in_order(
     work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None
-) -> "closing[Generator[Made, None, None]]":
+) -> closing[Generator[Made]]:
     """`work(item)` for each item, on threads that see the caller's context variables.
 
     Leaving the `with` block stops them.
@@ -96,7 +96,7 @@ def reserve_heap() -> Array:
     return pieces[-1]
 
 
-def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made, None, None]:
+def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made]:
     reserved: list[Array] = []
 
     def prepare_thread() -> None:

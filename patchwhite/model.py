@@ -119,7 +119,7 @@ class Model(Fit):
         scores += self.log_det - self.n_components / 2 * math.log(2 * math.pi)
         return scores[0] if single else scores
 
-    def replace(self, **settings: Unpack[FitSettings]) -> "Model":
+    def replace(self, **settings: Unpack[FitSettings]) -> Model:
         """A new model with other PCA or whitening settings, without reading the data again."""
         refuse_others(settings, MATRIX_NAMES, "shapes the data that the fit saw, so changing it needs a new fit")
         chosen = resolve(model_settings(self.settings), settings, matrix=not self._statistics.of_images)

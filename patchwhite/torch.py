@@ -299,7 +299,7 @@ def _has_values(pixels: Tensor) -> bool:
         return False
     try:
         from_tensor(pixels.detach()[(0,) * pixels.ndim])
-    except (RuntimeError, NotImplementedError):
+    except RuntimeError, NotImplementedError:
         return False
     return True
 

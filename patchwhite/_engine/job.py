@@ -58,7 +58,7 @@ class Sampling:
     fit_on_all: bool
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> "Sampling":
+    def of(cls, settings: Mapping[str, Any]) -> Sampling:
         return cls(
             grid=Grid(patch_size(settings), settings["border"], settings["stride"] or 1),
             count=settings["count"],

@@ -57,7 +57,7 @@ class Sampled:
     """The rows that were measured, if they were kept."""
 
     @classmethod
-    def of(cls, plan: Plan | None, result: TaskResult, cache: Cache | None = None) -> "Sampled":
+    def of(cls, plan: Plan | None, result: TaskResult, cache: Cache | None = None) -> Sampled:
         examples = result.all_examples()
         assert examples is not None
         return cls(plan, examples, joined_ranges(result.ranges), cache)

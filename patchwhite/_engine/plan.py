@@ -44,7 +44,7 @@ class Task:
         first = int(self.images.searchsorted(batch.images[0]))
         return slice(first, first + len(batch.images))
 
-    def only(self, catalog: Catalog, place: int) -> "Task":
+    def only(self, catalog: Catalog, place: int) -> Task:
         """The task for the rows of just one of its images."""
         one = slice(place, place + 1)
         part = task_of(catalog, self.images[one], self.counts[one], self.rows.start + int(self.counts[:place].sum()))

@@ -50,7 +50,7 @@ class TaskResult:
     short: list[int] = field(default_factory=list)
     """Images that could not give their rows."""
 
-    def __add__(self, other: "TaskResult") -> "TaskResult":
+    def __add__(self, other: TaskResult) -> TaskResult:
         return TaskResult(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
 
     @property

@@ -19,19 +19,19 @@ READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 class Store:
     """Where files are. It pickles, so that any worker can open them."""
 
-    def read(self, file: "File") -> bytes:
+    def read(self, file: File) -> bytes:
         """All its bytes."""
         raise NotImplementedError
 
-    def read_all(self, files: "Files") -> list[bytes]:
+    def read_all(self, files: Files) -> list[bytes]:
         """The bytes of each."""
         return list(map(self.read, files))
 
-    def open(self, file: "File") -> IO[bytes]:
+    def open(self, file: File) -> IO[bytes]:
         """A seekable stream. Unless a store knows better, the file is read whole, so that seeking costs nothing."""
         return io.BytesIO(self.read(file))
 
-    def path(self, file: "File") -> str | None:
+    def path(self, file: File) -> str | None:
         """Where the file is on this machine's disk, if it is."""
         return None
 
@@ -71,7 +71,7 @@ class Files:
     """(n, 2)"""
 
     @classmethod
-    def of(cls, files: list[File]) -> "Files":
+    def of(cls, files: list[File]) -> Files:
         names, stores, addresses = zip(*files, strict=True)
         return cls(packed_names(names), stores[0], np.array(addresses))
 
@@ -85,7 +85,7 @@ class Files:
     def at(self, place: int) -> File:
         return File(os.fsdecode(self.names[place]), self.store, tuple(self.addresses[place].tolist()))
 
-    def some(self, places: slice) -> "Files":
+    def some(self, places: slice) -> Files:
         return Files(self.names[places], self.store, self.addresses[places])
 
 

@@ -175,7 +175,7 @@ def by_icc(profile: bytes | None) -> Encoding:
             return UNSTATED
         primaries = np.array([struct.unpack_from(">3i", tags[key], 8) for key in (b"rXYZ", b"gXYZ", b"bXYZ")])
         return UNSTATED if np.abs(primaries / 65536 - SRGB_PRIMARIES).max() < 0.005 else Encoding(name)
-    except (struct.error, LookupError, ValueError, ArithmeticError, RuntimeError):
+    except struct.error, LookupError, ValueError, ArithmeticError, RuntimeError:
         return UNSTATED
 
 

@@ -53,13 +53,13 @@ class Stored(NamedTuple):
     padded: Array | None = None
     """(images, axes): each image's own extent, if some are padded at their ends to that of the stack."""
 
-    def changed(self, change: Callable[[Array], Array]) -> "Stored":
+    def changed(self, change: Callable[[Array], Array]) -> Stored:
         """The same with each of its arrays indexed or reshaped alike."""
         valid, marked = None if self.valid is None else change(self.valid), self.marked
         return Stored(change(self.pixels), self.alpha, valid, marked and (lambda: change(marked())))
 
     @staticmethod
-    def joined(parts: "Sequence[Stored]", axis: int = 0) -> "Stored":
+    def joined(parts: Sequence[Stored], axis: int = 0) -> Stored:
         if len(parts) == 1:
             return parts[0]
         valid = None
@@ -68,7 +68,7 @@ class Stored(NamedTuple):
         return Stored(np.concatenate([part.pixels for part in parts], axis), parts[0].alpha, valid)
 
     @staticmethod
-    def stacked(parts: "list[Stored]") -> "Stored":
+    def stacked(parts: list[Stored]) -> Stored:
         """The images of all the parts. Those that are smaller than others are padded."""
         if len(parts) == 1:
             return parts[0]
@@ -87,7 +87,7 @@ class Stored(NamedTuple):
         """(images, axes)"""
         return _like_extents(self.pixels.shape) if self.padded is None else self.padded
 
-    def _without_alpha(self, channels: int) -> "Stored":
+    def _without_alpha(self, channels: int) -> Stored:
         """Its first channels, with what is transparent marked as not valid."""
         valid = self._validity() & (self.pixels[..., -1] != 0) if self.alpha else self.valid
         return Stored(self.pixels[..., :channels], valid=valid, padded=self.padded)
@@ -151,7 +151,7 @@ class Source(NamedTuple):
     layout: Layout
     first: int | None = None
     """The number in its first image's name; None if the file's name is enough."""
-    mask: "Source | None" = None
+    mask: Source | None = None
     labels: Sequence[Any] = ()
     """One for each image, if it has its own."""
     first_id: int = 0

@@ -169,7 +169,7 @@ def _attribute(name: str, xml: str) -> list[str]:
 # Which pages are pictures
 
 
-def _series(file: File, tiff: Any, options: ReadOptions, closing: ExitStack) -> list["Series"]:
+def _series(file: File, tiff: Any, options: ReadOptions, closing: ExitStack) -> list[Series]:
     """`closing` gets the other files that the series need."""
     found = _found(file, tiff, options)
     pictures: list[Series] = []
@@ -194,7 +194,7 @@ def _series(file: File, tiff: Any, options: ReadOptions, closing: ExitStack) -> 
     return pictures
 
 
-def _found(file: File, tiff: Any, options: ReadOptions) -> list["Series"]:
+def _found(file: File, tiff: Any, options: ReadOptions) -> list[Series]:
     """Every page, in the series that the file describes, or else in runs of like ones."""
     # Written one by one, each page has a description of its own, and tifffile takes quadratic time over those.
     by_one = tiff.is_shaped and _describes_itself(tiff.pages.first)
@@ -349,7 +349,7 @@ class Series:
         turn = self.key.tags.valueof(ORIENTATION)
         return int(turn) if isinstance(turn, int) and 1 <= turn <= 8 else 1
 
-    def layout(self, read: "TiffReader") -> Layout:
+    def layout(self, read: TiffReader) -> Layout:
         samples, key = self.samples, self.key
         dtype, full_scale = samples.pixel_type
         profile = key.tags.valueof(ICC_PROFILE)

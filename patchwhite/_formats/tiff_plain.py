@@ -36,7 +36,7 @@ def tags_of_one_page(file: File, stream: IO[bytes]) -> tuple[object, ...] | None
             _numbers(form.byteorder, *tags.pop(code)) for code in (TILES if TILES[0] in tags else STRIPS)
         )
         is_compressed = _numbers(form.byteorder, *tags[COMPRESSION_TAG]) != (COMPRESSION.NONE,)
-    except (struct.error, ArithmeticError, KeyError):  # tifffile will tell what is wrong
+    except struct.error, ArithmeticError, KeyError:  # tifffile will tell what is wrong
         return None
     lacks_pieces = 0 in offsets or 0 in counts  # as GDAL leaves out empty ones; libtiff would read the header for them
     is_truncated = max(map(operator.add, offsets, counts)) > size

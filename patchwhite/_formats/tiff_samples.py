@@ -44,7 +44,7 @@ class Samples:
     """Of Y, Cb and Cr."""
 
     @classmethod
-    def of(cls, page: Any, channels: int, measured: bool, bands: bool, bits: int | None) -> "Samples":
+    def of(cls, page: Any, channels: int, measured: bool, bands: bool, bits: int | None) -> Samples:
         """`channels` pages make one image. In `measured` data a color map, or an inverted one, is only for display."""
         space, count = _space(page, measured or channels > 1), page.samplesperpixel * channels
         extras = enumerate(page.extrasamples, page.samplesperpixel - len(page.extrasamples))

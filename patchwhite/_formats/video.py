@@ -174,7 +174,7 @@ class _Player:
         return dropwhile(lambda frame: frame.pts < time, self._rewound())
 
 
-def _reader(frame: Any, options: ReadOptions, seeks: bool) -> "VideoReader":
+def _reader(frame: Any, options: ReadOptions, seeks: bool) -> VideoReader:
     form, matrix = frame.format, frame.side_data.get("DISPLAYMATRIX")
     alpha = any(component.is_alpha for component in form.components) and not form.has_palette
     bits = next((bits for bits in (8, 9, 10, 12, 14) if max(each.bits for each in form.components) <= bits), 16)

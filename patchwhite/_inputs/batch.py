@@ -33,7 +33,7 @@ class Batch:
     """Its index in the job."""
 
     @classmethod
-    def of(cls, catalog: Catalog, images: ArrayLike) -> "Batch":
+    def of(cls, catalog: Catalog, images: ArrayLike) -> Batch:
         images = np.asarray(images)
         entries = catalog.entries_of(images)
         return cls(catalog, entries, images - catalog.firsts[entries], images)
@@ -91,7 +91,7 @@ class Batch:
     def origin(self, rows: slice | None = None) -> Origin:
         return Origin(self._names, self.source.layout.extent, rows)
 
-    def _by_decoder(self, decoders: Array) -> "Iterator[tuple[Batch, bool]]":
+    def _by_decoder(self, decoders: Array) -> Iterator[tuple[Batch, bool]]:
         """Pieces, each with whether it is decoded together. If not, it has one source. See `Catalog.decoders`."""
         begins = np.where(decoders >= 0, changes(decoders), changes(self.entries))
         return zip(self._divided_at(begins), (decoders[begins] >= 0).tolist(), strict=True)
@@ -103,7 +103,7 @@ class Batch:
 
     # Dividing
 
-    def stackable(self) -> "Iterator[Batch]":
+    def stackable(self) -> Iterator[Batch]:
         """The same images in batches that each make one stack: of one pixel type, and small unless they are alone."""
         stacks, extents = self.catalog.stacks[self._kinds], self.extents
         large_source_begins = (extents.prod(axis=1) > STACKED_PIXELS) & changes(self.entries)
@@ -113,25 +113,25 @@ class Batch:
             layout = self.catalog.layouts[self._kinds[run.start]]
             yield from map(self.some, spans(run.stop, _images_in_a_stack(layout, pixels), run.start))
 
-    def by_extent(self) -> "list[Batch]":
+    def by_extent(self) -> list[Batch]:
         """The same images in batches that need no padding."""
         if self.is_one_source:
             return [self]
         return self._divided_at(np.logical_or.reduce(changes(self.extents), axis=1))
 
-    def by_source(self) -> "list[Batch]":
+    def by_source(self) -> list[Batch]:
         return self._divided_at(changes(self.entries))
 
-    def halves(self) -> "list[Batch]":
+    def halves(self) -> list[Batch]:
         """Two batches that hold these images between them. It must have more than one source."""
         starts = np.flatnonzero(changes(self.entries))
         middle = starts[len(starts) // 2]
         return [self.some(slice(middle)), self.some(slice(middle, None))]
 
-    def some(self, which: slice | Array) -> "Batch":
+    def some(self, which: slice | Array) -> Batch:
         return Batch(self.catalog, self.entries[which], self.places[which], self.images[which])
 
-    def _divided_at(self, begins: Array) -> "list[Batch]":
+    def _divided_at(self, begins: Array) -> list[Batch]:
         return list(map(self.some, slices_from(np.flatnonzero(begins), len(self.images))))
 
     @cached_property
@@ -140,7 +140,7 @@ class Batch:
 
     # Sending
 
-    def narrowed(self) -> "Batch":
+    def narrowed(self) -> Batch:
         """To send to another process: the same batch, with a catalog that holds little more than it reads."""
         used, entries = np.unique(self.entries, return_inverse=True)
         catalog, places = self.catalog.only(used), [self.places[run] for _, run in runs_of(entries)]

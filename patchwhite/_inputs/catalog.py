@@ -44,7 +44,7 @@ class Catalog:
     sources: Array
     """A SOURCE record for each."""
     table: list[tuple[Store, Layout]]
-    masks: "Catalog | None" = None
+    masks: Catalog | None = None
     """Its sources are the masks of these, one for each."""
     labels: Array | None = None
     """For each image, its place in `classes`."""
@@ -55,7 +55,7 @@ class Catalog:
     """By suffix, how many files a search met in picture formats that it does not read."""
 
     @classmethod
-    def of(cls, sources: Iterable[Source | Sources]) -> "Catalog":
+    def of(cls, sources: Iterable[Source | Sources]) -> Catalog:
         """These sources, with ids in the order in which they come."""
         rows = _Rows()
         for each in sources:
@@ -175,7 +175,7 @@ class Catalog:
         """For each image, whether it is in none of these files."""
         return np.repeat(~np.isin(self.sources["file_id"], self._file_ids(skipped)), self.counts)
 
-    def without(self, skipped: Sequence[Skipped]) -> "Catalog":
+    def without(self, skipped: Sequence[Skipped]) -> Catalog:
         """The catalog of the other files. With their new indices, they give just what they would without these."""
         file_ids = self._file_ids(skipped)
         once = np.sort(np.unique(file_ids, return_index=True)[1])
@@ -189,7 +189,7 @@ class Catalog:
             self.only(kept), labels=labels, classes=self.classes, skipped=all_skipped, passed_over=self.passed_over
         )
 
-    def only(self, entries: Array) -> "Catalog":
+    def only(self, entries: Array) -> Catalog:
         """A catalog of just these sources, with their ids and their masks."""
         sources = self.sources[entries]
         used, sources["kind"] = np.unique(sources["kind"], return_inverse=True)

@@ -39,7 +39,7 @@ class _Files(NamedTuple):
     """The names of those that are links."""
 
     @classmethod
-    def one(cls, path: str, link: bool) -> "_Files":
+    def one(cls, path: str, link: bool) -> _Files:
         start = name_start(path)
         folder, name = path[:start], path[start:]
         return cls(folder, [name], [name] if link else [])
@@ -178,7 +178,7 @@ def _named(path: str) -> _Files | None:
     """The file or Zarr folder at this path; None if there is neither. A plain file takes one system call."""
     try:
         mode = os.lstat(path).st_mode
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     if stat.S_ISREG(mode) or os.path.isfile(path) or (is_zarr(path) and os.path.isdir(path)):
         return _Files.one(path, stat.S_ISLNK(mode))

@@ -40,7 +40,7 @@ class InputOptions:
     """The model's preprocessing and classes, if one is applied."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], applied: Fit | None = None) -> "InputOptions":
+    def of(cls, settings: Mapping[str, Any], applied: Fit | None = None) -> InputOptions:
         decoding = ReadOptions(
             color=settings["color"],
             axes=settings["axes"],

@@ -106,7 +106,7 @@ class Items(Store):
             if each > 1:
                 return self._stored(first).changed(lambda array: array[run_of(indices)])
             return Stored.joined([self._stored(first + item) for item in indices.tolist()])
-        except (PatchwhiteError, MemoryError):
+        except PatchwhiteError, MemoryError:
             raise
         except Exception as error:  # never skipped, since they were read before
             raise PatchwhiteError(

@@ -36,7 +36,7 @@ class Held(Store):
     def read_all(self, files: Files) -> list[Any]:
         return [self.arrays[number] for number in files.addresses[:, 0].tolist()]
 
-    def narrowed(self, parts: Iterable[tuple[Source, Array]]) -> "Held":
+    def narrowed(self, parts: Iterable[tuple[Source, Array]]) -> Held:
         """A store that holds little more than the images at these places of these sources."""
         arrays = {}
         for source, places in parts:
@@ -57,7 +57,7 @@ class _Part:
     start: int
 
     @classmethod
-    def of(cls, array: Any, axis: int, start: int, stop: int) -> "_Part":
+    def of(cls, array: Any, axis: int, start: int, stop: int) -> _Part:
         return cls(array[(*[slice(None)] * axis, slice(start, stop))], axis, start)
 
     def __getitem__(self, index: Any) -> Any:

@@ -28,7 +28,7 @@ class Positions:
     splits: dict[str, slice] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any) -> "Positions":
+    def of(cls, given: Any) -> Positions:
         """The positions in an array, a result, a .npy file or an output folder."""
         if hasattr(given, "positions"):
             return cls(np.asarray(given.positions), given.sources, given._preprocessing.downscale, given._splits)

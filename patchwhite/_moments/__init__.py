@@ -30,11 +30,11 @@ class Moments:
     """Of fewer rows than features, it is `Factored`."""
 
     @classmethod
-    def none(cls) -> "Moments":
+    def none(cls) -> Moments:
         return cls(0, np.zeros(0), np.zeros((0, 0)))
 
     @classmethod
-    def of(cls, blocks: Iterable[Array], dtype: DTypeLike) -> "Moments":
+    def of(cls, blocks: Iterable[Array], dtype: DTypeLike) -> Moments:
         """The moments of all the blocks' rows: multiplied in `dtype`, accumulated in float64.
 
         >>> Moments.of([np.array([[1.0], [3.0]]), np.array([[5.0]])], "float64")
@@ -47,7 +47,7 @@ class Moments:
 
     @classmethod
     @np.errstate(invalid="ignore", over="ignore")
-    def of_few(cls, rows: Array) -> "Moments":
+    def of_few(cls, rows: Array) -> Moments:
         """The moments of fewer rows than features, with the centered rows as their scatter's factor."""
         centered = np.subtract(rows, rows[0], dtype=np.float64, order="C")  # so that a constant feature is exactly zero
         rest = centered.mean(axis=0)
@@ -55,7 +55,7 @@ class Moments:
         return cls(len(rows), rows[0] + rest, Factored(centered))
 
     @classmethod
-    def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None = None) -> "Moments":
+    def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None = None) -> Moments:
         """Block by block and on threads, so the matrix may be a memory map larger than memory."""
         if is_wide(*matrix.shape):
             return cls.of_few(matrix)._require_finite(matrix, 0)
@@ -70,7 +70,7 @@ class Moments:
         with in_order(measure, task_rows(*matrix.shape), workers) as parts:
             return merge_tree(parts, operator.add)
 
-    def _require_finite(self, rows: Array, first_row: int) -> "Moments":
+    def _require_finite(self, rows: Array, first_row: int) -> Moments:
         """These moments of these rows, unless they are not finite."""
         if not self.finite:
             refuse_non_finite(rows, first_row)
@@ -95,7 +95,7 @@ class Moments:
         power: Array = self.scatter.diagonal() / self.count + self.mean**2
         return power
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         if not (self.count and other.count):
             return self if self.count else other
         count = self.count + other.count
@@ -110,7 +110,7 @@ class Moments:
             scatter += np.asarray(other.scatter)
             return Moments(count, mean, scatter)
 
-    def __sub__(self, part: "Moments") -> "Moments":
+    def __sub__(self, part: Moments) -> Moments:
         """The moments of the rows that are left without a part of them."""
         if not part.count:
             return self

@@ -41,7 +41,7 @@ class ByteProducts:
             else:
                 self.sums += products
 
-    def __add__(self, other: "ByteProducts") -> "ByteProducts":
+    def __add__(self, other: ByteProducts) -> ByteProducts:
         if self.sums is None:
             return other
         if other.sums is None:

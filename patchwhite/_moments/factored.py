@@ -54,12 +54,12 @@ class Factored:
             vectors = transposed(np.linalg.qr(vectors.T)[0])
         return values, vectors
 
-    def anonymous(self) -> "Factored":
+    def anonymous(self) -> Factored:
         """The same matrix by a factor along its eigenvectors, which tells no more of single rows than the matrix."""
         with algebra_threads(len(self)):
             return Factored(np.linalg.eigh(self.factor @ self.factor.T)[1].T @ self.factor)
 
-    def less(self, removed: Array, rank: int) -> "Factored":
+    def less(self, removed: Array, rank: int) -> Factored:
         """Without the products of a (k, d) factor, whose rows lie in the span of its own. At most this rank is left."""
         with algebra_threads(len(self)):
             span, own = np.linalg.qr(self.factor.T)

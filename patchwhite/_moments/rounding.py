@@ -85,7 +85,7 @@ class Rounding(NamedTuple):
     decimal_steps: Array | None = None
     """As `decimal_steps_of` gives them."""
 
-    def merged(self, other: "Rounding") -> "Rounding":
+    def merged(self, other: Rounding) -> Rounding:
         """The rounding in the rows of both. A few rows may end in zeros by chance, so the finer decimal steps count."""
         steps = None
         if self.decimal_steps is not None and other.decimal_steps is not None:

@@ -29,7 +29,7 @@ def written_files(folder: Path) -> list[str]:
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
         files = [PurePosixPath(file) for file in summary["files"]] if summary["patchwhite"] else []
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return []  # absent, or someone else's
     # These files may be deleted, so an edited list must not lead out of the folder, or name a user's subfolder.
     inside = [str(file) for file in files if file.parts and not file.is_absolute() and ".." not in file.parts]

@@ -61,13 +61,13 @@ class NpyRows(_Stored):
     header_bytes: int
 
     @classmethod
-    def create(cls, path: Path, shape: Shape, dtype: np.dtype) -> "NpyRows":
+    def create(cls, path: Path, shape: Shape, dtype: np.dtype) -> NpyRows:
         with path.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
             return cls(path, shape, dtype, file.tell())
 
     @classmethod
-    def open(cls, path: Path) -> "NpyRows":
+    def open(cls, path: Path) -> NpyRows:
         mapped = np.lib.format.open_memmap(path, "r")
         return cls(path, mapped.shape, mapped.dtype, mapped.offset)
 
@@ -108,7 +108,7 @@ class RowParts(_Stored):
         return values
 
 
-def _runs(places: Array, begins: Array) -> "zip[tuple[int, int, int]]":
+def _runs(places: Array, begins: Array) -> zip[tuple[int, int, int]]:
     starts = np.flatnonzero(begins).tolist()
     return zip(starts, [*starts[1:], len(places)], places[starts].tolist(), strict=True)
 

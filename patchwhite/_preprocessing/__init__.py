@@ -41,7 +41,7 @@ class Preprocessing:
     """What a fit saw of its images. None before a fit, and for a matrix."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], shape: Shape | None = None) -> "Preprocessing":
+    def of(cls, settings: Mapping[str, Any], shape: Shape | None = None) -> Preprocessing:
         """What these settings ask to be done to images. Without a `shape`, their channels are yet to be seen."""
         steps = steps_of(settings)
         return cls(
@@ -53,10 +53,10 @@ class Preprocessing:
             dtype=settings["dtype"],
         ).with_shape(shape or (*patch_size(settings), 1))
 
-    def with_shape(self, shape: Shape) -> "Preprocessing":
+    def with_shape(self, shape: Shape) -> Preprocessing:
         return replace(self, shape=shape, normalizing=tuple(replace(step, shape=shape) for step in self.normalizing))
 
-    def with_function(self, function: UserFunction) -> "Preprocessing":
+    def with_function(self, function: UserFunction) -> Preprocessing:
         """The same with this in place of its `preprocess` step."""
         steps = (function if isinstance(step, UserFunction) else step for step in self.reading)
         return replace(self, reading=tuple(steps))
@@ -205,7 +205,7 @@ class Preprocessing:
             return self.max_value
         return 1.0 if kind == FLOAT else None
 
-    def merged(self, other: "Preprocessing") -> "Preprocessing":
+    def merged(self, other: Preprocessing) -> Preprocessing:
         """The preprocessing of two fits together. It raises unless they agree in every step and in their scale."""
         require_same("kind of data", *("images" if each.scale else "matrix" for each in (self, other)))
         require_same("color", self.color, other.color)

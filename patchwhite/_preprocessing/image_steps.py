@@ -93,7 +93,7 @@ class Standardize(ReadingStep, setting="standardize"):
             return Moments.none()
         return Moments.of_matrix(values.reshape(-1, values.shape[-1]), np.float64, workers=1)
 
-    def knowing(self, measures: list[Moments]) -> "Standardize":
+    def knowing(self, measures: list[Moments]) -> Standardize:
         return Standardize(sum(measures, Moments.none()))
 
     def effect_after(self, effect: ScaleEffect) -> ScaleEffect:

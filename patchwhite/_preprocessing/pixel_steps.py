@@ -49,7 +49,7 @@ class LinearLight(PixelStep, setting="linear"):
 
     curve: Curve = srgb_to_linear
 
-    def for_pixels(self, curve: Curve | None, floor: float | None) -> "LinearLight":
+    def for_pixels(self, curve: Curve | None, floor: float | None) -> LinearLight:
         return self if curve is None else LinearLight(curve)
 
     def added_to(self, conversion: Conversion) -> Conversion:
@@ -90,7 +90,7 @@ class Log(PixelStep, setting="log"):
             return xp.log(xp.clip(values, self.floor, None, out=out), out=out)
         return xp.log(xp.where(values == 0, self.floor, values), out=out)
 
-    def for_pixels(self, curve: Curve | None, floor: float | None) -> "Log":
+    def for_pixels(self, curve: Curve | None, floor: float | None) -> Log:
         return self if floor is None else Log(floor, of_integers=True)
 
     @property
@@ -100,7 +100,7 @@ class Log(PixelStep, setting="log"):
     def measure(self, stack: Stack, origin: Origin) -> float:
         return float(_half_of_smallest(_checked_intensities(stack, origin).pixels).min())
 
-    def knowing(self, measures: list[float]) -> "Log":
+    def knowing(self, measures: list[float]) -> Log:
         return Log(min(measures))
 
     def read(self, stack: Stack, origin: Origin) -> Stack:

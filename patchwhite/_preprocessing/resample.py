@@ -81,7 +81,7 @@ class Shrinking:
     rows: slice
 
     @classmethod
-    def of(cls, method: str, factor: float, size: Shape, rows: slice | None) -> "Shrinking":
+    def of(cls, method: str, factor: float, size: Shape, rows: slice | None) -> Shrinking:
         small = tuple(shrunk_extents(np.array(size), factor).tolist())
         return cls(method, factor, size, small, rows or slice(0, small[0]))
 

@@ -148,12 +148,12 @@ class Level:
     peak: float = 0.0
 
     @classmethod
-    def of(cls, few: Array, rows: int) -> "Level":
+    def of(cls, few: Array, rows: int) -> Level:
         """The level of so many rows, judged by a `few` of them."""
         values = few.astype(np.float64).ravel()
         return cls(rows, float(values @ values) * rows / len(values), float(np.abs(values).max()))
 
-    def __add__(self, other: "Level") -> "Level":
+    def __add__(self, other: Level) -> Level:
         return Level(self.rows + other.rows, self.power + other.power, max(self.peak, other.peak))
 
     @property
@@ -180,7 +180,7 @@ class IntensityScale:
     """Whether `linear` went by curves that the files stated, which bare pixels do not bring along."""
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "IntensityScale":
+    def from_record(cls, record: dict[str, Any]) -> IntensityScale:
         """The scale whose `record` this is. It raises if that has the wrong types."""
         return msgspec.convert(record | {"full_scales": record["whites"]}, cls)
 
@@ -222,11 +222,11 @@ class IntensityScale:
         """The log floor that pixels of this type take over from these images; None if they have their own."""
         return None if kind in self.full_scales else self.floor
 
-    def agrees_with(self, other: "IntensityScale") -> bool:
+    def agrees_with(self, other: IntensityScale) -> bool:
         """Whether the pixel types that both have were given the same full scale."""
         return all(value == other.full_scales.get(kind, value) for kind, value in self.full_scales.items())
 
-    def merged(self, other: "IntensityScale") -> "IntensityScale":
+    def merged(self, other: IntensityScale) -> IntensityScale:
         """The record of both sets of images together."""
         return IntensityScale(
             full_scales=self.full_scales | other.full_scales,

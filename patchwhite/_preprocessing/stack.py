@@ -35,11 +35,11 @@ class Stack:
     def intensities(self) -> Array:
         return self.conversion(self.pixels)
 
-    def with_intensities(self, values: Array, *, owned: bool = False) -> "Stack":
+    def with_intensities(self, values: Array, *, owned: bool = False) -> Stack:
         """The same images with these values, which need no more conversion."""
         return replace(self, pixels=values, conversion=Conversion(values.shape[-1], self.conversion.dtype), owned=owned)
 
-    def converted(self, fill: float = 0) -> "Stack":
+    def converted(self, fill: float = 0) -> Stack:
         """The same images as intensities that may be changed in place, with `fill` where there is no data."""
         values = self.intensities()
         if values is self.pixels and not self.owned:
@@ -48,14 +48,14 @@ class Stack:
             values[~self.valid] = fill
         return self.with_intensities(values, owned=True)
 
-    def with_padding_as_holes(self) -> "Stack":
+    def with_padding_as_holes(self) -> Stack:
         """The same images, with `valid` false wherever they are padded."""
         if self.padded is None:
             return self
         inside = within(self.padded, self.pixels.shape[1:-1])
         return replace(self, valid=inside if self.valid is None else inside & self.valid)
 
-    def without_border(self, border: int) -> "Stack":
+    def without_border(self, border: int) -> Stack:
         """The same images, with so many pixels at each edge marked as no data."""
         if not border:
             return self
@@ -104,7 +104,7 @@ class ReadingStep(Step):
         """The stack after this step."""
         raise NotImplementedError
 
-    def for_pixels(self, curve: Curve | None, floor: float | None) -> "ReadingStep":
+    def for_pixels(self, curve: Curve | None, floor: float | None) -> ReadingStep:
         """The step as it applies to pixels whose file states this curve, and whose zero counts as this `floor`.
 
         The floor is None unless they are still the integers that were stored.
@@ -120,6 +120,6 @@ class ReadingStep(Step):
         """What the step must know of this part of an image."""
         raise NotImplementedError
 
-    def knowing(self, measures: list[Any]) -> "ReadingStep":
+    def knowing(self, measures: list[Any]) -> ReadingStep:
         """The step for any part of the image whose parts gave these measures."""
         raise NotImplementedError

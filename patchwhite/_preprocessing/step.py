@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 from patchwhite.settings import DEFAULTS, in_stages
 
-STEP_TYPES: dict[str, type["Step"]] = {}
+STEP_TYPES: dict[str, type[Step]] = {}
 """By their settings' names."""
 
 

@@ -35,7 +35,7 @@ class Response(msgspec.Struct, frozen=True):
     sums: tuple[tuple[float, ...], ...]
     """For each, some weighted sums of the result; none if the function fails on it."""
 
-    def matches(self, other: "Response") -> bool:
+    def matches(self, other: Response) -> bool:
         return len(self.sums) == len(other.sums) and all(map(_are_close, self.sums, other.sums))
 
 
@@ -72,12 +72,12 @@ class UserFunction(ImageStep, setting="preprocess"):
     def name(self) -> str:
         return name_of(self.preprocess) if callable(self.preprocess) else self.preprocess
 
-    def require_same(self, other: "UserFunction") -> None:
+    def require_same(self, other: UserFunction) -> None:
         """Raise if a function of this name is not this function."""
         if self.name == other.name and self != other:
             raise PatchwhiteError(f"preprocess stands for two different functions, both called {self.name}: use one")
 
-    def tried(self, shapes: Iterable[Shape]) -> "UserFunction":
+    def tried(self, shapes: Iterable[Shape]) -> UserFunction:
         """The step with its response to test images of the first of these (h, w, c) shapes that it takes."""
         from patchwhite._preprocessing.copying import copy_of
 

@@ -44,7 +44,7 @@ class Sheet:
             picture[frame][[0, -1]] = picture[frame][:, [0, -1]] = BACKGROUND
         return _with_band_labels(picture, self.arrangement) if len(self.arrangement.corners) > 1 else picture
 
-    def frames(self) -> list["Sheet"]:
+    def frames(self) -> list[Sheet]:
         """Of clips: a sheet for each moment."""
         return [Sheet(each, self.bands, self.notes, self.cut, self.columns) for each in self.shades.swapaxes(0, 1)]
 

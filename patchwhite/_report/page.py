@@ -29,13 +29,13 @@ class Picture:
     """The same as an animation."""
 
     @classmethod
-    def of(cls, sheet: Sheet) -> "Picture":
+    def of(cls, sheet: Sheet) -> Picture:
         height, width = sheet.picture.shape[:2]
         facts = sheet.arrangement._asdict() | {"notes": list(sheet.notes), "width": width, "height": height}
         return cls(_address(png_bytes(sheet.picture)), facts)
 
     @classmethod
-    def of_clips(cls, sheet: Sheet) -> "Picture":
+    def of_clips(cls, sheet: Sheet) -> Picture:
         frames = sheet.frames()
         still = cls.of(frames[0])
         return cls(still.src, still.sheet, _address(pictures.animation([each.picture for each in frames], "PNG")))

@@ -27,7 +27,7 @@ class Body:
     """How many cells a row must have. Empty ones at its end may come and go."""
 
     @classmethod
-    def of(cls, rows: Rows, named: int) -> "Body":
+    def of(cls, rows: Rows, named: int) -> Body:
         some = [row.cells for row in rows[sample_of(len(rows))]]
         filled = Counter(max((at + 1 for at, cell in enumerate(cells) if cell), default=0) for cells in some)
         return cls(rows, max(named, Counter(map(len, some)).most_common(1)[0][0]), filled.most_common(1)[0][0])

@@ -89,7 +89,7 @@ class Rows:
     def __iter__(self) -> Iterator[Row]:
         return map(self.row, range(len(self)))
 
-    def __getitem__(self, rows: slice | Array) -> "Rows":
+    def __getitem__(self, rows: slice | Array) -> Rows:
         texts = self.texts[rows] if isinstance(rows, slice) else [self.texts[row] for row in rows]
         return Rows(texts, self.lines[rows], self.separator)
 
@@ -97,7 +97,7 @@ class Rows:
         cells = next(_reader([self.texts[index]], self.separator))
         return Row(int(self.lines[index]), list(map(str.strip, cells)))
 
-    def blocks(self, width: int) -> Iterator["Rows"]:
+    def blocks(self, width: int) -> Iterator[Rows]:
         return (self[rows] for rows in spans(len(self), 1 + BLOCK_CELLS // width))
 
 
@@ -149,7 +149,7 @@ def _comma_or_space(samples: dict[str, Sample], shares: dict[str, float], decima
     return max(fits, key=fits.__getitem__)
 
 
-def _reader(lines: Iterable[str], separator: str) -> "Reader":
+def _reader(lines: Iterable[str], separator: str) -> Reader:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)

@@ -18,7 +18,7 @@ class Pattern:
     """The places that mostly hold numbers."""
 
     @classmethod
-    def of(cls, rows: Rows) -> "Pattern":
+    def of(cls, rows: Rows) -> Pattern:
         typical = [row.cells for row in rows[-SAMPLE:] if any(map(is_quantity, row.cells))]
         if not typical:
             raise PatchwhiteError("it has no numbers")

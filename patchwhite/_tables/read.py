@@ -90,7 +90,7 @@ def _text_of(path: Path, encoding: str | None) -> tuple[str, str]:
         return path.read_text(encoding).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}"), encoding
     except UnicodeError as error:
         raise PatchwhiteError(f"{path} is not in {encoding} ({error}): give another --encoding") from None
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise PatchwhiteError(f"unknown encoding '{encoding}': give one such as cp1251, gbk or shift_jis") from None
 
 

@@ -52,7 +52,7 @@ class Basis:
     def rank(self) -> int:
         return len(self.eigenvectors)
 
-    def cut(self, variance: float | None, components: int | None, skip: int = 0) -> "Basis":
+    def cut(self, variance: float | None, components: int | None, skip: int = 0) -> Basis:
         """The same basis, keeping a share of the variance or a number of components, less the first `skip`."""
         size = len(self.eigenvalues)
         if components and components > size:
@@ -80,7 +80,7 @@ class FitOptions:
     relative_epsilon: float
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> "FitOptions":
+    def of(cls, settings: Mapping[str, Any]) -> FitOptions:
         return cls(**{name: settings[name] for name in cls.__dataclass_fields__})
 
     @property

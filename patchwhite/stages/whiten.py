@@ -142,12 +142,12 @@ class Product(NamedTuple):
     factors: tuple[Array, ...]
     diagonal: Array | None = None
 
-    def astype(self, dtype: DTypeLike) -> "Product":
+    def astype(self, dtype: DTypeLike) -> Product:
         # BLAS packs a large factor anew in any case, and transposing it here would be slow.
         factors = tuple(each.astype(dtype, "C" if each.size <= BLOCK_VALUES else "K") for each in self.factors)
         return Product(factors, None if self.diagonal is None else self.diagonal.astype(dtype))
 
-    def with_first(self, change: Callable[[Array], Array]) -> "Product":
+    def with_first(self, change: Callable[[Array], Array]) -> Product:
         """The same with the (k, d) transpose of its first factor changed."""
         return self._replace(factors=(change(self.factors[0].T).T, *self.factors[1:]))
 
@@ -188,7 +188,7 @@ class Affine:
     product: Product
 
     @classmethod
-    def of(cls, mean: Array, product: Product, dtype: DTypeLike) -> "Affine":
+    def of(cls, mean: Array, product: Product, dtype: DTypeLike) -> Affine:
         return cls(mean.astype(dtype), product.astype(dtype))
 
     def __call__(self, rows: Array, out: Array | None = None) -> Array:

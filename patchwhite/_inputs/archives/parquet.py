@@ -23,7 +23,7 @@ class _Parquet(Store):
     column: str
 
     @contextmanager
-    def opened(self) -> Iterator["_Cursor"]:
+    def opened(self) -> Iterator[_Cursor]:
         with _table(self.archive) as table:
             yield _Cursor(table, self.column)
 
