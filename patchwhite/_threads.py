@@ -8,15 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from patchwhite._arrays import BLOCK_VALUES, Array, block_rows, spans
-
-Item = TypeVar("Item")
-Made = TypeVar("Made")
 
 TINY_ALGEBRA = 16  # BLAS uses one thread anyway, and telling it so would take longer than the work
 SMALL_ALGEBRA = 1024
@@ -76,7 +73,7 @@ def algebra_threads(size: int) -> AbstractContextManager[None]:
     return one_blas_thread() if TINY_ALGEBRA < size <= SMALL_ALGEBRA else nullcontext()
 
 
-def in_order(
+def in_order[Item, Made](
     work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None
 ) -> closing[Generator[Made]]:
     """`work(item)` for each item, on threads that see the caller's context variables.
@@ -96,7 +93,7 @@ def reserve_heap() -> Array:
     return pieces[-1]
 
 
-def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made]:
+def _results[Item, Made](work: Callable[[Item], Made], items: Sequence[Item], workers: int) -> Generator[Made]:
     reserved: list[Array] = []
 
     def prepare_thread() -> None:
@@ -127,7 +124,9 @@ def _results(work: Callable[[Item], Made], items: Sequence[Item], workers: int) 
             pool.shutdown(cancel_futures=True)
 
 
-def on_threads(work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None) -> list[Made]:
+def on_threads[Item, Made](
+    work: Callable[[Item], Made], items: Sequence[Item], workers: int | None = None
+) -> list[Made]:
     with in_order(work, items, workers) as results:
         return list(results)
 
@@ -155,7 +154,7 @@ def by_blocks(work: Callable[[slice], object], count: int, width: int, workers: 
     on_threads(some_blocks, task_rows(count, width), workers)
 
 
-def merge_tree(parts: Iterable[Item], merge: Callable[[Item, Item], Item]) -> Item:
+def merge_tree[Item](parts: Iterable[Item], merge: Callable[[Item, Item], Item]) -> Item:
     """Merge neighbours pairwise. The tree depends on the number of parts alone, so rounding does too."""
     waiting: list[tuple[int, Item]] = []
     for part in parts:

@@ -6,11 +6,9 @@ Steps apply in the order in which their settings stand here. docs/architecture.m
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args, get_type_hints
 
 from msgspec import Meta
-
-Function = TypeVar("Function")
 
 WINDOWS = ("hann", "gaussian", "disk")
 DEFAULT_COUNT = 100_000
@@ -215,7 +213,7 @@ def name_of(function: Any) -> str:
     return f"{name_of(function.func)}({', '.join(shown)})"
 
 
-def documenting(names: Iterable[str]) -> Callable[[Function], Function]:
+def documenting[Function](names: Iterable[str]) -> Callable[[Function], Function]:
     """Adds a section on these settings to a function's docstring."""
     entries = "".join(f"\n        {name}={ABOUT[name].default!r}: {meaning(name)}" for name in names)
 

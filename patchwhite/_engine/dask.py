@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from patchwhite._arrays import spans
-from patchwhite._engine.threads import Item, Made, Threads, progress
+from patchwhite._engine.threads import Threads, progress
 from patchwhite._errors import PatchwhiteError, needs_extra, some_of
 from patchwhite._formats.open_files import OpenFiles
 from patchwhite._threads import merge_tree, one_blas_thread, reserve_heap
@@ -37,17 +37,17 @@ class Cluster(Threads):
         """Wait for a worker. An adaptive cluster starts one only once there is a task."""
         self.each(str, [0], "starting")
 
-    def survey(self, work: Callable[[Item], Made], batches: Sequence[Item]) -> Iterable[Made]:
+    def survey[Item, Made](self, work: Callable[[Item], Made], batches: Sequence[Item]) -> Iterable[Made]:
         # Every worker reads one batch's first file, so a host that lacks the data is found at once.
         self.client.run(_each, work, [batches[0][:1]])  # type: ignore[index]
         return self.each(work, batches, "listing")
 
-    def each(self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> list[Made]:
+    def each[Item, Made](self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> list[Made]:
         futures = self._submit(partial(_each, work), tasks)
         with self._until_done(futures, self._as_completed(futures), label):
             return list(chain.from_iterable(self.client.gather(futures)))
 
-    def total(self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> Made:
+    def total[Item, Made](self, work: Callable[[Item], Made], tasks: Sequence[Item], label: str) -> Made:
         futures = self._submit(partial(_total, work), tasks)
         root = merge_tree(futures, lambda left, right: self.client.submit(operator.add, left, right, pure=False))
         finished = self._as_completed(futures)
@@ -66,7 +66,7 @@ class Cluster(Threads):
         if format == "npy" and len(set(self.client.run(_host).values())) > 1:
             raise PatchwhiteError('workers on several hosts cannot safely share one .npy file: set format to "zarr"')
 
-    def _submit(self, work: Callable[[Sequence[Item]], Any], tasks: Sequence[Item]) -> list[Any]:
+    def _submit[Item](self, work: Callable[[Sequence[Item]], Any], tasks: Sequence[Item]) -> list[Any]:
         """A future for each bundle of tasks. A bundle is a power of two, and so a whole branch of the merge tree."""
         bundles = BUNDLES_PER_THREAD * max(1, sum(self.client.nthreads().values()))
         size = 2 ** (max(1, len(tasks) // bundles).bit_length() - 1)
@@ -131,11 +131,11 @@ def _run_boxed(shared: tuple[Callable[[Any], Any], OpenFiles], bundle: _Box) -> 
         del reserved
 
 
-def _each(work: Callable[[Item], Made], tasks: Sequence[Item]) -> list[Made]:
+def _each[Item, Made](work: Callable[[Item], Made], tasks: Sequence[Item]) -> list[Made]:
     return list(map(work, tasks))
 
 
-def _total(work: Callable[[Item], Made], tasks: Sequence[Item]) -> Made:
+def _total[Item, Made](work: Callable[[Item], Made], tasks: Sequence[Item]) -> Made:
     return merge_tree(map(work, tasks), operator.add)
 
 

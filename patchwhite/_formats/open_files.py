@@ -13,11 +13,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
-
-Handle = TypeVar("Handle")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 MOST_IDLE = 16
 MOST_ANSWERS = 16
@@ -79,7 +76,9 @@ class OpenFiles:
             for each in idle:
                 each.closing.close()
 
-    def lend(self, key: object, opener: Callable[[], AbstractContextManager[Handle]]) -> AbstractContextManager[Handle]:
+    def lend[Handle](
+        self, key: object, opener: Callable[[], AbstractContextManager[Handle]]
+    ) -> AbstractContextManager[Handle]:
         """An idle handle of this key, or else a new one. An error closes it."""
         thread = threading.get_ident()
         with self._lock:
@@ -116,19 +115,21 @@ class OpenFiles:
 _current: ContextVar[OpenFiles | None] = ContextVar("open_files", default=None)
 
 
-def kept_open(key: object, opener: Callable[[], AbstractContextManager[Handle]]) -> AbstractContextManager[Handle]:
+def kept_open[Handle](
+    key: object, opener: Callable[[], AbstractContextManager[Handle]]
+) -> AbstractContextManager[Handle]:
     """What `opener` opens, or what it opened for this key earlier in the job."""
     files = _current.get()
     return files.lend(key, opener) if files else opener()
 
 
-def shared(key: object, new: Handle) -> Handle:
+def shared[Handle](key: object, new: Handle) -> Handle:
     """The value that another thread of the job still holds under this key, or else the `new` one."""
     files = _current.get()
     return cast(Handle, files.shared.setdefault(key, new)) if files else new
 
 
-def remembered(function: Function) -> Function:
+def remembered[Function: Callable[..., Any]](function: Function) -> Function:
     """Makes a function of a file keep its last few answers until the job ends."""
 
     @wraps(function)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
 from pathlib import PurePath
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -29,7 +29,6 @@ from patchwhite._names import unpacked_names
 from patchwhite._threads import on_threads
 
 Described = Source | Sources | Skipped
-Made = TypeVar("Made")
 
 REQUESTS_AT_ONCE = 16
 FILES_AT_ONCE = 256
@@ -72,7 +71,7 @@ class Headers:
             file = self.spool.kept(file, data)
         return sources_of(file, layouts, labels, key_start)
 
-    def describe_all(
+    def describe_all[Made](
         self,
         files: Files,
         heads: Iterable[bytes],

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from patchwhite._preprocessing.stack import ReadingStep
 from patchwhite._preprocessing.step import ScaleEffect, Step, effect_after, steps_of
 from patchwhite._preprocessing.user_function import UserFunction
 from patchwhite.settings import patch_size
-
-SomeStep = TypeVar("SomeStep", bound=Step)
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Preprocessing:
         steps = (function if isinstance(step, UserFunction) else step for step in self.reading)
         return replace(self, reading=tuple(steps))
 
-    def find(self, step_type: type[SomeStep]) -> SomeStep | None:
+    def find[SomeStep: Step](self, step_type: type[SomeStep]) -> SomeStep | None:
         """The step of this type, if it is on."""
         for step in (*self.reading, *self.normalizing):
             if isinstance(step, step_type):
