@@ -73,7 +73,7 @@ def _headline(results):
         return _line((title, _time(ours), f"{seconds / ours:.1f}x ({peer})"))
 
     header = (f"job, on {usable_cores()} cores", "time", "speed-up over the fastest peer")
-    return "\n".join([_line(header), _line(["---"] * 3), *map(line, HEADLINES, HEADLINES.values())])
+    return "\n".join([_line(header), _line(["---"] * 3), *map(line, HEADLINES, HEADLINES.values(), strict=True)])
 
 
 def _chart(results):

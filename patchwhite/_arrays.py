@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def changes(values: Array) -> Array:
 
 def slices_from(starts: Array, stop: int) -> list[slice]:
     """The slices that begin at these ascending places, each ending where the next begins."""
-    return list(map(slice, starts.tolist(), [*starts[1:].tolist(), stop]))
+    return list(starmap(slice, pairwise([*starts.tolist(), stop])))
 
 
 def transposed(matrix: Array) -> Array:
@@ -84,7 +85,7 @@ def padded_stack(parts: list[Array]) -> Array:
     shapes = {part.shape[1:] for part in parts}
     if len(shapes) == 1:
         return joined(parts)
-    stack = np.zeros((sum(map(len, parts)), *map(max, *shapes)), parts[0].dtype)
+    stack = np.zeros((sum(map(len, parts)), *map(max, *shapes, strict=True)), parts[0].dtype)
     first = 0
     for part in parts:
         stack[first:][_corner(part.shape)] = part

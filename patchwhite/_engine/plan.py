@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array, spans
+from patchwhite._arrays import Array, slices_from, spans
 from patchwhite._engine.slabs import cell_of
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.batch import Batch
@@ -90,10 +90,10 @@ def plan_tasks(
     costs = pixel_cost * pixels + quotas * width
     budget = _budget(int(costs.sum()), int(quotas.sum()), width)
     groups = (np.cumsum(costs) - costs) // budget
-    starts = np.flatnonzero((np.diff(groups, prepend=-1) > 0) | (costs > budget)).tolist()
+    starts = np.flatnonzero((np.diff(groups, prepend=-1) > 0) | (costs > budget))
     tasks: list[Task] = []
     row = first_row
-    for some in map(slice, starts, [*starts[1:], len(images)]):
+    for some in slices_from(starts, len(images)):
         whole = task_of(catalog, images[some], quotas[some], row)
         count = whole.rows.stop - row
         parts = count * width // max(budget, WORK_PER_DECODE * int(pixels[some.start]))

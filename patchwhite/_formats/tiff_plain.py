@@ -39,7 +39,7 @@ def tags_of_one_page(file: File, stream: IO[bytes]) -> tuple[object, ...] | None
     except struct.error, ArithmeticError, KeyError:  # tifffile will tell what is wrong
         return None
     lacks_pieces = 0 in offsets or 0 in counts  # as GDAL leaves out empty ones; libtiff would read the header for them
-    is_truncated = max(map(operator.add, offsets, counts)) > size
+    is_truncated = max(map(operator.add, offsets, counts, strict=False)) > size
     if next_page or lacks_pieces or is_truncated or _has_sidecar(file):
         return None
     return head[:4], len(offsets), len(counts) if is_compressed else counts, *tags.items()

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial, reduce
@@ -181,11 +181,16 @@ def _match(name: str, working_folder: str, by_stem: dict[str, list[_MaskFile]], 
         raise PatchwhiteError(f"{given} has no mask for {name}: add one with the same file stem{elsewhere}")
     if len(fitting) == 1:
         return fitting[0].name
-    depths = [(len([*takewhile(bool, map(eq, parents, file.folders[::-1]))]), len(file.folders)) for file in fitting]
+    depths = [(_common_length(parents, file.folders[::-1]), len(file.folders)) for file in fitting]
     if depths.count(max(depths)) > 1:
         names = some_of([os.path.join(*file.folders, os.path.basename(file.name)) for file in fitting])
         raise PatchwhiteError(f"several masks in {given} fit {name}: {names}. Keep one")
     return fitting[depths.index(max(depths))].name
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many folders two paths begin with alike."""
+    return sum(takewhile(bool, map(eq, first, second, strict=False)))
 
 
 @lru_cache(maxsize=16)

@@ -36,7 +36,7 @@ class Response(msgspec.Struct, frozen=True):
     """For each, some weighted sums of the result; none if the function fails on it."""
 
     def matches(self, other: Response) -> bool:
-        return len(self.sums) == len(other.sums) and all(map(_are_close, self.sums, other.sums))
+        return len(self.sums) == len(other.sums) and all(map(_are_close, self.sums, other.sums, strict=True))
 
 
 @dataclass(frozen=True, eq=False)

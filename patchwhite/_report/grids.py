@@ -134,7 +134,7 @@ def filters(model: Fit) -> Sheet:
     outputs = every[len(every) // 2][np.ix_(down, across)].transpose(2, 0, 1).ravel()[:room]
     names = [*["frame"] * len(frames), "row", "column", *["channel"] * (channels > 1)]
     places = np.transpose(np.unravel_index(outputs, shape)) + 1
-    notes = ["The filter of " + ", ".join(map("{} {}".format, names, place)) for place in places]
+    notes = ["The filter of " + ", ".join(map("{} {}".format, names, place, strict=False)) for place in places]
     return draw(model, model.whitening[outputs], notes)
 
 

@@ -89,7 +89,7 @@ def _grids(folder: Path, model: Model, record: RunRecord) -> dict[str, Picture]:
 
 def _origin(record: RunRecord, position: list[int]) -> str:
     image, *place = position
-    where = ", ".join(map("{} {}".format, ("frame", "top", "left")[-len(place) :], place))
+    where = ", ".join(map("{} {}".format, ("frame", "top", "left")[-len(place) :], place, strict=True))
     return f"{record.name_of(image)}: {where}"
 
 
