@@ -109,7 +109,7 @@ class JpegReader(PictureDecoder):
 
         def decode(data: bytes) -> Array:
             colors = None if self.process in LOSSLESS else self.colors.replace("GRAY", "GRAYSCALE")
-            return np.atleast_3d(imagecodecs.jpeg8_decode(data, outcolorspace=colors))
+            return np.atleast_3d(imagecodecs.jpeg_decode(data, outcolorspace=colors))
 
         list(_segments(stream := io.BytesIO(data)))  # a thumbnail in the header has an end mark of its own
         if (end := data.find(END, stream.tell())) < 0:
