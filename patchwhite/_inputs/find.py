@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ class Search:
         """The files, in the order of the paths. Each folder's or glob's files are sorted."""
         roots: list[str | None] = []
         files, parts = self._identified(paths, roots), []
-        while some := list(islice(files, NAMES_AT_ONCE)):
+        for some in batched(files, NAMES_AT_ONCE, strict=False):
             names, owners, identities = zip(*some, strict=True)
             parts.append((packed_names(names), np.array(owners), np.array(identities)))
         all_names, all_owners, all_identities = map(np.concatenate, zip(*parts, strict=True))
@@ -202,7 +202,7 @@ def _walk(folder: str, seen: set[str]) -> Iterator[_Files]:
     subfolders = []
     try:
         with os.scandir(folder) as listing:
-            while some := list(islice(listing, NAMES_AT_ONCE)):
+            for some in batched(listing, NAMES_AT_ONCE, strict=False):
                 shown = [entry for entry in some if entry.name[0] != "."]
                 subfolders += [(entry.is_symlink(), entry.path) for entry in shown if entry.is_dir()]
                 links = {entry.name for entry in shown if entry.is_symlink()}

@@ -7,7 +7,7 @@ import gc
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -67,11 +67,6 @@ def _say(text: str, *, failed: bool = False) -> None:
 
 class Parser(argparse.ArgumentParser):
     """Its faults are one message, like all others."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        # Before Python 3.14, argparse takes -3.4e38, the usual nodata value, for a flag.
-        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise PatchwhiteError(f"{message} (see {self.prog} --help)")
