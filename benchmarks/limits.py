@@ -12,7 +12,7 @@ from benchmarks.peers import van_hateren
 from patchwhite._threads import one_blas_thread, usable_cores
 
 DECODERS = {
-    ".jpg": lambda file: imagecodecs.jpeg8_decode(Path(file).read_bytes(), outcolorspace="GRAYSCALE"),
+    ".jpg": lambda file: imagecodecs.jpeg_decode(Path(file).read_bytes(), outcolorspace="GRAYSCALE"),
     ".png": lambda file: imagecodecs.png_decode(Path(file).read_bytes()),
     ".tif": lambda file: tifffile.imread(file, maxworkers=1),
     ".iml": van_hateren,

@@ -92,8 +92,8 @@ JPEGS = {
     "progressive": lambda image: saved(image, "jpeg", progressive=True),
     "restarts": lambda image: saved(image, "jpeg", restart_marker_rows=1),
     "cmyk": lambda image: saved(Image.fromarray(image).convert("CMYK"), "jpeg"),
-    "12 bits": lambda image: imagecodecs.jpeg8_encode(image * np.uint16(16), bitspersample=12),
-    "lossless": lambda image: imagecodecs.jpeg8_encode(image, lossless=True),
+    "12 bits": lambda image: imagecodecs.jpeg_encode(image * np.uint16(16), bitspersample=12),
+    "lossless": lambda image: imagecodecs.jpeg_encode(image, lossless=True),
 }
 
 

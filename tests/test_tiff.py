@@ -276,7 +276,7 @@ def test_ycbcr_jpeg_planar_or_not(tmp_path, cat):
     image = cat[64:128, 128:208]
     planes = np.moveaxis(np.asarray(Image.fromarray(image).convert("YCbCr")), -1, 0)
     tags = {"compression": "jpeg", "photometric": "ycbcr", "planarconfig": "separate", "subsampling": (1, 1)}
-    strips = (imagecodecs.jpeg8_encode(np.ascontiguousarray(plane), level=98) for plane in planes)
+    strips = (imagecodecs.jpeg_encode(np.ascontiguousarray(plane), level=98) for plane in planes)
     tifffile.imwrite(tmp_path / "a.tif", strips, shape=planes.shape, dtype="u1", rowsperstrip=64, **tags)
     by_gdal(tmp_path / "b.tif", np.moveaxis(image, -1, 0), compress="jpeg", photometric="ycbcr", jpeg_quality=98)
     assert np.abs(pixels(tmp_path, color="rgb") - image / 255).mean(axis=(1, 2, 3)).max() < 0.01
