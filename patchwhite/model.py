@@ -106,7 +106,7 @@ class Model(Fit):
         """(n,): each normalized patch's log-density in nats, under the Gaussian on the kept subspace."""
         rows, single = self._rows(patches)
         prepare, _ = self._preparing(patches, rows, prepared)
-        scores = np.empty(len(rows))
+        scores: Array = np.empty(len(rows))
         to_coordinates = Product(((self.components * self.gains[:, None] / self.basis.scale).T,))
         coordinates = Affine.of(self.mean, to_coordinates, np.float64)
 

@@ -153,7 +153,8 @@ def _may_dominate(job: Job, sampled: Sampled, moments: Moments) -> int | None:
     energies = np.vecdot(rows, rows)
     if len(sampled.ranges) and 4 * energies.sum() * moments.count < moments.scatter.trace() * len(rows):
         # No example came from where the variance is.
-        return int(sampled.ranges["image"][np.argmax(sampled.ranges["high"] - sampled.ranges["low"])])
+        widest = np.argmax(sampled.ranges["high"] - sampled.ranges["low"])
+        return int(sampled.ranges["image"][widest])
     totals = np.bincount(owners, energies, 1)
     image = int(totals.argmax())
     own, rest, count = totals[image], totals.sum() - totals[image], np.count_nonzero(owners == image)

@@ -115,8 +115,9 @@ class AvailablePatches(DrawnPatches):
     """As many of each image's quota as it can give. The rows are then not where the plan has them."""
 
     def _shares(self, place: slice, capacities: Array) -> tuple[Array, Array]:
-        quotas = np.minimum(self.task.quotas[place], capacities)
-        return quotas, np.clip(quotas - self.task.skips[place], 0, self.task.counts[place])
+        planned, skips, counts = self.task.quotas[place], self.task.skips[place], self.task.counts[place]
+        quotas = np.minimum(planned, capacities)
+        return quotas, np.clip(quotas - skips, 0, counts)
 
 
 class GivenPatches(Picker):

@@ -86,7 +86,8 @@ def plan_tasks(
     kinds = catalog.kinds[catalog.entries_of(images)]
     pixels = np.array([math.prod(layout.extent) for layout in catalog.layouts])[kinds]
     cells = np.array([math.prod(cell_of(layout)) if layout.chunks else 0 for layout in catalog.layouts])[kinds]
-    pixels = np.where(cells, np.minimum(pixels, quotas * cells), pixels)
+    under_patches = np.minimum(pixels, quotas * cells)
+    pixels = np.where(cells, under_patches, pixels)
     costs = pixel_cost * pixels + quotas * width
     budget = _budget(int(costs.sum()), int(quotas.sum()), width)
     groups = (np.cumsum(costs) - costs) // budget

@@ -76,6 +76,6 @@ def stack_of(decoded: Iterable[Array], orientation: int = 1) -> Stored:
 def _end_to_end(arrays: list[Array]) -> Array:
     """The values of like arrays. `np.concatenate` would hand the interpreter to another thread for each."""
     try:
-        return np.frombuffer(bytearray().join(arrays), arrays[0].dtype)  # type: ignore[arg-type]
+        return np.frombuffer(bytearray().join(arrays), arrays[0].dtype)
     except TypeError:  # not all are contiguous
         return np.concatenate(arrays, axis=None)

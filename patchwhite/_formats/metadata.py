@@ -57,7 +57,9 @@ class Power:
     f: float = 0
 
     def __call__(self, x: Array) -> Array:
-        return np.where(x >= self.d, np.maximum(self.a * x + self.b, 0) ** self.gamma + self.e, self.c * x + self.f)
+        power = np.maximum(self.a * x + self.b, 0) ** self.gamma + self.e
+        light: Array = np.where(x >= self.d, power, self.c * x + self.f)
+        return light
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +96,8 @@ def _pq(x: Array) -> Array:
 
 
 def _hlg(x: Array) -> Array:
-    return np.where(x <= 0.5, x * x / 3, (np.exp((x - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+    light: Array = np.where(x <= 0.5, x * x / 3, (np.exp((x - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+    return light
 
 
 class Encoding(NamedTuple):

@@ -131,8 +131,10 @@ def _palette(page: Any) -> Array:
 
 def _ycbcr_ranges(page: Any) -> Array:
     def fractions(tag: int, default: list[float]) -> Array:
-        pairs = np.reshape(page.tags.valueof(tag, [(value, 1) for value in default]), (-1, 2))
-        return np.asarray(pairs[:, 0] / np.maximum(pairs[:, 1], 1))
+        stated = page.tags.valueof(tag, [(value, 1) for value in default])
+        numerators, denominators = np.reshape(stated, (-1, 2)).T
+        quotients: Array = numerators / np.maximum(denominators, 1)
+        return quotients
 
     bt601 = [0.299, 0.587, 0.114]
     ranges = fractions(YCBCR_RANGES, [0, 255, 128, 255, 128, 255]).reshape(3, 2).T

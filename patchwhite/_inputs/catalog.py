@@ -148,7 +148,8 @@ class Catalog:
 
     def per_image(self, per_layout: Iterable[object]) -> Array:
         """A value for each image, from one for each layout."""
-        return np.repeat(np.array(list(per_layout))[self.kinds], self.counts, axis=0)
+        per_source: Array = np.array(list(per_layout))[self.kinds]
+        return per_source.repeat(self.counts, axis=0)
 
     def entries_of(self, images: Array) -> Array:
         """For each of these image indices, its source's place in the catalog."""
@@ -179,7 +180,7 @@ class Catalog:
         """The catalog of the other files. With their new indices, they give just what they would without these."""
         file_ids = self._file_ids(skipped)
         once = np.sort(np.unique(file_ids, return_index=True)[1])
-        all_skipped = (*self.skipped, *(skipped[place] for place in once))
+        all_skipped = (*self.skipped, *(skipped[place] for place in once.tolist()))
         kept = ~np.isin(self.sources["file_id"], file_ids)
         if not kept.any():
             first = all_skipped[0]

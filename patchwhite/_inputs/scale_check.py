@@ -60,7 +60,7 @@ def check_scale_early(catalog: Catalog, reader: ImageReader) -> None:
 def record_scale(catalog: Catalog, reader: ImageReader, ranges: Array, level: Level) -> IntensityScale:
     """What a model keeps of these images' scale."""
     every = np.concatenate(list(_ranges_by_type(catalog, reader, ranges).values()))
-    floors = set(np.unique(every["floor"][every["floor"] > 0]).tolist())
+    floors = {floor for floor in np.unique(every["floor"]).tolist() if floor > 0}
     for layout in catalog.layouts:
         floors |= {step.floor for step in reader.steps_for(layout) if isinstance(step, Log) and step.of_integers}
     return IntensityScale(

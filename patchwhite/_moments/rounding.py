@@ -66,7 +66,9 @@ def decimal_steps_of(matrix: Array) -> Array | None:
     relative_step = 10.0 ** (trailing_zeros + 1 - most_digits)  # of each value's last digit, as a share of its first
     # A column has a fixed number of decimals, or else of significant digits.
     steps = np.maximum((relative_step * first_digit).min(axis=0), relative_step.min(axis=0) * first_digit * present)
-    return np.where(is_short, np.minimum(np.sqrt(np.mean(steps**2, axis=0)), 1), 0)
+    typical = np.sqrt(np.mean(steps**2, axis=0))
+    by_column: Array = np.where(is_short, np.minimum(typical, 1), 0)
+    return by_column
 
 
 def _is_short(value: np.floating[Any], digits: int) -> bool:
@@ -130,4 +132,5 @@ def _decimal_noise(directions: Array, steps: Array, moments: Moments) -> Array:
     common = np.square(weighted.sum(axis=1)) / 12  # equal values are rounded alike, and a smooth patch has many
     # Two columns that differ by a step or two, as a bid and an ask do, are not made so by rounding.
     mixes_many = np.square(squares.sum(axis=1)) > 2.5 * np.vecdot(squares, squares)
-    return np.where(mixes_many, independent + common, 0)
+    noise: Array = np.where(mixes_many, independent + common, 0)
+    return noise

@@ -71,7 +71,8 @@ class Conversion:
         luma = np.empty(len(colors), self.dtype)
         with np.errstate(invalid="ignore", over="ignore"):
             for span in spans(len(colors), PIXELS_AT_ONCE):
-                np.matmul(colors[span].astype(self.dtype, copy=False), weights, out=luma[span])
+                some = colors[span].astype(self.dtype, copy=False)
+                np.matmul(some, weights, out=luma[span])
         luma /= sum(LUMA) * full_scale
         return luma.reshape(*pixels.shape[:-1], 1)
 

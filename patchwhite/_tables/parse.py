@@ -83,7 +83,7 @@ def _table(rows: Rows, options: TableOptions, width: int | None) -> Table:
     kept = slice(start, len(values) - _summaries(body, values[start:], "last", options, findings))
     values = values[kept]
     if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
+        row, column = np.argwhere(~np.isfinite(values))[0].tolist()
         raise PatchwhiteError(_bad_cell(body, start + row, numeric[column], names))
     if len(numeric) != width:
         _check_columns(values, numeric, unsaid, names, options)

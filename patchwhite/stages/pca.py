@@ -99,7 +99,8 @@ class FitOptions:
 
     def gains(self, basis: Basis) -> Array:
         """The factor by which each kept component is whitened."""
-        return (basis.eigenvalues[basis.kept] + self.added_variance(basis)) ** -0.5
+        variances: Array = basis.eigenvalues[basis.kept] + self.added_variance(basis)
+        return variances**-0.5
 
 
 def pca(

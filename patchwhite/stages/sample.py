@@ -34,7 +34,8 @@ class Grid:
     def lengths(self, extents: Array) -> Array:
         """How many positions there are along each axis of these (..., axes) extents."""
         slack = extents - 2 * np.array(self.margins) - self.patch
-        return np.where(slack < 0, 0, -(-slack // self.stride) + 1)
+        lengths: Array = np.where(slack < 0, 0, -(-slack // self.stride) + 1)
+        return lengths
 
     def capacity(self, extents: Array) -> Array:
         """How many positions there are for each of these (..., axes) extents."""
@@ -162,7 +163,9 @@ def share_out(count: int, capacities: Array, seed: int) -> Array:
     quotas: Array = np.minimum(capacities, level)
     if extras := count - quotas.sum():
         luck = random_from(seed, Stream.EXTRAS).random(len(capacities))
-        quotas[np.argpartition(np.where(capacities > level, luck, 2), extras - 1)[:extras]] += 1
+        luck[capacities <= level] = 2  # these have nothing more to give
+        lucky = np.argpartition(luck, extras - 1)[:extras]
+        quotas[lucky] += 1
     return quotas
 
 
