@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from patchwhite._engine import epochs
 torch = pytest.importorskip("torch")
 
 from patchwhite.torch import PatchDataset, Whiten, WhiteningConv2d, WhitenPatches  # noqa: E402
+
+multiprocessing.set_forkserver_preload(["patchwhite.torch"])  # or each worker of a loader takes seconds to import it
 
 LINEAR = [{}, {"method": "pca"}, {"remove_mean": "channel", "method": "zca-cor"}, {"remove_mean": "none", "log": True}]
 
