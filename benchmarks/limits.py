@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 
 from benchmarks.peers import van_hateren
+from patchwhite._moments import exact
 from patchwhite._threads import one_blas_thread, usable_cores
 
 DECODERS = {
@@ -23,6 +24,8 @@ def limit(model, count, *, dtype=np.float32, fit=np.float32, files=()):
     """`x.T @ x` in the type `fit`, and the model's own whitening products, on one block that stays in cache."""
     factors = model._affine(dtype).product.factors
     width = len(factors[0])
+    if fit == np.uint8 and not exact.is_fast(width):
+        fit = np.float32
     block = np.random.default_rng(0).standard_normal((max(2048, 2**18 // width), width))
 
     def work(core, cores):

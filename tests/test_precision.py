@@ -11,7 +11,7 @@ import patchwhite as pw
 from patchwhite._moments import Moments, exact
 from patchwhite.sklearn import Whitener
 
-fast = pytest.mark.skipif(not exact.is_fast(), reason="NumKong is not installed, or has no kernel for this processor")
+fast = pytest.mark.skipif(not exact.is_fast(1), reason="NumKong is not installed, or has no kernel for this processor")
 
 
 def products_of(blocks):
@@ -51,11 +51,25 @@ def test_a_long_block_of_white_does_not_overflow():
 @pytest.mark.parametrize("with_numkong", [True, False])
 def test_bytes_give_the_rows_that_floats_give(cat, camera, monkeypatch, settings, with_numkong):
     if not with_numkong:
-        monkeypatch.setattr(exact, "is_fast", lambda: False)
+        monkeypatch.setattr(exact, "is_fast", lambda width: False)
     images, settings = [cat, camera], {"color": "rgb", "patch_size": 6, "count": 9000, "max_value": 255} | settings
     expected = pw.run([image.astype(float) for image in images], dtype="float64", **settings)
     close(pw.run(images, **settings).patches, expected.patches, 2e-4 if with_numkong else 2e-3)
     close(pw.run(images, dtype="float64", **settings).patches, expected.patches, 1e-8)
+
+
+@fast
+@pytest.mark.parametrize(
+    ("instructions", "side", "in_integers"),
+    [({"haswell", "icelake"}, 16, True), ({"haswell"}, 16, False), ({"haswell"}, 8, True), ({"serial"}, 8, False)],
+)
+def test_integers_are_used_where_they_are_faster(camera, monkeypatch, instructions, side, in_integers):
+    monkeypatch.setattr(exact, "_instruction_sets", lambda: instructions)
+    blocks, add = [], exact.ByteProducts.add
+    monkeypatch.setattr(exact.ByteProducts, "add", lambda self, block: blocks.append(block) or add(self, block))
+    result = pw.run(camera, patch_size=side, count=9000, method="pca")
+    assert bool(blocks) == in_integers
+    close(covariance(result.patches), np.eye(result.model.n_components), 1e-3)
 
 
 @pytest.mark.parametrize("how", ["bytes", "memory", "fit", "disk", "all"])

@@ -90,8 +90,8 @@ class Job:
         self._counted = np.zeros(len(self.capacities), bool)
         """Whether each has been read, and so is known to give that many."""
         self.given = self._given_positions()
-        fits_wide = self.is_wide and not reader.fitted
-        if fits_wide or wide_model:  # there is then no d x d matrix to fold the steps into
+        is_factored = wide_model or (self.is_wide and not reader.fitted)  # no d x d matrix to fold the steps into
+        if self.sampler.byte_scale and (is_factored or not exact.is_fast(self.sampler.width)):
             self.sampler = replace(self.sampler, byte_scale=None)
         self._check_limits()
         if executor.local and not gains_from_threads(self.catalog, self.sampler, self.most_fitted):
@@ -336,7 +336,7 @@ def _byte_scale(catalog: Catalog, reader: ImageReader) -> float | None:
         needs_luma = preprocessing.color == "gray" and layout.shape[-1] > 2
         if layout.dtype != np.uint8 or needs_luma:
             return None
-    return full_scales.pop() if exact.is_fast() else None
+    return full_scales.pop()
 
 
 def _count_in_masks(sampler: Sampler, task: Task) -> TaskResult:

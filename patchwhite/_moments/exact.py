@@ -1,4 +1,4 @@
-"""Exact moments of 8-bit rows. Integer products are faster than float32 ones, and lose no direction to rounding."""
+"""Exact moments of 8-bit rows. Integer products lose no direction to rounding, and are often faster than float32."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -11,16 +11,25 @@ from patchwhite._moments import Moments
 
 MOST_ROWS = 2**16  # so many products of two bytes fit in 32 bits
 WORD = 4
+# Instruction sets, as NumKong names them.
+WITH_BYTE_DOT_PRODUCTS = {"icelake", "alder", "sierra", "neonsdot"}
+AVX2 = "haswell"
+WIDEST_FOR_AVX2 = 128  # its products take 1.5 times as long as float32's, which only narrow rows make up for elsewhere
+
+
+def is_fast(width: int) -> bool:
+    """Whether rows of this width are quicker to fit and whiten as bytes than as float32, on this processor."""
+    at_hand = _instruction_sets()
+    return bool(at_hand & WITH_BYTE_DOT_PRODUCTS) or (AVX2 in at_hand and width <= WIDEST_FOR_AVX2)
 
 
 @cache
-def is_fast() -> bool:
-    """NumKong has no wheel for some platforms, and without vector instructions float32 is faster."""
-    if not find_spec("numkong"):
-        return False
+def _instruction_sets() -> set[str]:
+    if not find_spec("numkong"):  # it has no wheel for some platforms
+        return set()
     import numkong
 
-    return any(map(numkong.get_capabilities().get, ("haswell", "neonsdot")))
+    return {name for name, present in numkong.get_capabilities().items() if present}
 
 
 @dataclass
