@@ -393,3 +393,50 @@ def test_a_short_piece_is_refused_and_not_padded(tmp_path, rng, caplog, compress
     caplog.set_level(logging.CRITICAL, "tifffile")
     with refused("cannot read .*a.tif"):
         pixels(path, color="bands")
+
+
+@pytest.fixture
+def hyperstack(rng):
+    return rng.integers(0, 256, (3, 2, 8, 9), np.uint8)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_an_imagej_stack_that_lacks_planes_is_refused(tmp_path, hyperstack, compression):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, hyperstack, imagej=True, metadata={"axes": "ZCYX"}, compression=compression)
+    path.write_bytes(path.read_bytes().replace(b"slices=3", b"slices=4"))
+    with refused("truncated"):
+        pixels(path, color="bands")
+
+
+@pytest.mark.parametrize("lost", [1, 100, 300])
+def test_a_small_imagej_stack_of_one_page_is_refused_wherever_it_is_cut(tmp_path, hyperstack, lost):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, hyperstack, imagej=True, metadata={"axes": "ZCYX"}, truncate=True)
+    path.write_bytes(path.read_bytes()[:-lost])
+    with refused("truncated"):
+        pixels(path, color="bands")
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_a_plane_that_keeps_its_stacks_description_is_a_picture(tmp_path, hyperstack, compression):
+    description = tifffile.imagej_description(hyperstack.shape, "ZCYX")
+    Image.fromarray(hyperstack[1, 0]).save(tmp_path / "a.tif", description=description, compression=compression)
+    close(pixels(tmp_path)[0, ..., 0], hyperstack[1, 0] / 255)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"SizeC", b"Sizec"),
+        lambda data: data.replace(b"</Image>", b"</Imagx>"),
+        lambda data: data[:-20],
+    ],
+    ids=["no size", "broken XML", "cut"],
+)
+def test_damaged_ome_metadata_do_not_turn_channels_into_images(tmp_path, hyperstack, damage):
+    path = tmp_path / "a.ome.tif"
+    tifffile.imwrite(path, hyperstack, metadata={"axes": "ZCYX"})
+    path.write_bytes(damage(path.read_bytes()))
+    with refused("damaged|truncated"):
+        pixels(path, color="bands")

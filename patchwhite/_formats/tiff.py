@@ -31,7 +31,15 @@ from patchwhite._formats.files import File, on_disk
 from patchwhite._formats.metadata import ORIENTATION, UNSTATED, Encoding, by_icc, identity
 from patchwhite._formats.open_files import kept_open, remembered
 from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
-from patchwhite._formats.tiff_pieces import check_whole, like_pages, piece_of, read_page, read_region
+from patchwhite._formats.tiff_pieces import (
+    check_whole,
+    end_of,
+    like_pages,
+    lost_description,
+    piece_of,
+    read_page,
+    read_region,
+)
 from patchwhite._formats.tiff_plain import PlainTiffReader, libtiff_decodes, tags_of_one_page
 from patchwhite._formats.tiff_samples import Samples, is_nodata, nodata_of
 
@@ -41,6 +49,7 @@ SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips")
 LETTERS = {"Y": "H", "X": "W", "S": "C", "C": "C"}  # depth, time and the rest all count images
 MOST_BANDS = 32
 MOST_SHARED_PIXELS = 2**20  # far fewer than an image that is read in slabs has
+MOST_PADDING = 16  # bytes that a writer may leave at the end of a file
 ICC_PROFILE = 34675
 
 
@@ -219,19 +228,31 @@ def _stack_of(run: list[Any]) -> Any:
 
 def _described(tiff: Any) -> list[Any]:
     """tifffile's series, where the file describes some. Elsewhere it guesses, and takes small pages for previews."""
+    if lost_description(tiff):
+        raise ValueError("it is truncated")
     if not any(getattr(tiff, f"is_{kind}", False) for kind in DESCRIBED + SLIDES):
         return []
-    series, first = tiff.series, tiff.pages.first
+    series = tiff.series
     if series[0].kind in DESCRIBED + SLIDES:
         return list(series if series[0].kind in DESCRIBED[:2] else series[:1])
-    # ImageJ lists only the first page of a large stack.
-    if (
-        tiff.is_imagej
-        and len(tiff.pages) == 1
-        and tiff.filehandle.size > first.dataoffsets[0] + 2 * first.nbytes + 9999
-    ):
+    # tifffile has set the description aside. Taking the pages as they come would turn channels into images.
+    if tiff.is_imagej and _lacks_imagej_planes(tiff):
         raise ValueError("it is truncated")
+    if tiff.is_ome and tiff.pages.is_multipage and not _is_part_of_set(tiff.ome_metadata):
+        raise ValueError("its OME metadata are damaged")
     return []
+
+
+def _lacks_imagej_planes(tiff: Any) -> bool:
+    """One plane that another program saved may keep its stack's description, and lacks nothing."""
+    listed = math.prod(tiff.imagej_metadata.get(axis, 1) for axis in ("frames", "slices", "channels"))
+    # ImageJ gives a page to only the first plane of a large stack, and the others follow it.
+    holds_more = tiff.pages.is_multipage or tiff.filehandle.size > end_of(tiff.pages.first) + MOST_PADDING
+    return bool(holds_more and listed > len(tiff.pages))
+
+
+def _is_part_of_set(xml: str) -> bool:
+    return bool(_attribute("MetadataFile", xml)) or len(set(_attribute("FileName", xml))) > 1
 
 
 def _describes_itself(page: Any) -> bool:

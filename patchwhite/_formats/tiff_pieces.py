@@ -64,6 +64,24 @@ def _size_of(kind: int) -> int:
     return struct.calcsize(f"<{TIFF.DATA_FORMATS.get(kind, '0B')}")
 
 
+def lost_description(tiff: Any) -> bool:
+    """Whether the first page lists a description that the file does not hold. OME's is often last in the file."""
+    first = tiff.pages.first
+    if DESCRIPTION in first.tags:
+        return False
+    listed, _ = raw_tags(tiff.tiff, tiff.filehandle, first.offset, DESCRIPTION.__eq__)
+    return any(len(text) < min(length, MOST_TAG_BYTES) for _, length, text in listed)
+
+
+def end_of(page: Any) -> int:
+    """Where the last of a page's pixels, tags and tags' values ends."""
+    form = page.parent.tiff
+    directory = page.offset + form.tagnosize + len(page.tags) * form.tagsize + form.offsetsize
+    pieces = (offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False))
+    values = (tag.valueoffset + tag.valuebytecount for tag in page.tags)
+    return int(max(directory, *pieces, *values))
+
+
 def piece_of(page: Any) -> Shape:
     """The extent of a page's tiles or strips."""
     return (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
