@@ -168,6 +168,21 @@ def test_jpeg_2000(tmp_path, rng, codecformat, dtype, bits, bands):
         read(data[: len(data) // 2])
 
 
+def test_jpeg_2000_keeps_its_values_and_has_its_profiles_curve(tmp_path, rng):
+    image, profile = rng.integers(0, 256, (33, 40, 3), np.uint8), imagecodecs.cms_profile("adobergb")
+    (tmp_path / "a.jp2").write_bytes(imagecodecs.jpeg2k_encode(image, codecformat="jp2", iccprofile=profile))
+    close(pixels(tmp_path, color="rgb")[0], image / 255)
+    close(pixels(tmp_path, color="rgb", linear=True)[0], (image / 255) ** (563 / 256), 1e-4)
+
+
+@pytest.mark.parametrize(("mode", "space", "cause"), [("RGB", 14, "CIELAB"), ("RGBA", 12, "ink and opacity")])
+def test_jpeg_2000_in_colors_that_cannot_be_read(cat, mode, space, cause):
+    data = bytearray(written(Image.fromarray(cat).convert(mode).save, format="jpeg2000"))
+    data[data.index(b"colr") + 10] = space
+    with refused(cause):
+        pw.sample(bytes(data))
+
+
 @pytest.mark.parametrize(
     ("name", "advice"), [("a.nii", "nibabel"), ("a.nii.gz", "nibabel"), ("a.rda", "R data"), ("a.dng", "raw file")]
 )
