@@ -410,7 +410,7 @@ def test_an_imagej_stack_that_lacks_planes_is_refused(tmp_path, hyperstack, comp
 
 
 @pytest.mark.parametrize("lost", [1, 100, 300])
-def test_a_small_imagej_stack_of_one_page_is_refused_wherever_it_is_cut(tmp_path, hyperstack, lost):
+def test_a_small_cut_imagej_stack_of_one_page_is_refused(tmp_path, hyperstack, lost):
     path = tmp_path / "a.tif"
     tifffile.imwrite(path, hyperstack, imagej=True, metadata={"axes": "ZCYX"}, truncate=True)
     path.write_bytes(path.read_bytes()[:-lost])

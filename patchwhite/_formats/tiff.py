@@ -134,7 +134,8 @@ def _parsed(file: File, stream: IO[bytes], in_set: bool = False) -> Iterator[Any
         # tifffile stops quietly at a broken link between pages, which would drop the rest of a stack.
         tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
         link = tiff.filehandle.read(tiff.tiff.offsetsize)
-        if not tiff.pages or (any(link) and not tiff.is_scanimage) or len(link) < tiff.tiff.offsetsize:
+        is_link_broken = (any(link) and not tiff.is_scanimage) or len(link) < tiff.tiff.offsetsize
+        if not tiff.pages or is_link_broken or lost_description(tiff):
             raise ValueError("it is truncated")
         yield tiff
 
@@ -228,8 +229,6 @@ def _stack_of(run: list[Any]) -> Any:
 
 def _described(tiff: Any) -> list[Any]:
     """tifffile's series, where the file describes some. Elsewhere it guesses, and takes small pages for previews."""
-    if lost_description(tiff):
-        raise ValueError("it is truncated")
     if not any(getattr(tiff, f"is_{kind}", False) for kind in DESCRIBED + SLIDES):
         return []
     series = tiff.series
@@ -244,11 +243,14 @@ def _described(tiff: Any) -> list[Any]:
 
 
 def _lacks_imagej_planes(tiff: Any) -> bool:
-    """One plane that another program saved may keep its stack's description, and lacks nothing."""
+    """Whether the file is a stack with fewer pages than its description lists.
+
+    A lone plane is no stack, though the program that saved it may have kept its stack's description.
+    """
     listed = math.prod(tiff.imagej_metadata.get(axis, 1) for axis in ("frames", "slices", "channels"))
     # ImageJ gives a page to only the first plane of a large stack, and the others follow it.
-    holds_more = tiff.pages.is_multipage or tiff.filehandle.size > end_of(tiff.pages.first) + MOST_PADDING
-    return bool(holds_more and listed > len(tiff.pages))
+    is_stack = tiff.pages.is_multipage or tiff.filehandle.size > end_of(tiff.pages.first) + MOST_PADDING
+    return bool(is_stack and listed > len(tiff.pages))
 
 
 def _is_part_of_set(xml: str) -> bool:

@@ -69,7 +69,7 @@ def lost_description(tiff: Any) -> bool:
     first = tiff.pages.first
     if DESCRIPTION in first.tags:
         return False
-    listed, _ = raw_tags(tiff.tiff, tiff.filehandle, first.offset, DESCRIPTION.__eq__)
+    listed, _ = raw_tags(tiff.tiff, tiff.filehandle, first.offset, lambda code: code == DESCRIPTION)
     return any(len(text) < min(length, MOST_TAG_BYTES) for _, length, text in listed)
 
 
