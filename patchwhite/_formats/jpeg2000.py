@@ -1,7 +1,7 @@
 """JPEG 2000, in a JP2 file or bare, at any depth and with any bands."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO
 
 import imagecodecs
@@ -10,7 +10,7 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._formats.colors import from_cmyk
 from patchwhite._formats.files import File
-from patchwhite._formats.metadata import boxes, by_icc, picture_layout
+from patchwhite._formats.metadata import boxes, by_icc
 from patchwhite._formats.source import Layout, ReadOptions, Region, Stored
 
 CODESTREAM = b"\xff\x4f\xff\x51"
@@ -43,8 +43,17 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     full_scale = None if signed or bits > 16 else 2.0**bits - 1
     multiband = colors > 1 and (colors != 3 or space == GRAY)
     shape = (1, bottom - top, right - left, colors + alpha)
-    layout = picture_layout(shape, dtype, read, encoding, options, full_scale=full_scale, all_valid=not alpha)
-    return [replace(layout, multiband=multiband)]
+    layout = Layout(
+        shape,
+        dtype,
+        read,
+        full_scale=full_scale,
+        multiband=multiband,
+        all_valid=not alpha,
+        curve=encoding.curve_for(options),
+        profile=encoding.name,
+    )
+    return [layout]
 
 
 def _header(stream: IO[bytes]) -> tuple[dict[bytes, bytes], bytes]:
