@@ -14,7 +14,9 @@ WORD = 4
 # Instruction sets, as NumKong names them.
 WITH_BYTE_DOT_PRODUCTS = {"icelake", "alder", "sierra", "neonsdot"}
 AVX2 = "haswell"
-WIDEST_FOR_AVX2 = 128  # its products take 1.5 times as long as float32's, which only narrow rows make up for elsewhere
+# With AVX2 alone, integer products take 1.5 times as long as float32 ones. Bytes need no converting or centering,
+# and for narrow rows that saves more than the products lose.
+WIDEST_FOR_AVX2 = 128
 
 
 def is_fast(width: int) -> bool:
