@@ -34,7 +34,7 @@ class Sheet:
 
     @cached_property
     def arrangement(self) -> Arrangement:
-        return arrange(self.shades.shape, self.columns, self.bands, LABEL_HEIGHT)
+        return arrange(self.shades.shape, self.columns, self.bands, (LABEL_HEIGHT, _label_width(self.shades.shape[-1])))
 
     @cached_property
     def picture(self) -> Array:
@@ -49,13 +49,18 @@ class Sheet:
         return [Sheet(each, self.bands, self.notes, self.cut, self.columns) for each in self.shades.swapaxes(0, 1)]
 
 
-def _with_band_labels(picture: Array, where: Arrangement) -> Array:
-    from PIL import Image, ImageDraw, ImageFont
+def _label_width(n_bands: int) -> int:
+    return LETTER_WIDTH * len(f"band {n_bands}")
 
-    image, font = Image.fromarray(picture), ImageFont.load_default_imagefont()
-    word = "band " * (LETTER_WIDTH * len(f"band {len(where.corners)}") <= where.panel[1])
+
+def _with_band_labels(picture: Array, where: Arrangement) -> Array:
+    from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+    overhang = max(0, _label_width(len(where.corners)) - where.panel[1])
+    image = ImageOps.expand(Image.fromarray(picture), (0, 0, overhang, 0), "white")
+    font = ImageFont.load_default_imagefont()
     for number, (top, left) in enumerate(where.corners, 1):
-        ImageDraw.Draw(image).text((left, top - LABEL_HEIGHT), f"{word}{number}", "black", font)
+        ImageDraw.Draw(image).text((left, top - LABEL_HEIGHT), f"band {number}", "black", font)
     return np.asarray(image)
 
 

@@ -133,19 +133,18 @@ class Arrangement(NamedTuple):
         return [(slice(top, top + height + 2), slice(left, left + width + 2)) for top, left in firsts]
 
 
-def arrange(shape: Shape, columns: int | None, bands: bool, headroom: int = 0) -> Arrangement:
-    """For (n, [frames,] h, w, c) tiles. If there are several panels, each has `headroom` above it."""
+def arrange(shape: Shape, columns: int | None, bands: bool, label: Shape = (0, 0)) -> Arrangement:
+    """For (n, [frames,] h, w, c) tiles. If there are several panels, each has room above it for a `label`'s size."""
     count, *frames, height, width, channels = shape
     width, gap = (frames[0] * (width + 1) - 1, STRIP_GAP) if frames else (width, 1)
     square = math.sqrt(count * height / width)
     columns = columns or min(count, max(1, round(square)) if frames else math.ceil(square))
     panel = -(-count // columns) * (height + gap) + gap, columns * (width + gap) + gap
     panels = 1 if channels == 3 and not bands else channels
-    across, headroom = panels if panels <= 3 else math.ceil(math.sqrt(panels)), headroom * (panels > 1)
+    across, headroom = panels if panels <= 3 else math.ceil(math.sqrt(panels)), label[0] * (panels > 1)
+    down_by, across_by = headroom + panel[0] + PANEL_GAP, max(panel[1], label[1]) + PANEL_GAP
     places = (divmod(place, across) for place in range(panels))
-    corners = [
-        (headroom + row * (headroom + panel[0] + PANEL_GAP), column * (panel[1] + PANEL_GAP)) for row, column in places
-    ]
+    corners = [(headroom + row * down_by, column * across_by) for row, column in places]
     return Arrangement(count, columns, (height, width), gap, panel, corners)
 
 
