@@ -47,6 +47,11 @@ function noteOf(sheet, { tile, panel }) {
   return (sheet.notes[tile] ?? `Tile ${tile + 1}`) + (sheet.corners.length > 1 ? `; band ${panel + 1}` : "");
 }
 
+function noteAt(sheet, image, event) {
+  const at = tileAt(sheet, image, event);
+  return at ? noteOf(sheet, at) : "";
+}
+
 const closeUp = {};
 
 function showCloseUp(changes) {
@@ -62,11 +67,12 @@ function showCloseUp(changes) {
 }
 
 function openCloseUp(sheet, image, at) {
-  const fitting = Math.min(zoomWithin(innerWidth - 40, sheet.width), zoomWithin(innerHeight - 150, sheet.height));
   const larger = Math.round((image.width * devicePixelRatio) / sheet.width) + 1;
   Object.assign(byId("large"), { src: image.src, alt: image.alt });
   byId("close-up-title").textContent = image.alt;
   byId("close-up").showModal();
+  const { clientWidth, clientHeight } = byId("stage");
+  const fitting = Math.min(zoomWithin(clientWidth, sheet.width), zoomWithin(clientHeight - 40, sheet.height)); // less the note
   moveCloseUp({ sheet, tile: 0, panel: 0, zoom: Math.max(fitting, larger), ...at });
 }
 
@@ -100,14 +106,13 @@ for (const button of all(".sheet")) {
   const sheet = JSON.parse(button.dataset.sheet);
   const image = button.firstElementChild;
   button.onclick = (event) => openCloseUp(sheet, image, event.detail ? tileAt(sheet, image, event) : {});
-  button.onpointermove = (event) => {
-    const at = tileAt(sheet, image, event);
-    button.title = at ? noteOf(sheet, at) : "";
-  };
+  button.onpointermove = (event) => (button.title = noteAt(sheet, image, event));
 }
 
 if (byId("explorer")) {
-  byId("large").onpointermove = byId("large").onclick = (event) => showCloseUp(tileAt(closeUp.sheet, event.target, event));
+  // Only a click or a key chooses a tile, so the pointer can cross the others on its way to a button.
+  byId("large").onclick = (event) => showCloseUp(tileAt(closeUp.sheet, event.target, event));
+  byId("large").onpointermove = (event) => (event.target.title = noteAt(closeUp.sheet, event.target, event));
   byId("zoom-in").onclick = () => zoomBy(1);
   byId("zoom-out").onclick = () => zoomBy(-1);
   byId("close-up").onkeydown = onKey;
