@@ -11,6 +11,7 @@ from patchwhite._images.job import one_over_f
 from patchwhite._images.reassemble import reassemble
 from patchwhite._loading import load
 from patchwhite._version import __version__
+from patchwhite._whiteness import Whiteness
 from patchwhite.api import fit, fit_matrix, merge, run, sample
 from patchwhite.model import Model
 from patchwhite.results import Result, Sample
@@ -27,6 +28,7 @@ __all__ = [
     "Result",
     "Sample",
     "Settings",
+    "Whiteness",
     "__version__",
     "fit",
     "fit_matrix",

@@ -7,15 +7,19 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._errors import some_of
 from patchwhite._fitting import Fit
+from patchwhite._moments.rounding import EPS64
+from patchwhite._whiteness import describe_range, whitens_little
 from patchwhite.stages.pca import degrees_of_freedom
 
 SAMPLES_PER_DIMENSION = 10
+OUTWEIGHED = 100  # the ratio of two columns' variances that suggests different units
 
 Code = Literal[
     "too_few_samples",
     "fewer_components",
     "large_epsilon",
     "lost_channel",
+    "lost_columns",
     "already_white",
     "undeclared_fill",
     "dominant_image",
@@ -29,11 +33,6 @@ class Finding(NamedTuple):
     text: str
     """For the user. Programs go by the code."""
 
-    @property
-    def spoils_fit(self) -> bool:
-        """Whether no verdict may reassure while this stands."""
-        return self.code in ("too_few_samples", "large_epsilon", "undeclared_fill", "dominant_image")
-
 
 def keyword_and_flag(name: str, value: object) -> str:
     """A setting in both its spellings, to be pasted.
@@ -42,30 +41,41 @@ def keyword_and_flag(name: str, value: object) -> str:
     ('relative_epsilon=0.1 (--relative-epsilon 0.1)', 'linear=True (--linear)')
     """
     flag = "--" + name.replace("_", "-")
-    return f"{name}={value!r} ({flag})" if value is True else f"{name}={value!r} ({flag} {value})"
+    if value is True:
+        return f"{name}=True ({flag})"
+    written = f'"{value}"' if isinstance(value, str) else repr(value)
+    return f"{name}={written} ({flag} {value})"
 
 
-def findings_of(fit: Fit) -> list[Finding]:
-    checks = (_too_few, _fewer_than_asked, _large_epsilon, _lost_channel, _already_white)
-    return [finding for check in checks if (finding := check(fit))]
+def findings_of(fit: Fit, n_positions: int | None = None) -> list[Finding]:
+    """`n_positions` is how many patches the fit's images have, if that is known."""
+    checks = (_fewer_than_asked, _large_epsilon, _lost_channel, _lost_columns, _already_white)
+    findings = [_too_few(fit, n_positions), *(check(fit) for check in checks)]
+    return [finding for finding in findings if finding]
 
 
-def enough_patches(fit: Fit) -> int:
-    """A round count that brings the variances of new photographs within about 10% of 1."""
-    return int(float(f"{max(400 * len(fit.mean), 10 * fit.n_samples):.0e}"))
+def has_more_patches(fit: Fit, n_positions: int | None) -> bool:
+    """Whether `fit_on="all"` would give the fit many more patches, as far as is known."""
+    if not fit._statistics.of_images or fit.settings["fit_on"] == "all":
+        return False
+    return n_positions is None or n_positions >= 2 * fit.n_samples
 
 
-def _too_few(fit: Fit) -> Finding | None:
-    count, size = fit.n_samples, len(fit.mean)
-    if count >= SAMPLES_PER_DIMENSION * size:
+def has_few_samples(fit: Fit) -> bool:
+    return fit.n_samples < SAMPLES_PER_DIMENSION * len(fit.mean)
+
+
+def _too_few(fit: Fit, n_positions: int | None) -> Finding | None:
+    if fit._options.shrinkage or not has_few_samples(fit):
         return None
-    things, remedy = "rows", f"Use {SAMPLES_PER_DIMENSION * size:,} or more"
-    if fit._statistics.of_images:
-        things = "patches"
-        remedy = f"Fit with {keyword_and_flag('count', enough_patches(fit))}, on more images if need be"
+    count, size = fit.n_samples, len(fit.mean)
+    things = "patches" if fit._statistics.of_images else "rows"
     limit = f"the rank is at most {degrees_of_freedom(count, fit._options.center):,}, and " if count <= size else ""
     fault = f"with {count:,} for {size:,} dimensions, {limit}new data will not come out white"
-    return Finding("too_few_samples", f"Too few {things}: {fault}. {remedy}.")
+    remedy = f"{keyword_and_flag('shrinkage', True)}, which sets the gains for new data"
+    if has_more_patches(fit, n_positions):
+        remedy = f"{keyword_and_flag('fit_on', 'all')}, which uses every patch and writes no more, or with {remedy}"
+    return Finding("too_few_samples", f"Too few {things}: {fault}. Fit with {remedy}.")
 
 
 def _fewer_than_asked(fit: Fit) -> Finding | None:
@@ -77,15 +87,14 @@ def _fewer_than_asked(fit: Fit) -> Finding | None:
 
 
 def _large_epsilon(fit: Fit) -> Finding | None:
-    values = fit.eigenvalues[fit.basis.kept]
-    whitened = np.count_nonzero(values > fit.epsilon)
-    if 10 * whitened >= len(values):
+    aims = fit._aims
+    if not whitens_little(aims):
         return None
     return Finding(
         "large_epsilon",
-        f"Little is whitened: epsilon ({fit.epsilon:.3g}) is above {len(values) - whitened:,} of the {len(values):,} "
-        "kept "
-        f"eigenvalues. Lower it, or use {keyword_and_flag('relative_epsilon', 0.01)} instead, which suits any scale.",
+        f"Little is whitened: epsilon ({fit.epsilon:.3g}) is above {np.count_nonzero(aims < 0.5):,} of the "
+        f"{len(aims):,} kept eigenvalues, and holds the variances at {describe_range(aims)} in place of 1. "
+        f"Lower it, or use {keyword_and_flag('relative_epsilon', 0.01)} instead, which suits any scale.",
     )
 
 
@@ -130,9 +139,29 @@ def _lost_channel(fit: Fit) -> Finding | None:
     return Finding("lost_channel", f"The cut loses most of the variance of {losses}. {remedy}.")
 
 
+def _lost_columns(fit: Fit) -> Finding | None:
+    """The finding of a cut that keeps a matrix's columns of large units, and little else."""
+    if fit.patch_shape or fit._options.standardize or fit.basis.kept.stop == fit.rank:
+        return None
+    values, squares = fit.eigenvalues[: fit.rank], fit.basis.eigenvectors**2
+    variances, stop = values @ squares, fit.basis.kept.stop
+    is_small = (variances > EPS64 * variances.max()) & (OUTWEIGHED * variances < variances.max())
+    lost = is_small & (values[:stop] @ squares[:stop] < variances / 2)
+    if not lost.any() or variances.max() < variances.sum() / 4:
+        return None
+    names = fit._statistics.feature_names or [f"column {place + 1}" for place in range(len(variances))]
+    method = "zca-cor" if fit.keeps_layout else "pca-cor"
+    return Finding(
+        "lost_columns",
+        f"The cut follows the columns' units: {names[variances.argmax()]} has {variances.max() / variances.sum():.1%} "
+        f"of the variance, and most is lost of {some_of([names[place] for place in np.flatnonzero(lost)], 5)}. "
+        f"If the units differ, {keyword_and_flag('method', method)} gives each column the same weight.",
+    )
+
+
 def _already_white(fit: Fit) -> Finding | None:
     # Sampling alone spreads equal eigenvalues between the Marchenko-Pastur edges, (1 +- root)^2.
-    root = np.sqrt(fit.rank / fit.n_samples)
+    root = 0.0 if fit._options.shrinkage else np.sqrt(fit.rank / fit.n_samples)
     spread = fit.eigenvalues[0] / fit.eigenvalues[fit.rank - 1]
     if fit.rank < 2 or root > 0.5 or spread > 1.25 * ((1 + root) / (1 - root)) ** 2:
         return None

@@ -1,6 +1,6 @@
 """What a fit keeps of its data, and what it finds in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,14 +9,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, Shape
+from patchwhite._cross_validation import CrossValidation
 from patchwhite._errors import PatchwhiteError
 from patchwhite._limits import check_fit
 from patchwhite._moments import Moments
 from patchwhite._moments.factored import Factored, Symmetric, along, mapped
-from patchwhite._moments.rounding import EPS64, Rounding
+from patchwhite._moments.folds import SHRINKAGE_FOLDS, folds_of_matrix
+from patchwhite._moments.rounding import EPS64, Rounding, rounding_of
 from patchwhite._preprocessing import Preprocessing, require_same
+from patchwhite._shrinkage import shrunk
 from patchwhite.settings import Settings
-from patchwhite.stages.pca import UNEVEN, Basis, FitOptions, fit_basis, measure_matrix
+from patchwhite.stages.pca import UNEVEN, Basis, FitOptions, decompose, fit_basis
 from patchwhite.stages.whiten import METHODS, dewhitening_matrix, whitening_matrix
 
 Remeasure = Callable[[], Moments]
@@ -37,18 +40,33 @@ class Statistics:
     """The images' classes, so that a test set that lacks one is numbered alike."""
 
     @classmethod
-    def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None) -> Statistics:
-        """The statistics of a matrix's rows, by products in `dtype`."""
-        check_fit(len(matrix), matrix.shape[1], "use fewer features, and check that the samples are in rows")
-        return cls(*measure_matrix(matrix, dtype, workers))
+    def of_matrix(cls, matrix: Array, dtype: DTypeLike, settings: Settings, first_row: int = 0) -> Statistics:
+        """The statistics of a matrix's rows, by products in `dtype`. `first_row` is how many rows came before it.
+
+        For shrinkage they are kept by fold, and in float64.
+        """
+        remedy = "use fewer features, and check that the samples are in rows"
+        check_fit(len(matrix), matrix.shape[1], remedy, SHRINKAGE_FOLDS if settings["shrinkage"] else 0)
+        if not settings["shrinkage"]:
+            return cls(Moments.of_matrix(matrix, dtype, settings["workers"]), rounding_of(matrix, dtype))
+        moments = folds_of_matrix(matrix, SHRINKAGE_FOLDS, settings["workers"], first_row)
+        return cls(moments, rounding_of(matrix, np.float64))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"moments": self.storable_moments()}
+        return vars(self) | {"moments": self.moments.anonymous()}
 
-    def storable_moments(self) -> Moments:
-        """The moments for a file or a pickle, which may be handed on, and so must not hold the fitted rows."""
-        scatter = self.moments.scatter
-        return replace(self.moments, scatter=scatter.anonymous()) if isinstance(scatter, Factored) else self.moments
+    def without_folds(self) -> Statistics:
+        return replace(self, moments=replace(self.moments, folds=()))
+
+    def cross_validation(self, folds: Iterable[Moments], basis: Basis, options: FitOptions) -> CrossValidation:
+        """For these folds of the rows, and the fit that found this basis."""
+        filled = [fold for fold in folds if fold.count]
+        return CrossValidation(filled, basis, self.row_rounding, options, self.preprocessing.clear_null_directions)
+
+    @property
+    def row_rounding(self) -> Rounding:
+        """The rounding, with that of any mean that the rows have lost."""
+        return self.rounding._replace(removed=self.preprocessing.removed_level())
 
     @property
     def of_images(self) -> bool:
@@ -67,7 +85,7 @@ class Statistics:
             require_same("columns", self.feature_names, other.feature_names)
         classes = self.classes if self.classes == other.classes else tuple(sorted({*self.classes, *other.classes}))
         return Statistics(
-            moments=self.moments + other.moments,
+            moments=self.moments.fold_by_fold(other.moments),
             rounding=self.rounding.merged(other.rounding),
             preprocessing=preprocessing,
             feature_names=self.feature_names or other.feature_names,
@@ -76,21 +94,36 @@ class Statistics:
 
 
 def fit_pca(
-    statistics: Statistics, options: FitOptions, in_float64: Remeasure | None = None
+    statistics: Statistics, options: FitOptions, in_float64: Remeasure | None = None, workers: int | None = None
 ) -> tuple[Statistics, Basis]:
     """The statistics, measured again if float32 products were too coarse, and their basis."""
-    preprocessing = statistics.preprocessing
+    if options.shrinkage:
+        return statistics, options.cut(_shrunk_basis(statistics, options, workers))
     basis, moments, rounding = fit_basis(
         statistics.moments,
-        statistics.rounding._replace(removed=preprocessing.removed_level()),
+        statistics.row_rounding,
         options,
         in_float64,
-        null_directions=preprocessing.null_directions,
-        clear=preprocessing.clear_null_directions,
+        null_directions=statistics.preprocessing.null_directions,
+        clear=statistics.preprocessing.clear_null_directions,
     )
     if moments is not statistics.moments:
         statistics = replace(statistics, moments=moments, rounding=rounding)
     return statistics, basis
+
+
+def _shrunk_basis(statistics: Statistics, options: FitOptions, workers: int | None) -> Basis:
+    moments, rounding = statistics.moments, statistics.row_rounding
+    if not moments.folds:
+        raise PatchwhiteError(
+            "shrinkage needs the data in folds, which a model does not keep: "
+            "fit on all the data with shrinkage=True from the start, or give shrinkage=False here"
+        )
+    covariance = statistics.covariance(options)
+    basis = decompose(moments, covariance, rounding, options)
+    varies = covariance.diagonal() > rounding.in_features(moments)
+    mean_weights = statistics.preprocessing.mean_weights(len(varies))
+    return shrunk(statistics.cross_validation(moments.folds, basis, options), varies, mean_weights, workers)
 
 
 def check_accuracy(statistics: Statistics, basis: Basis, options: FitOptions) -> None:
@@ -106,6 +139,8 @@ def check_accuracy(statistics: Statistics, basis: Basis, options: FitOptions) ->
     with np.errstate(divide="ignore", invalid="ignore"):
         gains = options.gains(basis)
         errors = (along(covariance, basis.components) - np.diag(values)) * np.outer(gains, gains)
+    if options.shrinkage:  # whose eigenvalues are not meant to be the sample's
+        np.fill_diagonal(errors, 0)
     # The matrices mix every column into every other, which costs digits of its own.
     if not np.abs(errors).max() + EPS64 * gains[-1] / gains[0] < 1e-6:
         raise PatchwhiteError(
@@ -214,6 +249,25 @@ class Fit:
     def to_layout(self, white: Array) -> Array:
         """Whitened rows with each value at its feature's place: PCA's coefficients are rotated back."""
         return white if self.keeps_layout else white @ self.components
+
+    @property
+    def _aims(self) -> Array:
+        """(k,): the variance that each whitened component is meant to have."""
+        values = self.eigenvalues[self.basis.kept]
+        return np.asarray(values / (values + self.epsilon))
+
+    @property
+    def _component_whitening(self) -> Array:
+        """(k, d): from centered rows to whitened components, whatever the method."""
+        return np.asarray(self.components * self.gains[:, None] / self.basis.scale)
+
+    def _components_of(self, white: Array) -> Array:
+        """(n, k): the whitened components of whitened rows."""
+        if not self.keeps_layout:
+            return white
+        if METHODS[self._options.method].symmetric:
+            return np.asarray(white @ self.components.T.astype(white.dtype))
+        return np.asarray(white @ self.dewhitening.T @ self._component_whitening.T)
 
     @cached_property
     def _options(self) -> FitOptions:

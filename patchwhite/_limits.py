@@ -64,10 +64,11 @@ def check_width(width: int, remedy: str) -> None:
         raise PatchwhiteError(f"d is {width:,}, above the limit of {MOST_DIMENSIONS:,}: {remedy}")
 
 
-def check_fit(count: int, width: int, remedy: str) -> None:
-    """For a fit of at most so many rows."""
+def check_fit(count: int, width: int, remedy: str, n_folds: int) -> None:
+    """For a fit of at most so many rows, which keeps the moments of so many folds beside those of all."""
     check_width(width, remedy)
-    check_memory(FIT_MATRICES * 8 * min(count, width) * width, f"a fit with d = {width:,}", remedy)
+    rows = (FIT_MATRICES + 1) * count if count < width else (FIT_MATRICES + n_folds) * width
+    check_memory(8 * rows * width, f"a fit with d = {width:,}", remedy)
 
 
 def check_matrix(width: int) -> None:

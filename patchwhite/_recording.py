@@ -4,20 +4,25 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
+
+import numpy as np
 
 from patchwhite import _limits as limits
 from patchwhite._engine.image_findings import findings_of_images
 from patchwhite._engine.job import Job
 from patchwhite._engine.passes import Sampled
-from patchwhite._findings import Finding, findings_of
+from patchwhite._findings import Finding, findings_of, has_more_patches
 from patchwhite._inputs.survey import Inputs
 from patchwhite._outputs.folder import OutputFolder, output_folder
 from patchwhite._outputs.records import write_config, write_sources
+from patchwhite._preprocessing.image_steps import Downscale
 from patchwhite._report import PATCH_REPORT, warm_up
+from patchwhite._report.grids import shown_rows
 from patchwhite._report.run_record import RunRecord
 from patchwhite._report.summary import summarize
+from patchwhite._report.verdict import Check, MeasuredOn, error_from_count, summarize_check
+from patchwhite._whiteness import Whiteness
 from patchwhite.model import Model
 from patchwhite.settings import Settings
 
@@ -48,9 +53,13 @@ class Recorder:
             self.n_examples = min(5000, max(500, 2**21 // job.sampler.width))
             warm_up()
 
-    def finish(self, job: Job, sampled: Sampled, model: Model) -> dict[str, Any]:
-        """The summary. Any folder is completed, and takes the place of an earlier result."""
-        findings = findings_of_images(job, sampled, model) + findings_of(model)
+    def finish(self, job: Job, sampled: Sampled, model: Model, whiteness: Whiteness | None) -> dict[str, Any]:
+        """The summary. Any folder is completed, and takes the place of an earlier result.
+
+        Only a job that draws has a `whiteness` to record.
+        """
+        n_positions = None if job.reader.fitted else job.count_fitted_positions()
+        findings = findings_of_images(job, sampled, model) + findings_of(model, n_positions)
         summary = {
             "n_images": job.catalog.n_images,
             "n_patches": sampled.plan.count if sampled.plan else model.n_samples,
@@ -60,32 +69,62 @@ class Recorder:
             "skipped": job.skipped(),
             "passed_over": dict(job.catalog.passed_over),
         }
+        if len(job.sampler.grid.patch) == 3:
+            summary["n_clips"] = job.catalog.n_images
         if self.folder is None:
             return summary
-        if self.drawing:
-            from patchwhite._engine.holdout import check_whiteness
+        if whiteness:
             from patchwhite._report.patches import write_patch_report
 
-            record = self._record(job, sampled, findings)
-            write_patch_report(self.folder, model, summary, record, partial(check_whiteness, job, sampled, model))
+            check = _check_of(job, sampled, model, whiteness, n_positions)
+            summary["whiteness"] = summarize_check(check, model, findings)
+            write_patch_report(self.folder, model, summary, self._record(job, sampled, model, check, findings))
         model.save(self.folder.new / "model.npz")
         write_config(self.settings, self.folder.new / "config.toml", applied=job.reader.fitted is not None)
         write_sources(job.catalog.names(), self.folder.new / "sources.json")
         return self.folder.finish(summary)
 
-    def _record(self, job: Job, sampled: Sampled, findings: list[Finding]) -> RunRecord:
+    def _record(self, job: Job, sampled: Sampled, model: Model, check: Check, findings: list[Finding]) -> RunRecord:
+        shown = shown_rows(model, len(sampled.examples.patches))
         return RunRecord(
             command="run" if self.with_rows else "fit",
             inputs=self.inputs,
             settings=self.settings,
-            applied=job.reader.fitted is not None,
+            check=check,
             findings=findings,
-            example_patches=sampled.examples.patches,
-            example_positions=sampled.examples.positions,
-            name_of=job.catalog.name_of,
-            n_positions=int(job.capacities.sum()),
-            n_fitted_positions=int(job.capacities[job.splits()["train"]].sum()),
+            examples=sampled.examples.patches,
+            shown=shown,
+            origins=[_origin(job, position) for position in sampled.examples.positions[shown].tolist()],
         )
+
+
+def _check_of(job: Job, sampled: Sampled, model: Model, whiteness: Whiteness, n_positions: int | None) -> Check:
+    """The whiteness, with what it rests on."""
+    splits, usable = job.splits(), job.capacities > 0
+    measured_on: MeasuredOn = "other images" if usable[splits["train"]].sum() > 1 else "other region"
+    images = splits["train"]
+    if job.reader.fitted:
+        measured_on, images = "applied", np.arange(len(usable))
+    elif not whiteness.count:
+        measured_on = "fitted"
+    elif not whiteness._fold_means:
+        measured_on, images = "test split", splits["test"]
+    return Check(
+        whiteness,
+        measured_on,
+        n_images=min(int(usable[images].sum()), whiteness.count or model.n_samples),
+        error_from_count=error_from_count(model, whiteness, sampled.examples.patches),
+        has_more_patches=has_more_patches(model, n_positions),
+    )
+
+
+def _origin(job: Job, position: list[int]) -> str:
+    """Where a patch is in its file."""
+    image, *frame, top, left = position
+    if downscale := job.preprocessing.find(Downscale):
+        top, left = downscale.shrinking(job.catalog.image(image)[0].layout.extent, None).stored_place(top, left)
+    when = f"frame {frame[0]}, " if frame else ""
+    return f"{job.catalog.name_of(image)}: {when}top {top}, left {left}"
 
 
 @contextmanager

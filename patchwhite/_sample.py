@@ -42,7 +42,7 @@ class Sample:
         return {name: self._part(rows) for name, rows in self._splits.items()}
 
     def _part(self, rows: slice) -> Sample:
-        patches: Any = self.patches[rows] if isinstance(self.patches, np.ndarray) else _SomeRows(self.patches, rows)
+        patches = view_of(self.patches, rows)
         labels = None if self.labels is None else self.labels[rows]
         return replace(self, patches=patches, positions=self.positions[rows], labels=labels, _splits={})
 
@@ -64,6 +64,11 @@ class Sample:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} patches of {self.shape[1]} values>"
+
+
+def view_of(patches: Any, rows: slice) -> Any:
+    """Some consecutive rows of a NumPy or Zarr array, neither copied nor loaded."""
+    return patches[rows] if isinstance(patches, np.ndarray) else _SomeRows(patches, rows)
 
 
 class _SomeRows:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from patchwhite._engine import passes
+from patchwhite._engine.holdout import whiteness_check, whiteness_without_rows
 from patchwhite._engine.job import Job
 from patchwhite._engine.output import InMemory, OnDisk, Output
 from patchwhite._engine.passes import Sampled
@@ -72,14 +73,19 @@ def run(
     ):
         recorder.begin(job)
         output, sampled = _output_for(job, recorder, chosen, model), None
+        folds: Iterable[Moments] = ()
         if model is None:
-            statistics, sampled = passes.measure(job, recorder.n_examples, output)  # 1. sample, and 2. normalize
+            # 1. sample, and 2. normalize
+            statistics, sampled = passes.measure(job, recorder.n_examples, output, shrinkage=chosen["shrinkage"])
             in_float64 = partial(passes.measure_in_float64, job, sampled, output)
-            statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64)  # 3. PCA
-            model = fit_whitening(statistics, basis, chosen)
+            statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64, chosen["workers"])  # 3. PCA
+            model, folds = fit_whitening(statistics, basis, chosen), statistics.moments.folds
         sampled = passes.whiten(job, model, output, recorder.n_examples, sampled)  # 4. whiten
-        summary = recorder.finish(job, sampled, model)  # 5. draw the figures, and write the summary
-        return Result(**_sample_fields(job, sampled, output), model=model, summary=summary)
+        check = partial(whiteness_check, job, sampled, model, folds)
+        whiteness = check(output.packed_rows())() if recorder.drawing else None
+        summary = recorder.finish(job, sampled, model, whiteness)  # 5. draw the figures, and write the summary
+        fields = _sample_fields(job, sampled, output)
+        return Result(**fields, model=model, summary=summary, _check_whiteness=check(fields["patches"]))
 
 
 @documenting(name for name in ABOUT if name != "format")
@@ -103,9 +109,12 @@ def _fit(
     chosen, _ = image_settings(config, _without_format(settings), applies=False)
     with recording(inputs, chosen, out, overwrite, figures) as recorder, open_job(inputs, chosen) as job:
         recorder.begin(job)
-        statistics, sampled = passes.measure(job, recorder.n_examples)
-        model = fit_model(statistics, chosen, partial(passes.measure_in_float64, job, sampled))
-        return model, recorder.finish(job, sampled, model)
+        statistics, sampled = passes.measure(job, recorder.n_examples, shrinkage=chosen["shrinkage"])
+        in_float64 = partial(passes.measure_in_float64, job, sampled)
+        statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64, chosen["workers"])
+        model = fit_whitening(statistics, basis, chosen)
+        whiteness = whiteness_without_rows(job, model, statistics.moments.folds) if recorder.drawing else None
+        return model, recorder.finish(job, sampled, model, whiteness)
 
 
 @documenting(name for name in ABOUT if name != "format")
@@ -140,9 +149,7 @@ def fit_matrix(
         chosen |= {"patch_size": layout["patch_size"], "color": layout["color"]}
         preprocessing = Preprocessing(shape, color=layout["color"])
     with algebra_threads(rows.shape[1]):  # once and not in each stage, which a small fit would notice
-        statistics = replace(
-            Statistics.of_matrix(rows, product_type(rows), chosen["workers"]), preprocessing=preprocessing
-        )
+        statistics = replace(Statistics.of_matrix(rows, product_type(rows), chosen), preprocessing=preprocessing)
         return fit_model(statistics, chosen, partial(Moments.of_matrix, rows, np.float64, chosen["workers"]))
 
 

@@ -26,6 +26,7 @@ from patchwhite._preprocessing.step import nonlinear, step_names
 from patchwhite._resolving import refuse_others, resolve
 from patchwhite._sample import Sample
 from patchwhite._threads import by_blocks
+from patchwhite._whiteness import Whiteness, measure_whiteness
 from patchwhite.settings import MATRIX_NAMES, FitSettings, Settings, model_settings, only_of_model
 from patchwhite.stages.pca import Basis, FitOptions
 from patchwhite.stages.whiten import METHODS, Affine, Product, check_method, is_thin, thin_zca
@@ -107,8 +108,7 @@ class Model(Fit):
         rows, single = self._rows(patches)
         prepare, _ = self._preparing(patches, rows, prepared)
         scores: Array = np.empty(len(rows))
-        to_coordinates = Product(((self.components * self.gains[:, None] / self.basis.scale).T,))
-        coordinates = Affine.of(self.mean, to_coordinates, np.float64)
+        coordinates = self._to_components(np.float64)
 
         def score(block: slice) -> None:
             refuse_non_finite(rows[block], block.start)
@@ -119,6 +119,22 @@ class Model(Fit):
         scores += self.log_det - self.n_components / 2 * math.log(2 * math.pi)
         return scores[0] if single else scores
 
+    def whiteness(self, patches: ArrayLike, *, prepared: bool | None = None) -> Whiteness:
+        """How white the model makes these raw patches, or rows. A few thousand are enough to tell.
+
+        >>> from patchwhite import fit_matrix
+        >>> rows = np.random.default_rng(0).standard_normal((4000, 5)) @ np.tri(5)
+        >>> dimmer = fit_matrix(rows[:2000]).whiteness(rows[2000:] / 2)
+        >>> dimmer.verdict, round(dimmer.gain, 2)
+        ('white', 0.25)
+        """
+        rows, _ = self._rows(patches)
+        if not len(rows):
+            raise PatchwhiteError("there are no rows to measure the whiteness of: give a few thousand")
+        prepare, dtype = self._preparing(patches, rows, prepared)
+        to_components = self._to_components(dtype)
+        return measure_whiteness(self, rows, lambda block: to_components(self._preprocessing.normalize(prepare(block))))
+
     def replace(self, **settings: Unpack[FitSettings]) -> Model:
         """A new model with other PCA or whitening settings, without reading the data again."""
         refuse_others(settings, MATRIX_NAMES, "shapes the data that the fit saw, so changing it needs a new fit")
@@ -126,7 +142,7 @@ class Model(Fit):
         old, new = self._options, FitOptions.of(chosen)
         if new.ddof != old.ddof and self._preprocessing.find(Contrast):
             raise PatchwhiteError("with contrast, ddof shapes the patches, so changing it needs a new fit")
-        if (new.center, new.ddof, new.standardize) != (old.center, old.ddof, old.standardize):
+        if new.of_the_basis != old.of_the_basis:
             return fit_model(self._statistics, chosen)
         return fit_whitening(self._statistics, new.cut(self.basis), chosen)
 
@@ -244,6 +260,10 @@ class Model(Fit):
             affine = self._affines[dtype] = Affine.of(self.mean, product, dtype)
         return affine
 
+    def _to_components(self, dtype: DTypeLike) -> Affine:
+        """The map from normalized rows to whitened components, which no method rotates back."""
+        return Affine.of(self.mean, Product((self._component_whitening.T,)), dtype)
+
     def _affine_of_bytes(self, dtype: DTypeLike, full_scale: float) -> Affine:
         """The map from stored bytes to whitened rows, with the steps folded in. They must all be linear."""
         assert not self._is_wide  # whose product may have a diagonal, which no step can be folded into
@@ -291,9 +311,9 @@ def fit_whitening(statistics: Statistics, basis: Basis, settings: Settings) -> M
     options = FitOptions.of(settings)
     check_accuracy(statistics, basis, options)
     check_method(basis, options.method, options.added_variance(basis))
-    return Model(only_of_model(settings), basis, statistics)
+    return Model(only_of_model(settings), basis, statistics.without_folds())
 
 
 def fit_model(statistics: Statistics, settings: Settings, in_float64: Remeasure | None = None) -> Model:
     """The one way from moments to a model. Every kind of fit differs only in how it gets them."""
-    return fit_whitening(*fit_pca(statistics, FitOptions.of(settings), in_float64), settings)
+    return fit_whitening(*fit_pca(statistics, FitOptions.of(settings), in_float64, settings["workers"]), settings)

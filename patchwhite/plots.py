@@ -15,7 +15,6 @@ from patchwhite._report import grids as pictures
 from patchwhite._report import tables as table_charts
 from patchwhite._report.canvas import Target
 from patchwhite._report.charts import before_after, covariance, spectrum
-from patchwhite._whiteness import whiteness_of
 from patchwhite.model import Model
 from patchwhite.results import Sample
 
@@ -80,8 +79,8 @@ def histogram(model: Model, patches: ArrayLike, ax: Target = None, *, label: str
 
 
 def whiteness(model: Model, patches: ArrayLike, ax: Target = None, *, label: str | None = None) -> Figure:
-    """Each component's variance on these patches, beside what sampling noise would give."""
-    return charts.whiteness(whiteness_of(model, _prepared(model, patches)), ax, label)
+    """Each component's variance on these patches, and their error, against the limits of the verdict."""
+    return charts.whiteness(model, model.whiteness(_prepared(model, patches), prepared=True), ax, label)
 
 
 def scatter(model: Model, rows: ArrayLike, ax: Target = None) -> Figure:

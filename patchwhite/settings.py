@@ -38,6 +38,10 @@ class FitSettings(TypedDict, total=False):
 
     center: Annotated[bool, About("PCA", True, "subtract each feature's mean over the data")]
     ddof: Annotated[Whole, About("PCA", 0, "the covariance divides by n - ddof")]
+    shrinkage: Annotated[
+        bool,
+        About("PCA", False, "for few samples: each eigenvalue becomes its variance on data that the fit did not see"),
+    ]
     variance: Annotated[
         Share | None,
         About(

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from patchwhite._arrays import BLOCK_VALUES, Array, Shape
 from patchwhite._errors import PatchwhiteError, needs_extra
-from patchwhite._fitting import Statistics
+from patchwhite._fitting import Statistics, fit_pca
 from patchwhite._moments import Moments
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._resolving import checked, resolve
-from patchwhite.model import Model, fit_model
+from patchwhite.model import Model, fit_model, fit_whitening
 from patchwhite.settings import Method, RemoveMean, Settings
 from patchwhite.stages.normalize import normalize_by_blocks
-from patchwhite.stages.pca import product_type
+from patchwhite.stages.pca import FitOptions, product_type
 
 with needs_extra("sklearn", "patchwhite.sklearn"):
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -64,6 +64,7 @@ class Whitener(_Transformer):
         relative_epsilon: float = 0.0,
         center: bool = True,
         ddof: int = 0,
+        shrinkage: bool = False,
         workers: int | None = None,
     ) -> None:
         self.method = method
@@ -74,20 +75,23 @@ class Whitener(_Transformer):
         self.relative_epsilon = relative_epsilon
         self.center = center
         self.ddof = ddof
+        self.shrinkage = shrinkage
         self.workers = workers
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         rows, names = self._first(X)
         settings = resolve(self.get_params(), matrix=True)
-        statistics = replace(Statistics.of_matrix(rows, product_type(rows), settings["workers"]), feature_names=names)
-        model = fit_model(statistics, settings, partial(Moments.of_matrix, rows, np.float64, self.workers))
-        return self._adopt(_LazyFit(model._statistics, settings, model))
+        statistics = replace(Statistics.of_matrix(rows, product_type(rows), settings), feature_names=names)
+        in_float64 = partial(Moments.of_matrix, rows, np.float64, self.workers)
+        statistics, basis = fit_pca(statistics, FitOptions.of(settings), in_float64, self.workers)
+        return self._adopt(_LazyFit(statistics, settings, fit_whitening(statistics, basis, settings)))
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add a batch of any size. The result is that of one fit on all the batches."""
         settings, earlier = resolve(self.get_params(), matrix=True), getattr(self, "_fit", None)
         rows, names = (self._checked(X, reset=False), earlier.statistics.feature_names) if earlier else self._first(X)
-        statistics = replace(Statistics.of_matrix(rows, np.float64, self.workers), feature_names=names)
+        first_row = earlier.statistics.moments.count if earlier else 0
+        statistics = replace(Statistics.of_matrix(rows, np.float64, settings, first_row), feature_names=names)
         if earlier:
             statistics = earlier.statistics.merged(statistics)
         return self._adopt(_LazyFit(statistics, settings))

@@ -123,7 +123,7 @@ def _dominant_image(job: Job, sampled: Sampled, fit: Fit) -> Finding | None:
     image = _may_dominate(job, sampled, whole)
     if image is None:
         return None
-    part = moments_of(job, sampled, fit, np.array([image]))
+    part = moments_of(job, sampled, image)
     if not 0 < part.count < whole.count:
         return None
     about_mean = part.scatter.trace() + part.count * np.sum((part.mean - whole.mean) ** 2)

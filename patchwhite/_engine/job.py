@@ -14,6 +14,7 @@ import numpy as np
 
 from patchwhite import _limits as limits
 from patchwhite._arrays import Array
+from patchwhite._engine.folding import Folding
 from patchwhite._engine.loop import Pass, run_task
 from patchwhite._engine.picking import NoPatches
 from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
@@ -31,6 +32,7 @@ from patchwhite._inputs.preview import choose_slabs
 from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale
 from patchwhite._moments import exact, is_wide
+from patchwhite._moments.folds import FOLDS, SHRINKAGE_FOLDS, has_costly_folds
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import joined_ranges
 from patchwhite._preprocessing.step import nonlinear
@@ -160,6 +162,21 @@ class Job:
         plan = plan_tasks(self.catalog, images, quotas, self.sampler.width, pixel_cost=EVERY_PATCH_COST)
         return replace(plan, count=int(self._count_without_stride()[images].sum()))
 
+    def plan_folds(self, plan: Plan, *, shrinkage: bool) -> Folding:
+        """The folds of the fit that goes by this plan. They do not depend on how the plan is cut into tasks."""
+        every_patch, n_folds = self.sampling.fit_on_all, SHRINKAGE_FOLDS if shrinkage else FOLDS
+        images, sizes = plan.fitted_quotas()
+        if every_patch:
+            sizes = self._count_without_stride()[images]
+        if len(images) > 1:
+            folding = Folding.of_images(images, sizes, n_folds, by_position=every_patch)
+        else:
+            extent = tuple(self.catalog.per_image(self._extents())[images[0]].tolist())
+            folding = Folding.of_strips(self.sampler.grid, extent, int(sizes[0]), n_folds, by_position=every_patch)
+        if has_costly_folds(plan.count, self.sampler.width) and not shrinkage:
+            return folding.in_two()
+        return folding
+
     def quotas(self) -> Array:
         """How many patches each image is to give."""
         asked = self.sampling.count
@@ -210,6 +227,11 @@ class Job:
             self._learn(self.run_tasks(Pass(picker=NoPatches), tasks, "counting"))
 
     # What is known of the images
+
+    def count_fitted_positions(self) -> int:
+        """How many patches the images that are fitted on could give: by their sizes, if a stride hides the rest."""
+        counts = self._count_without_stride() if self.sampler.grid.stride > 1 else self.capacities
+        return int(counts[self.splits()["train"]].sum())
 
     def skipped(self) -> list[dict[str, str]]:
         """The files that could not be read, and the images known to have no valid position."""

@@ -37,8 +37,6 @@ class Pass:
     """What is done to each block, in turn: `Preprocessing.normalize`, the whitening, both or neither."""
     sinks: tuple[Sink, ...] = ()
     picker: Callable[[Sampler, Task], Picker] = planned_patches
-    where: Callable[[Array], Array] | None = None
-    """Tells by their positions which patches count. The others are left out, so no sink may then write rows."""
 
 
 def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
@@ -47,8 +45,6 @@ def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
     cutter = _Cutter(sampler, task)
     sinks = [sink.fresh() for sink in work.sinks]
     for stack, places in _picks(picker, picker.batches()):
-        if work.where:
-            places = places[work.where(stack.positions_of(places))]
         for block in cutter.cut(stack, places):
             _process(block, work.transforms, sinks)
     if cutter.waiting:

@@ -3,6 +3,7 @@
 import shutil
 import uuid
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,10 @@ class Output:
     def open(self) -> tuple[Any, Array, Array | None]:
         """The patches, positions and labels."""
         raise NotImplementedError
+
+    def packed_rows(self) -> Any:
+        """The patches, for a look before the job ends."""
+        return self.open()[0]
 
     def _bytes(self, plan: Plan) -> int:
         return plan.count * (self.widest * self.dtype.itemsize + self.columns * POSITION.itemsize)
@@ -163,8 +168,15 @@ class OnDisk(Output):
         def mapped(name: str) -> Any:
             return np.load(self.folder.path / f"{name}.npy", mmap_mode="r")
 
-        patches = import_zarr_rows().open_zarr(self.folder.path / ZARR) if self.zarr else mapped("patches")
-        return patches, mapped("positions"), mapped("labels") if self._labelled else None
+        return self._patches_in(self.folder.path), mapped("positions"), mapped("labels") if self._labelled else None
+
+    def packed_rows(self) -> Any:
+        return self._patches_in(self.folder.new)
+
+    def _patches_in(self, folder: Path) -> Any:
+        if self.zarr:
+            return import_zarr_rows().open_zarr(folder / ZARR)
+        return np.load(folder / "patches.npy", mmap_mode="r")
 
     def _new(self, name: str, plan: Plan, width: int, dtype: np.dtype) -> RowTarget:
         if not self.zarr and plan.order is None:

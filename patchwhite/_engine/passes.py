@@ -7,6 +7,7 @@ Patches that stay bytes (see `Sampler.byte_scale`) are multiplied as they are, a
 to their moments, in `moments_in`, and folded into the whitening, in `whitening_transforms`.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,12 +15,14 @@ import numpy as np
 
 from patchwhite import _limits as limits
 from patchwhite._arrays import Array
+from patchwhite._engine.folding import Folding
 from patchwhite._engine.job import SMALLER, Job, require_unchanged
-from patchwhite._engine.loop import Pass, RowFunction, run_task_on_cache
+from patchwhite._engine.loop import Pass, RowFunction, planned_patches, run_task_on_cache
 from patchwhite._engine.output import Output
 from patchwhite._engine.picking import EveryPatch
 from patchwhite._engine.plan import Plan
 from patchwhite._engine.sinks import (
+    ByFold,
     ByteProductSink,
     Examples,
     ExampleSink,
@@ -35,8 +38,11 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._fitting import Statistics
 from patchwhite._inputs.scale_check import record_scale
 from patchwhite._moments import Moments
+from patchwhite._moments.exact import ByteProducts
+from patchwhite._moments.folds import SHRINKAGE_FOLDS
 from patchwhite._moments.rounding import EPS32, EPS64, Rounding
 from patchwhite._outputs.rows import Cache
+from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import joined_ranges
 from patchwhite._threads import algebra_threads
 from patchwhite.model import Model
@@ -53,14 +59,18 @@ class Sampled:
     """Evenly spaced among the patches."""
     ranges: Array
     """A RANGE record for each image that was read, unless its type states its full scale."""
+    folding: Folding | None = None
+    """The folds of the fit, after a pass that measured."""
     cache: Cache | None = None
     """The rows that were measured, if they were kept."""
 
     @classmethod
-    def of(cls, plan: Plan | None, result: TaskResult, cache: Cache | None = None) -> Sampled:
+    def of(
+        cls, plan: Plan | None, result: TaskResult, folding: Folding | None = None, cache: Cache | None = None
+    ) -> Sampled:
         examples = result.all_examples()
         assert examples is not None
-        return cls(plan, examples, joined_ranges(result.ranges), cache)
+        return cls(plan, examples, joined_ranges(result.ranges), folding, cache)
 
     @property
     def split_rows(self) -> dict[str, slice]:
@@ -68,17 +78,22 @@ class Sampled:
         return self.plan.splits if self.plan and len(self.plan.splits) > 1 else {}
 
 
-def measure(job: Job, n_examples: int, output: Output | None = None) -> tuple[Statistics, Sampled]:
+def measure(
+    job: Job, n_examples: int, output: Output | None = None, *, shrinkage: bool = False
+) -> tuple[Statistics, Sampled]:
     """Sample and normalize the patches, and take their moments. They may be kept in the `output` for `whiten`."""
-    limits.check_fit(job.most_fitted, job.sampler.width, SMALLER)
+    limits.check_fit(job.most_fitted, job.sampler.width, SMALLER, SHRINKAGE_FOLDS if shrinkage else 2)
     if job.sampling.fit_on_all:
-        return _measure_every_patch(job, n_examples, output)
-    measuring = moment_pass(job, job.preprocessing.dtype)
+        return _measure_every_patch(job, n_examples, output, shrinkage=shrinkage)
+    dtype = _product_type(job, shrinkage=shrinkage)
+    folding: Folding | None = None
     cache: Cache | None = None
 
     def work_for(plan: Plan) -> Pass:
         """The pass for this plan. A second plan has other rows, so the output begins again."""
-        nonlocal cache
+        nonlocal folding, cache
+        folding = job.plan_folds(plan, shrinkage=shrinkage)
+        measuring = moment_pass(job, dtype, folding)
         sinks = [*measuring.sinks, LevelSink(), _example_sink(job, plan, n_examples)]
         if output:
             cache = output.begin(
@@ -89,22 +104,19 @@ def measure(job: Job, n_examples: int, output: Output | None = None) -> tuple[St
         return replace(measuring, sinks=tuple(sinks))
 
     plan, result = job.run(job.plan_sample, work_for, "fitting")
-    sampled = Sampled.of(plan, result, cache)
-    return _statistics(job, result, sampled), sampled
+    sampled = Sampled.of(plan, result, folding, cache)
+    return _statistics(job, result, sampled, dtype), sampled
 
 
 def measure_in_float64(job: Job, sampled: Sampled, output: Output | None = None) -> Moments:
     """The moments of the same patches again, for directions that are too weak for float32 products."""
+    assert sampled.folding
     assert not job.sampler.byte_scale  # whose products are exact
     if output and sampled.plan and sampled.cache is not None:
-        work = partial(run_task_on_cache, sampled.cache, Pass(sinks=(MomentSink("float64"),)))
-        return output.executor.total(work, sampled.plan.row_spans(), "refining").moments
-    work_on_images = moment_pass(job, "float64")
-    if sampled.plan:
-        tasks = [task for task in sampled.plan.tasks if task.in_fit]
-    else:
-        tasks, work_on_images = job.plan_every_patch().tasks, replace(work_on_images, picker=EveryPatch)
-    result = job.run_tasks(work_on_images, tasks, "refining")
+        work = partial(run_task_on_cache, sampled.cache, Pass(sinks=(MomentSink(sampled.folding, "float64"),)))
+        return moments_in(job, output.executor.total(work, sampled.plan.row_spans(), "refining"))
+    tasks = [task for task in (sampled.plan or job.plan_every_patch()).tasks if task.in_fit]
+    result = job.run_tasks(moment_pass(job, "float64", sampled.folding), tasks, "refining")
     require_unchanged(result, job.catalog)
     return moments_in(job, result)
 
@@ -133,20 +145,46 @@ def write_prepared(job: Job, output: Output) -> Sampled:
     return _write(job, (), job.sampler.width, output, 1, "sampling")
 
 
-def moment_pass(job: Job, dtype: str) -> Pass:
+def moment_pass(job: Job, dtype: str, folding: Folding) -> Pass:
     """The pass that takes the moments of the normalized patches: by products in `dtype`, or exactly of bytes."""
+    picker = partial(EveryPatch, folding=folding) if job.sampling.fit_on_all else planned_patches
     if job.sampler.byte_scale:
-        return Pass(sinks=(ByteProductSink(),))
-    return Pass(transforms=(job.preprocessing.normalize,), sinks=(FewRowsSink() if job.is_wide else MomentSink(dtype),))
+        return Pass(sinks=(ByteProductSink(folding),), picker=picker)
+    sink = FewRowsSink(folding) if job.is_wide else MomentSink(folding, dtype)
+    return Pass((job.preprocessing.normalize,), (sink,), picker)
 
 
 def moments_in(job: Job, result: TaskResult) -> Moments:
-    """The moments of the normalized patches, from the result of a `moment_pass`."""
-    if result.products.sums is None:
-        return result.moments
-    with algebra_threads(job.sampler.width):
-        raw = result.products.moments(job.sampler.byte_scale or 1)
-        return result.moments + job.preprocessing.normalize_moments(raw)
+    """The moments of the normalized patches, with their folds, from the result of a `moment_pass`."""
+    if not result.products:
+        return Moments.of_folds([result.moments[fold] for fold in sorted(result.moments)])
+    assert job.sampler.byte_scale
+    folds = _ByteFolds(result.products, result.moments, job.preprocessing, job.sampler.byte_scale)
+    return replace(folds.total(), folds=folds)
+
+
+@dataclass(frozen=True)
+class _ByteFolds:
+    """Folds whose products of bytes become moments only if they are asked for, since most runs need just the total."""
+
+    products: ByFold[ByteProducts]
+    others: ByFold[Moments]
+    """Of the patches that were measured by autocorrelation."""
+    preprocessing: Preprocessing
+    full_scale: float
+
+    def total(self) -> Moments:
+        products = sum(self.products.values(), ByteProducts())
+        return Moments.pooled([self._normalized(products), *(self.others[fold] for fold in sorted(self.others))])
+
+    def __iter__(self) -> Iterator[Moments]:
+        folds = self.others + ByFold({fold: self._normalized(products) for fold, products in self.products.items()})
+        return (folds[fold] for fold in sorted(folds))
+
+    def _normalized(self, products: ByteProducts) -> Moments:
+        raw = products.moments(self.full_scale)
+        with algebra_threads(len(raw.mean)):
+            return self.preprocessing.normalize_moments(raw)
 
 
 def whitening_transforms(job: Job, model: Model) -> tuple[RowFunction, ...]:
@@ -170,15 +208,18 @@ def _write(
     return Sampled.of(plan, result)
 
 
-def _measure_every_patch(job: Job, n_examples: int, output: Output | None) -> tuple[Statistics, Sampled]:
+def _measure_every_patch(
+    job: Job, n_examples: int, output: Output | None, *, shrinkage: bool
+) -> tuple[Statistics, Sampled]:
     if output:
         output.check(job.plan_sample())
-    measuring = moment_pass(job, job.preprocessing.dtype)
+    dtype = _product_type(job, shrinkage=shrinkage)
 
     def work_for(plan: Plan) -> Pass:
-        examples = _example_sink(job, plan, n_examples)
+        folding, examples = job.plan_folds(plan, shrinkage=shrinkage), _example_sink(job, plan, n_examples)
+        measuring = moment_pass(job, dtype, folding)
         sinks: tuple[Sink, ...] = (*measuring.sinks, LevelSink(), examples)
-        return Pass(measuring.transforms, sinks, partial(EveryPatch, every=examples.every))
+        return Pass(measuring.transforms, sinks, partial(EveryPatch, folding=folding, every=examples.every))
 
     plan, result = job.run(job.plan_every_patch, work_for, "fitting")
     if not result.level.rows:
@@ -186,15 +227,20 @@ def _measure_every_patch(job: Job, n_examples: int, output: Output | None) -> tu
     if result.all_examples() is None:  # the images are nearly all holes, so the examples were spaced too widely
         closer = work_for(replace(plan, count=result.level.rows))
         result.examples = job.run_tasks(closer, plan.tasks, "fitting").examples
-    sampled = Sampled.of(None, result)
-    return _statistics(job, result, sampled), sampled
+    sampled = Sampled.of(None, result, job.plan_folds(plan, shrinkage=shrinkage))
+    return _statistics(job, result, sampled, dtype), sampled
+
+
+def _product_type(job: Job, *, shrinkage: bool) -> str:
+    """Shrinkage raises even the weakest directions, so it cannot do without any that float32 would lose."""
+    return "float64" if shrinkage or job.is_wide else job.preprocessing.dtype
 
 
 def _example_sink(job: Job, plan: Plan, n_examples: int) -> ExampleSink:
     return ExampleSink(every=max(1, -(-plan.count // n_examples)), dtype=job.preprocessing.dtype)
 
 
-def _statistics(job: Job, result: TaskResult, sampled: Sampled) -> Statistics:
+def _statistics(job: Job, result: TaskResult, sampled: Sampled, product_type: str) -> Statistics:
     moments, peak, dtype = moments_in(job, result), result.level.peak, job.preprocessing.dtype
     out_of_range = dtype == "float32" and peak and not FLOAT32_RANGE[0] < peak < FLOAT32_RANGE[1]
     if out_of_range or not moments.finite:
@@ -202,9 +248,7 @@ def _statistics(job: Job, result: TaskResult, sampled: Sampled) -> Statistics:
             f"some intensities are too extreme to square in {dtype} (a typical peak is {peak:.3g}): "
             "set max_value to rescale them, or nodata if they mark missing pixels"
         )
-    rounding = Rounding(values=float(np.finfo(dtype).eps), products=float(np.finfo(dtype).eps))
-    if job.is_wide:
-        rounding = rounding._replace(products=EPS64)
+    rounding = Rounding(values=float(np.finfo(dtype).eps), products=float(np.finfo(product_type).eps))
     if job.sampler.byte_scale:
         # Folding the steps into exact moments leaves rounding too, though less than float32 values have.
         rounding = Rounding(values=EPS32, products=EPS64)

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from patchwhite._arrays import Array, peek, spans
+from patchwhite._engine.folding import Folding
 from patchwhite._engine.plan import Task
 from patchwhite._engine.sampler import Sampler
-from patchwhite._engine.sinks import Examples, TaskResult
+from patchwhite._engine.sinks import ByFold, Examples, TaskResult
 from patchwhite._engine.slabs import Slabs
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.batch import Batch
@@ -159,9 +160,10 @@ class EveryPatch(Picker):
     their level and one example of `every` so many go straight into the result.
     """
 
-    def __init__(self, sampler: Sampler, task: Task, every: int | None = None) -> None:
+    def __init__(self, sampler: Sampler, task: Task, folding: Folding, every: int | None = None) -> None:
         super().__init__(replace(sampler, grid=replace(sampler.grid, stride=1)), task)
         self._job_has_stride = sampler.grid.stride != 1
+        self._folding = folding
         self._every = every
 
     def batches(self) -> Iterator[Batch]:
@@ -192,17 +194,25 @@ class EveryPatch(Picker):
 
     def _measure_by_autocorrelation(self, stack: Stack, valid: ValidPositions) -> None:
         patch = self.sampler.grid.patch
-        inner = [slice(starts[0], starts[-1] + side) for starts, side in zip(valid.starts, patch, strict=True)]
-        moments, level = Moments.none(), Level()
-        for image in stack.pixels[:, *inner]:
-            for tile in map(stack.conversion, tiles(image, patch)):
+        moments, level = ByFold[Moments](), Level()
+        for fold, strip in self._strips(stack, valid):
+            for tile in map(stack.conversion, tiles(strip, patch)):
                 of_tile = all_patch_moments(tile, patch)
-                moments += of_tile
+                moments += ByFold({fold: of_tile})
                 level += Level.of(peek(tile), of_tile.count)
-        self.result.moments += self.sampler.reader.preprocessing.normalize_moments(moments)
+        normalize = self.sampler.reader.preprocessing.normalize_moments
+        self.result.moments += ByFold({fold: normalize(raw) for fold, raw in moments.items()})
         self.result.level += level
         if self._every:
             self._keep_examples(stack, valid, self._every)
+
+    def _strips(self, stack: Stack, valid: ValidPositions) -> Iterator[tuple[int, Array]]:
+        """Each fold of each image, with the pixels under its patches."""
+        (tops, lefts), (height, width) = valid.starts, self.sampler.grid.patch
+        for owner, image in enumerate(stack.pixels):
+            down_the_left = valid.locate(np.full(len(tops), owner), np.arange(len(tops)) * len(lefts))
+            for fold, some in self._folding.parts(slice(0, len(tops)), stack.positions_of(down_the_left)):
+                yield fold, image[tops[some][0] : tops[some][-1] + height, lefts[0] : lefts[-1] + width]
 
     def _keep_examples(self, stack: Stack, valid: ValidPositions, every: int) -> None:
         # The first rank varies from stack to stack, or every image and slab would give its top left corner.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array, slices_from, spans
+from patchwhite._arrays import Array, changes, slices_from, spans
 from patchwhite._engine.slabs import cell_of
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.batch import Batch
@@ -44,14 +44,6 @@ class Task:
         first = int(self.images.searchsorted(batch.images[0]))
         return slice(first, first + len(batch.images))
 
-    def only(self, catalog: Catalog, place: int) -> Task:
-        """The task for the rows of just one of its images."""
-        one = slice(place, place + 1)
-        part = task_of(catalog, self.images[one], self.counts[one], self.rows.start + int(self.counts[:place].sum()))
-        rows = slice(part.rows.start - self.rows.start, part.rows.stop - self.rows.start)
-        positions = None if self.positions is None else self.positions[rows]
-        return replace(part, quotas=self.quotas[one], skips=self.skips[one], positions=positions)
-
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets this task's sources, and not the whole catalog."""
         return vars(self) | {"batch": self.batch.narrowed()}
@@ -76,6 +68,13 @@ class Plan:
 
     def row_spans(self) -> list[RowSpan]:
         return [RowSpan(task.rows, task.in_fit) for task in self.tasks]
+
+    def fitted_quotas(self) -> tuple[Array, Array]:
+        """The images whose rows count toward the fit, and how many each gives."""
+        fitted = [task for task in self.tasks if task.in_fit]
+        images = np.concatenate([task.images for task in fitted])
+        once = changes(images)  # a large image may be in several tasks
+        return images[once], np.concatenate([task.quotas for task in fitted])[once]
 
 
 def plan_tasks(

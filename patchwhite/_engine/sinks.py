@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from patchwhite._arrays import Array, peek
+from patchwhite._engine.folding import Folding
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._moments import Moments, RunningMoments
 from patchwhite._moments.exact import ByteProducts
@@ -33,13 +34,21 @@ class Examples(NamedTuple):
     patches: Array
 
 
+class ByFold[Sums: (Moments, ByteProducts)](dict[int, Sums]):
+    """What the rows of each fold add up to. Add two to merge them."""
+
+    def __add__(self, other: ByFold[Sums]) -> ByFold[Sums]:
+        shared = {fold: self[fold] + other[fold] for fold in self.keys() & other.keys()}
+        return ByFold(self | other | shared)
+
+
 @dataclass
 class TaskResult:
     """Add two to merge them."""
 
-    moments: Moments = field(default_factory=Moments.none)
+    moments: ByFold[Moments] = field(default_factory=ByFold)
     """Of normalized rows."""
-    products: ByteProducts = field(default_factory=ByteProducts)
+    products: ByFold[ByteProducts] = field(default_factory=ByFold)
     """Of the rows that were bytes, before any step."""
     level: Level = field(default_factory=Level)
     examples: list[Examples] = field(default_factory=list)
@@ -106,47 +115,56 @@ class PositionSink(Sink):
 
 
 @dataclass
-class MomentSink(Sink):
+class FoldSink(Sink):
+    """Takes the fitted rows, fold by fold."""
+
+    folding: Folding
+
+    def add(self, block: Block, values: Array) -> None:
+        if block.in_fit:
+            for fold, some in self.folding.parts(block.rows, block.positions):
+                self.add_to(fold, values[some])
+
+    def add_to(self, fold: int, rows: Array) -> None:
+        raise NotImplementedError
+
+
+@dataclass
+class MomentSink(FoldSink):
     """The moments of the fitted rows."""
 
     dtype: str
     """Of the products."""
-    _moments: RunningMoments = field(init=False)
+    _moments: dict[int, RunningMoments] = field(init=False, default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self._moments = RunningMoments(self.dtype)
-
-    def add(self, block: Block, values: Array) -> None:
-        if block.in_fit:
-            self._moments.add(values)
+    def add_to(self, fold: int, rows: Array) -> None:
+        self._moments.setdefault(fold, RunningMoments(self.dtype)).add(rows)
 
     def report(self, result: TaskResult) -> None:
-        result.moments += self._moments.total()
+        result.moments += ByFold({fold: running.total() for fold, running in self._moments.items()})
 
 
 @dataclass
-class FewRowsSink(Sink):
+class FewRowsSink(FoldSink):
     """The moments of fewer fitted rows than they have values."""
 
-    _moments: Moments = field(init=False, default_factory=Moments.none)
+    _moments: ByFold[Moments] = field(init=False, default_factory=ByFold)
 
-    def add(self, block: Block, values: Array) -> None:
-        if block.in_fit:
-            self._moments += Moments.of_few(values)
+    def add_to(self, fold: int, rows: Array) -> None:
+        self._moments += ByFold({fold: Moments.of_few(rows)})
 
     def report(self, result: TaskResult) -> None:
         result.moments += self._moments
 
 
 @dataclass
-class ByteProductSink(Sink):
+class ByteProductSink(FoldSink):
     """The exact products of the fitted rows, which must be bytes."""
 
-    _products: ByteProducts = field(init=False, default_factory=ByteProducts)
+    _products: ByFold[ByteProducts] = field(init=False, default_factory=ByFold)
 
-    def add(self, block: Block, values: Array) -> None:
-        if block.in_fit:
-            self._products.add(values)
+    def add_to(self, fold: int, rows: Array) -> None:
+        self._products.setdefault(fold, ByteProducts()).add(rows)
 
     def report(self, result: TaskResult) -> None:
         result.products += self._products

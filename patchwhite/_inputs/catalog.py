@@ -14,7 +14,6 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.decoder import PictureDecoder
 from patchwhite._formats.files import File, Files, Store
 from patchwhite._formats.source import ARRAY, OTHER_SIZE, Layout, Source, Sources, Stored, decoding
-from patchwhite._inputs.memory import SmallImages
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._names import NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names
 
@@ -140,11 +139,6 @@ class Catalog:
     @property
     def n_images(self) -> int:
         return int(self.firsts[-1])
-
-    @property
-    def is_one_stack(self) -> bool:
-        """Whether the images come from one source, or from one list of small arrays that are all alike."""
-        return len(self) == 1 or (len(self.table) == 1 and isinstance(self.layouts[0].read, SmallImages))
 
     def per_image(self, per_layout: Iterable[object]) -> Array:
         """A value for each image, from one for each layout."""

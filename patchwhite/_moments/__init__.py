@@ -1,15 +1,15 @@
 """Moments: all that a fit needs to know of its data, in a form that merges."""
 
 import operator
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, block_rows, peek, refuse_non_finite
 from patchwhite._errors import PatchwhiteError
-from patchwhite._moments.factored import Factored, Symmetric, from_factors
+from patchwhite._moments.factored import Factored, Symmetric, summed
 from patchwhite._threads import in_order, merge_tree, task_rows
 
 MEAN_SHARE = 0.8  # of a feature's mean square: up to here, its mean costs the products two bits
@@ -28,6 +28,8 @@ class Moments:
     mean: Array
     scatter: Symmetric
     """Of fewer rows than features, it is `Factored`."""
+    folds: Iterable[Moments] = field(default=(), repr=False)
+    """The moments of each fold of the rows, if they were kept. A sum has none."""
 
     @classmethod
     def none(cls) -> Moments:
@@ -58,19 +60,19 @@ class Moments:
     def of_matrix(cls, matrix: Array, dtype: DTypeLike, workers: int | None = None) -> Moments:
         """Block by block and on threads, so the matrix may be a memory map larger than memory."""
         if is_wide(*matrix.shape):
-            return cls.of_few(matrix)._require_finite(matrix, 0)
+            return cls.of_few(matrix).require_finite(matrix)
 
         def measure(rows: slice) -> Moments:
             blocks = max(1, (rows.stop - rows.start) // block_rows(matrix.shape[1]))  # no short last one
             moments = cls.of(np.array_split(matrix[rows], blocks), dtype)
             if not moments.finite:
                 moments = cls.of(np.array_split(matrix[rows], blocks), np.float64)
-            return moments._require_finite(matrix[rows], rows.start)
+            return moments.require_finite(matrix[rows], rows.start)
 
         with in_order(measure, task_rows(*matrix.shape), workers) as parts:
             return merge_tree(parts, operator.add)
 
-    def _require_finite(self, rows: Array, first_row: int) -> Moments:
+    def require_finite(self, rows: Array, first_row: int = 0) -> Moments:
         """These moments of these rows, unless they are not finite."""
         if not self.finite:
             refuse_non_finite(rows, first_row)
@@ -95,34 +97,44 @@ class Moments:
         power: Array = self.scatter.diagonal() / self.count + self.mean**2
         return power
 
-    def __add__(self, other: Moments) -> Moments:
-        if not (self.count and other.count):
-            return self if self.count else other
-        count = self.count + other.count
-        with np.errstate(invalid="ignore", over="ignore"):
-            gap, weight = other.mean - self.mean, self.count * other.count / count
-            mean = self.mean + gap * (other.count / count)
-            if isinstance(self.scatter, Factored) and isinstance(other.scatter, Factored):
-                between = np.sqrt(weight) * gap[None]
-                return Moments(count, mean, from_factors(self.scatter.factor, other.scatter.factor, between))
-            scatter = np.outer(gap, gap * weight)
-            scatter += np.asarray(self.scatter)
-            scatter += np.asarray(other.scatter)
-            return Moments(count, mean, scatter)
+    def about(self, point: Array) -> Symmetric:
+        """The mean products of the rows less this point."""
+        return replace(self, mean=self.mean - point).covariance(center=False, ddof=0)
 
-    def __sub__(self, part: Moments) -> Moments:
-        """The moments of the rows that are left without a part of them."""
-        if not part.count:
-            return self
-        if part.count >= self.count:
-            return Moments.none()
-        count = self.count - part.count
-        gap, weight = part.mean - self.mean, self.count * part.count / count
-        mean = self.mean - gap * (part.count / count)
-        if isinstance(self.scatter, Factored) and isinstance(part.scatter, Factored):
-            removed = np.concatenate([part.scatter.factor, np.sqrt(weight) * gap[None]])
-            return Moments(count, mean, self.scatter.less(removed, rank=count - 1))
-        return Moments(count, mean, np.asarray(self.scatter) - np.asarray(part.scatter) - np.outer(gap, gap * weight))
+    @classmethod
+    @np.errstate(invalid="ignore", over="ignore")
+    def pooled(cls, parts: Iterable[Moments]) -> Moments:
+        """The moments of all these parts' rows."""
+        present = [part for part in parts if part.count]
+        if len(present) < 2:
+            return present[0] if present else cls.none()
+        count, mean = present[0].count, present[0].mean
+        gaps = []  # their products are the scatter between the parts
+        for part in present[1:]:
+            gap, share = part.mean - mean, part.count / (count + part.count)
+            gaps.append(np.sqrt(count * share) * gap)
+            mean = mean + share * gap
+            count += part.count
+        return cls(count, mean, summed([part.scatter for part in present], np.array(gaps)))
+
+    @classmethod
+    def of_folds(cls, folds: Sequence[Moments]) -> Moments:
+        """The moments of all these folds' rows, which keep the folds."""
+        return replace(cls.pooled(folds), folds=folds)
+
+    def __add__(self, other: Moments) -> Moments:
+        return Moments.pooled([self, other])
+
+    def fold_by_fold(self, other: Moments) -> Moments:
+        """The sum, which keeps its folds if both have them."""
+        if not (self.folds and other.folds):
+            return self + other
+        return Moments.of_folds(list(map(operator.add, self.folds, other.folds, strict=True)))
+
+    def anonymous(self) -> Moments:
+        """The same for a file or a pickle, which may be handed on, and so must not hold the fitted rows."""
+        scatter = self.scatter.anonymous() if isinstance(self.scatter, Factored) else self.scatter
+        return Moments(self.count, self.mean, scatter, [fold.anonymous() for fold in self.folds])
 
     @property
     def finite(self) -> bool:

@@ -1,6 +1,6 @@
 """A d x d scatter or covariance of fewer rows than d, which is held as those rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,6 @@ from patchwhite._arrays import Array, transposed
 from patchwhite._threads import algebra_threads
 
 STEEP = 1e7  # the ratio of eigenvalues at which eigenvectors are orthogonal to no better than 1e-9
-RESIDUE = 10  # times the most negative eigenvalue of a difference: up to here, a positive one is rounding too
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,27 +58,21 @@ class Factored:
         with algebra_threads(len(self)):
             return Factored(np.linalg.eigh(self.factor @ self.factor.T)[1].T @ self.factor)
 
-    def less(self, removed: Array, rank: int) -> Factored:
-        """Without the products of a (k, d) factor, whose rows lie in the span of its own. At most this rank is left."""
-        with algebra_threads(len(self)):
-            span, own = np.linalg.qr(self.factor.T)
-            part = removed @ span
-            values, vectors = np.linalg.eigh(own @ own.T - part.T @ part)
-            # Rows that were read again differ in their rounding, which leaves about as much above zero as below.
-            above_rounding = values > RESIDUE * max(-values[0], 0)
-            within_rank = np.arange(len(values)) >= len(values) - rank
-            is_left = above_rounding & within_rank
-            return Factored((vectors * np.sqrt(np.where(is_left, values, 0))).T @ span.T)
-
 
 Symmetric = Array | Factored
 """A scatter or a covariance."""
 
 
-def from_factors(*factors: Array) -> Symmetric:
-    """The sum of the products of these (m, d) factors. It stays factored while that is the smaller form."""
-    matrix = Factored(np.concatenate(factors))
-    return matrix if len(matrix.factor) < len(matrix) else np.asarray(matrix)
+def summed(matrices: Sequence[Symmetric], factor: Array) -> Symmetric:
+    """The sum of some matrices and of an (m, d) factor's products. It stays factored while that is the smaller form."""
+    factors = [each.factor for each in matrices if isinstance(each, Factored)]
+    if len(factors) == len(matrices):
+        stacked = Factored(np.concatenate([*factors, factor]))
+        return stacked if len(stacked.factor) < len(stacked) else np.asarray(stacked)
+    total: Array = np.dot(factor.T, factor.copy())  # of an array with itself, NumPy would mirror a triangle, slowly
+    for matrix in matrices:
+        total += np.asarray(matrix)
+    return total
 
 
 def mapped(matrix: Symmetric, linear_map: Callable[[Array], Array]) -> Symmetric:
@@ -102,6 +95,13 @@ def along(matrix: Symmetric, directions: Array) -> Array:
         projections = matrix.factor @ directions.T
         return np.asarray(projections.T @ projections)
     return np.asarray(directions @ matrix @ directions.T)
+
+
+def variances_along(matrix: Symmetric, directions: Array) -> Array:
+    """(k,): the diagonal of `along`."""
+    if isinstance(matrix, Factored):
+        return np.asarray(np.square(matrix.factor @ directions.T).sum(axis=0))
+    return np.asarray(np.vecdot(directions @ matrix, directions))
 
 
 def corner(matrix: Symmetric, size: int) -> Array:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, peek
 from patchwhite._moments import Moments
@@ -120,6 +121,11 @@ class Rounding(NamedTuple):
         largest_share = 4e-3 if self.values <= EPS16 else 3e-2
         noise += np.square(min(256 * self.values, largest_share) * (directions @ spreads))
         return noise
+
+
+def rounding_of(matrix: Array, product_type: DTypeLike) -> Rounding:
+    """The rounding in a matrix's moments, by products in this type."""
+    return Rounding(precision_of(matrix), float(np.finfo(product_type).eps), decimal_steps=decimal_steps_of(matrix))
 
 
 def _decimal_noise(directions: Array, steps: Array, moments: Moments) -> Array:

@@ -41,7 +41,7 @@ def _common_fields(fit: Fit) -> Fields:
 def saved_fields(fit: Fit) -> Fields:
     """What a .npz file holds."""
     statistics, scale, window = fit._statistics, fit._preprocessing.scale, fit._preprocessing.find(Window)
-    scatter = statistics.storable_moments().scatter
+    scatter = statistics.moments.anonymous().scatter
     optional: Fields = {"scatter_factor": scatter.factor} if isinstance(scatter, Factored) else {"scatter": scatter}
     if statistics.rounding.decimal_steps is not None:
         optional["decimal_steps"] = statistics.rounding.decimal_steps

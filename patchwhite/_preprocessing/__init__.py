@@ -146,6 +146,15 @@ class Preprocessing:
         later = self.normalizing[self.normalizing.index(removal) + 1 :]
         return removal.fold(matrix) if all(step.keeps_zero_mean for step in later) else matrix
 
+    def mean_weights(self, size: int) -> Array:
+        """(channels, d): the weights that add up each channel of a normalized row, as it was before any window."""
+        channels = self.shape[-1] if self.shape else 1
+        marks = np.tile(np.eye(channels), size // channels)
+        window = self.find(Window)
+        if window is None:
+            return marks
+        return np.asarray(np.divide(marks, window.weights, out=np.zeros_like(marks), where=window.weights != 0))
+
     def removed_level(self) -> Array | float | None:
         """How large a mean was taken out of each feature; None for a matrix, where that is not known.
 

@@ -100,6 +100,12 @@ class Shrinking:
             max(0, math.floor((self.rows.start - 1) * step)), min(self.size[0], math.ceil((self.rows.stop + 1) * step))
         )
 
+    def stored_place(self, top: int, left: int) -> tuple[int, int]:
+        """Where a small pixel begins in the stored image."""
+        if self.whole_boxes:
+            return top * int(self.factor), left * int(self.factor)
+        return round(top * self.size[0] / self.small[0]), round(left * self.size[1] / self.small[1])
+
     def __call__(self, images: Array) -> Array:
         """The small images, from finite (..., stored rows, width, channels) floats."""
         if self.whole_boxes:

@@ -8,9 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from patchwhite._arrays import Array, Shape
+from patchwhite._moments.factored import Symmetric, variances_along
 from patchwhite._report import PREVIEW
 from patchwhite._report.canvas import (
     ACCENT,
@@ -35,13 +37,16 @@ from patchwhite._report.diagnostics import (
     radial_power,
     temporal_power,
 )
-from patchwhite._whiteness import Whiteness
+from patchwhite._whiteness import ROUGHLY_WHITE, WHITE, Whiteness, format_error, white_shape
 from patchwhite.model import Model
 from patchwhite.stages.draw import enlarge
 
 MOST_FEATURES = 256  # each then has at least a pixel
 MOST_NAMED = 40
 DEVIATIONS = 8
+OTHER_DATA = "#b2361f"
+# Each verdict's largest error, and its shade. The last is where the scale ends.
+ZONES = {"white": (WHITE, "#bfe0c8"), "roughly white": (ROUGHLY_WHITE, "#f7ecc3"), "not white": (1.0, "#f5d3cb")}
 
 
 def spectrum(model: Model, ax: Target = None, *, label: str | None = None) -> Figure:
@@ -74,9 +79,25 @@ def spectrum(model: Model, ax: Target = None, *, label: str | None = None) -> Fi
     return figure
 
 
+def add_variances(figure: Figure, model: Model, products: Symmetric, label: str) -> None:
+    """Mark in a spectrum the variance of other data along each eigenvector, and say whose the eigenvalues are."""
+    top = figure.axes[0]
+    variances = variances_along(products, model.basis.eigenvectors / model.basis.scale)
+    size = 3 if model.rank > 40 else 8
+    top.plot(np.arange(1, model.rank + 1), variances, ".", color=OTHER_DATA, ms=size, label=label)
+    top.set_title(f"Fitted data: {top.get_title()}", y=1, size=11)
+    plain_log(top.yaxis)
+    legend(top, "upper right")
+
+
 def covariance(model: Model, ax: Target = None) -> Figure:
     """The fitted data's covariance before and after, or for a table and the -cor methods its correlations. Two axes."""
-    matrices = covariances(model, MOST_FEATURES)
+    return covariance_of(model, None, ax)
+
+
+def covariance_of(model: Model, before: Symmetric | None, ax: Target = None) -> Figure:
+    """The same for the data of this covariance."""
+    matrices = covariances(model, MOST_FEATURES, before)
     if not model.patch_shape:
         return correlations(model, matrices, ax)
     figure, axes = panels(ax, 1, 2, (5.6, 3.3), left=0.03, bottom=0.12, top=0.9, wspace=0.08)
@@ -170,25 +191,46 @@ def histogram(white: Array, ax: Target = None, label: str | None = None) -> Figu
     return figure
 
 
-def whiteness(measured: Whiteness, ax: Target = None, label: str | None = None) -> Figure:
-    figure, (axes,) = panels(ax)
+def whiteness(model: Model, measured: Whiteness, ax: Target = None, label: str | None = None) -> Figure:
+    """Each component's variance between the limits, and above them the error on the verdict's scale."""
+    figure, (axes,) = panels(ax, size=(5.6, 4.2), bottom=0.12, top=0.92)
     color, first = next_color(axes)
-    numbers, targets, margin = measured.components, measured.targets, 2 * measured.standard_errors
+    numbers = np.arange(model.basis.kept.start, model.basis.kept.stop) + 1
     size = 5 if len(numbers) < 40 else 2.5
-    axes.plot(numbers, measured.variances, "o", color=color, ms=size, label=label or "measured", gid="model", zorder=3)
+    axes.plot(numbers, measured.variances, "o", color=color, ms=size, label=label or "variance", gid="model", zorder=3)
     edges = np.append(numbers - 0.5, numbers[-1] + 0.5)
+    shape = measured.gain * white_shape(measured.aims)
+    steps = np.append(shape, shape[-1])
+    axes.plot(edges, steps, drawstyle="steps-post", color=ACCENT, label="white, at this gain" * first)
     if first:
-        under, over = (np.append(side, side[-1]) for side in (targets - margin, targets + margin))
-        axes.fill_between(edges, under, over, step="post", color=MUTED, linewidth=0, label="sampling noise")
-    axes.plot(edges, np.append(targets, targets[-1]), drawstyle="steps-post", color=ACCENT, label="aim" * first)
-    top = max(1.15 * max((targets + margin).max(), measured.variances.max()), 0 if first else axes.get_ylim()[1])
-    axes.set(xlabel="component", ylabel="variance after whitening", ylim=(-0.15 * top, top))
-    axes.set_yticks([tick for tick in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, top) if tick <= top])
-    low, high = measured.span
-    axes.set_title(f"Nine in ten variances lie in {low:#.3g} to {high:#.3g}" if first else "Whiteness", y=1)
+        for limit, shade in (ZONES["roughly white"], ZONES["white"]):
+            axes.fill_between(edges, steps * (1 - limit), steps * (1 + limit), step="post", color=shade, linewidth=0)
+        _draw_error_scale(axes)
+    if measured.verdict != "not checked":
+        place = min(max(measured.error, 0.015), 0.985)
+        axes.plot(place, 0.87, "^", color=color, ms=9, transform=axes.transAxes, scalex=False, scaley=False)
+    # The highest variance so far, with room for the scale above it and for the legend below zero.
+    highest = max((1 + ROUGHLY_WHITE) * shape.max(), measured.variances.max()) or 1
+    highest = highest if first else max(highest, axes.get_ylim()[1] / 1.35)
+    axes.set(xlabel="component", ylabel="variance after whitening", ylim=(-0.2 * highest, 1.35 * highest))
+    axes.set_yticks([tick for tick in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, highest) if tick <= highest])
+    title = measured.verdict.capitalize()
+    if measured.verdict != "not checked":
+        title += f": the error is {format_error(measured.error)}"
+    axes.set_title(title if first else "Whiteness", y=1)
     whole_ticks(axes.xaxis)
     legend(axes, "lower center", ncols=3)
     return figure
+
+
+def _draw_error_scale(axes: Axes) -> None:
+    """The verdicts along the top of the axes, from an error of 0 on the left."""
+    start = 0.0
+    for name, (stop, shade) in ZONES.items():
+        axes.add_artist(Rectangle((start, 0.89), stop - start, 0.11, color=shade, lw=0, transform=axes.transAxes))
+        text = f"{name}\nerror above {start:g}" if stop == 1 else f"{name}\nup to {stop:g}"
+        axes.text((start + stop) / 2, 0.945, text, size=8, ha="center", va="center", transform=axes.transAxes)
+        start = stop
 
 
 DPI, GAP, TITLE = 100, 12, 30

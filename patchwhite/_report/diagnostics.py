@@ -1,19 +1,16 @@
 """The numbers behind the charts."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from patchwhite._arrays import Array, Shape
 from patchwhite._fitting import Fit
-from patchwhite._moments import Moments
-from patchwhite._moments.factored import along, corner
+from patchwhite._moments.factored import Symmetric, along, corner
 
 
-def covariances(model: Fit, most: int, moments: Moments | None = None) -> tuple[Array, Array]:
-    """The covariance before and after whitening, for the first `most` features: of the fitted data, or of other."""
-    statistics = replace(model._statistics, moments=moments) if moments else model._statistics
-    before = statistics.covariance(model._options)
+def covariances(model: Fit, most: int, before: Symmetric | None = None) -> tuple[Array, Array]:
+    """A covariance, or else the fitted data's, before and after whitening, for the first `most` features."""
+    if before is None:
+        before = model._statistics.covariance(model._options)
     return corner(before, most), along(before, model.whitening[:most])
 
 

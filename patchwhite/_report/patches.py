@@ -1,24 +1,25 @@
 """The figures and the page of a job on patches."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from patchwhite._arrays import Array
+from patchwhite._moments import Moments
 from patchwhite._outputs.folder import OutputFolder
 from patchwhite._report import charts, patch_grids, verdict
 from patchwhite._report import grids as pictures
 from patchwhite._report.canvas import house_style, png_of
 from patchwhite._report.page import Picture, save_figure, templates, write_page
-from patchwhite._report.repeat import flags, repeating
+from patchwhite._report.repeat import Repeat
 from patchwhite._report.run_record import RunRecord
+from patchwhite._report.summary import counted
 from patchwhite._threads import algebra_threads
-from patchwhite._whiteness import Check
 from patchwhite.model import Model
 from patchwhite.stages.pca import components_for
 
@@ -32,27 +33,18 @@ def load_templates() -> None:
         templates().get_template(name)
 
 
-def write_patch_report(
-    folder: OutputFolder, model: Model, summary: dict[str, Any], record: RunRecord, check_whiteness: Callable[[], Check]
-) -> None:
-    """Write the figures and the page, and add `whiteness` to the summary. The check runs while the charts are drawn."""
-    patches, shape = record.example_patches, pictures.shape_of(model)
+def write_patch_report(folder: OutputFolder, model: Model, summary: dict[str, Any], record: RunRecord) -> None:
+    """Write the figures and the page."""
+    check = record.check
+    repeat = Repeat.of(record.command, record.inputs, folder.path, record.settings, applied=check.applied)
+    words = verdict.in_words(check, model, record.findings)
+    data = _data_in_words(model, record) | {"checked": words.data}
     with algebra_threads(len(model.mean)), house_style(), ThreadPoolExecutor(1) as aside:
-        # matplotlib holds the GIL, which decoding, multiplying and compressing do not need.
-        checking = aside.submit(copy_context().run, check_whiteness)
+        # matplotlib holds the GIL, which multiplying and compressing do not need.
         gridding = aside.submit(_grids, folder.new, model, record)
-        exploring = aside.submit(explorer, model, patches)
-        normalized, white = model.normalize(patches, prepared=True), model.transform(patches, prepared=True)
-        pngs = {
-            "spectrum": png_of(charts.spectrum(model)),
-            "covariance": png_of(charts.covariance(model)),
-            "power_spectrum": png_of(charts.power_spectrum(normalized, model.to_layout(white), shape)),
-            "histogram": png_of(charts.histogram(white)),
-        }
-        check = checking.result()
-        pngs["whiteness"] = png_of(charts.whiteness(check.whiteness))
+        exploring = aside.submit(explorer, model, record.examples, repeat)
+        pngs = {name: png_of(figure) for name, figure in _charts(model, record).items()}
         figures = gridding.result() | {name: save_figure(folder.new, name, png) for name, png in pngs.items()}
-    summary["whiteness"] = verdict.judge(check, record, model)
     numbers = pictures.shown_eigenvectors(model) + 1
     write_page(
         folder.new,
@@ -60,19 +52,44 @@ def write_patch_report(
         model,
         summary,
         figures=figures,
-        **repeating(record.command, record.inputs, folder, record.settings, record.applied),
-        verdict=verdict.in_words(check, record, model, summary),
-        applied=record.applied,
+        **repeat.for_page(),
+        words=words,
+        data=data,
+        noun=verdict.image_noun(model),
+        applied=check.applied,
         eigenvector_runs=np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1),
         most_features=charts.MOST_FEATURES,
         explorer=exploring.result(),
     )
 
 
+def _data_in_words(model: Model, record: RunRecord) -> dict[str, str]:
+    """What the figures show: the model's own data, this run's, and either in the covariance."""
+    fitted = f"the {counted(model.n_samples, 'patch', 'patches')} that the model was fitted on"
+    examples = f"{len(record.examples):,} of this run's patches"
+    if record.check.applied:
+        return {"fitted": f"{fitted}, not this run's", "examples": examples, "covariance": examples}
+    return {"fitted": fitted, "examples": examples, "covariance": fitted}
+
+
+def _charts(model: Model, record: RunRecord) -> dict[str, Figure]:
+    normalized = model.normalize(record.examples, prepared=True)
+    white = model.transform(record.examples, prepared=True)
+    spectrum, products = charts.spectrum(model), None
+    if record.check.applied:
+        products = Moments.of_matrix(normalized, np.float64).about(model.mean)
+        charts.add_variances(spectrum, model, products, "this run's patches")
+    return {
+        "spectrum": spectrum,
+        "covariance": charts.covariance_of(model, products),
+        "power_spectrum": charts.power_spectrum(normalized, model.to_layout(white), pictures.shape_of(model)),
+        "histogram": charts.histogram(white),
+        "whiteness": charts.whiteness(model, record.check.whiteness),
+    }
+
+
 def _grids(folder: Path, model: Model, record: RunRecord) -> dict[str, Picture]:
-    shown = pictures.shown_rows(model, len(record.example_patches))
-    patches = record.example_patches[shown].astype(np.float64)
-    notes = [_origin(record, position) for position in record.example_positions[shown].tolist()]
+    patches, notes = record.examples[record.shown].astype(np.float64), record.origins
     sheets = {
         "eigenvectors": pictures.eigenvectors(model),
         "filters": pictures.filters(model),
@@ -87,13 +104,7 @@ def _grids(folder: Path, model: Model, record: RunRecord) -> dict[str, Picture]:
     return grids
 
 
-def _origin(record: RunRecord, position: list[int]) -> str:
-    image, *place = position
-    where = ", ".join(map("{} {}".format, ("frame", "top", "left")[-len(place) :], place, strict=True))
-    return f"{record.name_of(image)}: {where}"
-
-
-def explorer(model: Model, examples: Array) -> dict[str, Any]:
+def explorer(model: Model, examples: Array, repeat: Repeat) -> dict[str, Any]:
     """A view for each cut and epsilon. The model's own are among them, and are where the sliders start."""
     shown = pictures.shown_rows(model, len(examples), VALUES, most=36)[: max(1, 2 * VALUES // len(model.mean))]
     patches, options, values = examples[shown].astype(np.float64), model._options, model.eigenvalues
@@ -109,22 +120,29 @@ def explorer(model: Model, examples: Array) -> dict[str, Any]:
     cuts, epsilons = sorted(stops, key=stops.__getitem__), sorted(added, key=added.__getitem__)
     method = {"method": "zca"} if options.method == "cholesky" else {}
 
+    def changes(cut: tuple[str, Any], epsilon: tuple[str, float]) -> dict[str, Any]:
+        # A zero displaces nothing, so the run's own epsilon has to be named to be turned off.
+        return method | dict([cut, epsilon if epsilon[1] else (own_epsilon[0], 0)])
+
+    choices = list(product(cuts, epsilons))
+    start, ends = repeat.variants([changes(*choice) for choice in choices])
+    end_of = dict(zip(choices, ends, strict=True))
+
     def view(cut: tuple[str, Any], epsilon: tuple[str, float]) -> dict[str, Any]:
         basis = whole.cut(None, stops[cut], skip)
         gains = replace(options, epsilon=added[epsilon], relative_epsilon=0).gains(basis)
-        # A zero displaces nothing, so the run's own epsilon has to be named to be turned off.
-        chosen = method | dict([cut, epsilon if epsilon[1] else (own_epsilon[0], 0)])
         return {
             "src": Picture.of(pictures.draw(model, rotated[:, basis.kept] * gains @ basis.components)).src,
             "k": basis.n_components,
             "share": f"{values[basis.kept].sum() / values.sum():.2%}",
             "epsilon": f"{added[epsilon]:.3g}",
-            "flags": " ".join(flags(chosen)),
+            "end": end_of[cut, epsilon],
         }
 
     return {
         "raw": Picture.of(patch_grids.raw(model, patches)),
         "views": [[view(cut, epsilon) for epsilon in epsilons] for cut in cuts],
+        "start": start,
         "cut": cuts.index(own_cut),
         "epsilon": epsilons.index(own_epsilon),
     }

@@ -1,11 +1,12 @@
 """What the report is told of a job on patches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from patchwhite._arrays import Array
 from patchwhite._findings import Finding
+from patchwhite._report.verdict import Check
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,10 @@ class RunRecord:
     """As the user gave them."""
     settings: Mapping[str, Any]
     """To show, and to repeat the job by."""
-    applied: bool
-    """Whether the model was given, and not fitted here."""
+    check: Check
     findings: Sequence[Finding]
-    example_patches: Array
-    example_positions: Array
-    name_of: Callable[[int], str]
-    """An image's name, by its index."""
-    n_positions: int
-    n_fitted_positions: int
-    """How many patches all the images could give, and those that were fitted on."""
+    examples: Array
+    """Some prepared patches, from all over the job's."""
+    shown: Array
+    origins: Sequence[str]
+    """Which of them the grids show, and where each of those is in its file."""

@@ -33,7 +33,8 @@ def headline(summary: Mapping[str, Any]) -> str:
         rows = counted(summary.get("n_rows", summary["n_fitted"]), "row")
         return f"{rows} of {counted(summary['n_features'], 'feature')}"
     patches = counted(summary.get("n_patches", summary["n_fitted"]), "patch", "patches")
-    images = f" from {counted(summary['n_images'], 'image')}" if "n_images" in summary else ""
+    noun = "clip" if "n_clips" in summary else "image"
+    images = f" from {counted(summary['n_images'], noun)}" if "n_images" in summary else ""
     return f"{patches} of {format_shape(summary['patch_shape'])}{images}"
 
 
@@ -61,9 +62,9 @@ def terminal_summary(summary: Mapping[str, Any], out: Path) -> str:
     if texts := summary.get("text_columns"):
         lines.append(f"Carried along as text: {', '.join(name or '(unnamed)' for name in texts)}")
     if whiteness := summary.get("whiteness"):
-        span = f"most variances are {whiteness['variance_low']:#.3g} to {whiteness['variance_high']:#.3g}"
-        verdict = f"On new patches: {whiteness['verdict']}"
-        lines.append(verdict if whiteness["measured_on"] == "fitted" else f"{verdict}; {span}")
+        which = "these" if whiteness["measured_on"] == "applied" else "new"
+        things = "patches" if "n_patches" in whiteness else "rows"
+        lines.append(f"On {which} {things}: {whiteness['verdict']}. {whiteness['reason']}")
     lines += [f"Note: {finding}" for finding in summary.get("findings", [])]
     lines += [f"Skipped {entry['source']}: {entry['reason']}" for entry in summary["skipped"][:MOST_SKIPPED]]
     if len(summary["skipped"]) > MOST_SKIPPED:

@@ -14,11 +14,12 @@ from patchwhite._moments import Moments
 from patchwhite._outputs.folder import OutputFolder
 from patchwhite._report import charts
 from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, name_ticks, panels, png_of
-from patchwhite._report.diagnostics import covariances
 from patchwhite._report.page import save_figure, write_page
-from patchwhite._report.repeat import repeating
-from patchwhite._whiteness import coefficient_method
+from patchwhite._report.repeat import Repeat
+from patchwhite._report.summary import counted
+from patchwhite._report.verdict import Check, in_words
 from patchwhite.model import Model
+from patchwhite.settings import Method
 
 MOST_BOXES, MOST_LISTED, MOST_ROWS = 40, 500, 5000
 
@@ -32,7 +33,8 @@ def scatter(model: Model, rows: Array, ax: Target = None) -> Figure:
         axes.pop().remove()
     else:
         figure, axes = panels(ax, 1, 5)
-    whole = model.replace(variance=1.0, skip_components=0, method=coefficient_method(model))
+    method: Method = "pca-cor" if model._options.standardize else "pca"
+    whole = model.replace(variance=1.0, skip_components=0, method=method)
     rotated, white, scale = whole.rotate(rows, prepared=True), whole.transform(rows, prepared=True), model.basis.scale
     steps = {
         "data and principal axes": rows,
@@ -132,20 +134,20 @@ def write_table_report(
     values: Array,
     summary: Mapping[str, Any],
     settings: Mapping[str, Any],
-    applied: bool,
+    check: Check,
 ) -> None:
     """`settings` include how the table was read."""
-    rows = np.asarray(values[:: -(-len(values) // MOST_ROWS)], np.float64)
+    rows, words = np.asarray(values[:: -(-len(values) // MOST_ROWS)], np.float64), in_words(check, model, [])
+    fitted = f"the {counted(model.n_samples, 'row')} that the model was fitted on"
+    data = {"fitted": fitted, "examples": f"{len(rows):,} of this table's rows", "checked": words.data}
+    if check.applied:
+        data["fitted"] += ", not this table's"
+    moments, data["covariance"] = model._statistics.moments, data["fitted"]
     # A model that was applied is judged on this table, if that has rows enough for a covariance.
-    own = applied and len(values) > max(1, model._options.ddof)
-    moments = Moments.of_matrix(values, np.float64) if own else model._statistics.moments
+    if check.applied and len(values) > max(1, model._options.ddof):
+        moments, data["covariance"] = Moments.of_matrix(values, np.float64), words.data
     with house_style():
-        figures = {"spectrum": charts.spectrum(model)}
-        if len(model.mean) == 2:
-            figures["scatter"] = scatter(model, rows)
-        else:
-            figures["box_plots"] = box_plots(model, rows)
-        figures["covariance"] = charts.correlations(model, covariances(model, charts.MOST_FEATURES, moments))
+        figures = _charts(model, rows, moments, check)
         pictures = {name: save_figure(folder.new, name, png_of(figure)) for name, figure in figures.items()}
     write_page(
         folder.new,
@@ -153,9 +155,25 @@ def write_table_report(
         model,
         summary,
         figures=pictures,
-        **repeating("table", [path], folder, settings, applied),
+        **Repeat.of("table", [path], folder.path, settings, applied=check.applied).for_page(),
+        words=words,
+        data=data,
+        applied=check.applied,
         columns=columns_of(model, moments),
         components=[] if model.keeps_layout else components_of(model),
         most_features=charts.MOST_FEATURES,
         most_boxes=MOST_BOXES,
     )
+
+
+def _charts(model: Model, rows: Array, moments: Moments, check: Check) -> dict[str, Figure]:
+    spectrum = charts.spectrum(model)
+    if check.applied:
+        charts.add_variances(spectrum, model, Moments.of_matrix(rows, np.float64).about(model.mean), "this table")
+    name, draw = ("scatter", scatter) if len(model.mean) == 2 else ("box_plots", box_plots)
+    before = moments.covariance(model._options.center, model._options.ddof)
+    return {
+        "spectrum": spectrum,
+        name: draw(model, rows),
+        "covariance": charts.covariance_of(model, before),
+    }

@@ -1,140 +1,209 @@
 """The whiteness check, in figures for summary.json and in plain words."""
 
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from patchwhite._findings import enough_patches, keyword_and_flag
-from patchwhite._report.run_record import RunRecord
+from patchwhite._arrays import Array
+from patchwhite._findings import Finding, has_few_samples, keyword_and_flag
 from patchwhite._report.summary import counted
-from patchwhite._whiteness import Check, Whiteness
+from patchwhite._whiteness import WHITE, Whiteness, describe_range, whitens_little
 from patchwhite.model import Model
 
-CLOSE, ROUGH = 1.25, 2  # the factor within which 90% of the variances lie
-SMALL_ERROR, LARGE_ERROR = 0.25, 0.5
-TRIAL_EPSILON = 0.1
+MeasuredOn = Literal["applied", "test split", "other images", "other region", "other rows", "fitted"]
+NOTABLE_GAIN = 1.25  # or its inverse
 
 
-def judge(check: Check, record: RunRecord, model: Model) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Check:
+    """A job's whiteness, and what it rests on."""
+
+    whiteness: Whiteness
+    measured_on: MeasuredOn
+    error_from_count: float
+    n_images: int | None = None
+    """None for a table."""
+    has_more_patches: bool = False
+    """Whether a fit on all positions would have many more."""
+
+    @property
+    def applied(self) -> bool:
+        """Whether the model was given, and not fitted by this job."""
+        return self.measured_on == "applied"
+
+
+def error_from_count(model: Model, whiteness: Whiteness, rows: Array) -> float:
+    """How much of the error the number of fitted samples explains, judged by some prepared rows.
+
+    A fit misses the truth as any sample of its size does. Gaussian rows miss it least.
+    """
+    noise = model.whiteness(rows, prepared=True).noise * math.sqrt(len(rows))
+    return min(whiteness.error, max(noise, math.sqrt(model.n_components)) / math.sqrt(model.n_samples))
+
+
+def summarize_check(check: Check, model: Model, findings: Sequence[Finding]) -> dict[str, Any]:
     """`whiteness`, as summary.json has it."""
-    whiteness = check.whiteness
-    # The fit misses the truth as any sample of its size does, and that can be told from the new patches' noise.
-    from_count = whiteness.noise * (whiteness.count / model.n_samples) ** 0.5
-    spoiling = {finding.code for finding in record.findings if finding.spoils_fit}
-    if spoiling:
-        verdict = "not white"
-    elif check.measured_on == "fitted":
-        verdict = "not checked"
-    else:
-        verdict = _grade(whiteness, from_count)
-    too_few = "too_few_samples" in spoiling
-    helps: dict[str, bool] = {}
-    if verdict not in ("white", "not checked") and spoiling <= {"too_few_samples"}:
-        sampled = too_few or from_count > max(SMALL_ERROR / 2, whiteness.error / 3)
-        has_more = record.applied or record.n_fitted_positions >= 2 * model.n_samples
-        can_sample = model.settings["fit_on"] != "all" and has_more
-        differ = not too_few and from_count**2 < whiteness.error**2 / 2
-        helps = {
-            "patches": sampled and can_sample,
-            "images": differ or not (sampled and can_sample),
-            "epsilon": sampled and _high_with_epsilon(whiteness, model) < 0.8 * whiteness.span[1] > 1.2,
-        }
-    means = [float(fold.variances.mean()) for fold in check.folds]
+    whiteness, variances = check.whiteness, check.whiteness.variances
+    low, high = np.percentile(variances, [5, 95]).tolist()
+    fold_means = list(whiteness._fold_means) or [float(variances.mean())]
+    counts = {"n_rows": whiteness.count}
+    if check.n_images is not None:
+        counts = {"n_images": check.n_images, "n_patches": whiteness.count}
     return {
-        "verdict": verdict,
-        "measured_on": check.measured_on,
-        "n_images": check.n_images,
-        "n_patches": whiteness.count,
-        "n_folds": len(check.folds),
-        "variance_low": whiteness.span[0],
-        "variance_high": whiteness.span[1],
-        "variance_min": float(whiteness.variances.min()),
-        "variance_max": float(whiteness.variances.max()),
-        "variance_mean": float(whiteness.variances.mean()),
-        "fold_means": means,
-        "target_min": float(whiteness.targets.min()),
+        "verdict": whiteness.verdict,
+        "reason": whiteness.reason,
         "error": whiteness.error,
-        "error_from_count": from_count,
+        "gain": whiteness.gain,
         "noise": whiteness.noise,
-        "would_help": [name for name, would in helps.items() if would],
+        "error_from_count": check.error_from_count,
+        "would_help": list(_remedies(check, model, findings)),
+        "measured_on": check.measured_on,
+        **counts,
+        "n_folds": len(fold_means),
+        "fold_means": fold_means,
+        "variance_low": low,
+        "variance_high": high,
+        "variance_min": float(variances.min()),
+        "variance_max": float(variances.max()),
+        "variance_mean": float(variances.mean()),
+        "target_min": float(whiteness.aims.min()),
     }
 
 
-def _grade(whiteness: Whiteness, from_count: float) -> str:
-    # Under an epsilon, a weak direction that misses its small target by any factor still does no harm.
-    misses = whiteness.variances - whiteness.targets
-    low, high = 1 + np.percentile(np.sign(misses) * (np.abs(misses) - whiteness.standard_errors).clip(0), [5, 95])
-    if low >= 1 / CLOSE and high <= CLOSE and max(whiteness.error, from_count) <= SMALL_ERROR:
-        return "white"
-    return "roughly white" if low >= 1 / ROUGH and high <= ROUGH and from_count <= LARGE_ERROR else "not white"
+class Words(NamedTuple):
+    """What the page says of a check."""
+
+    these: str
+    others: str
+    """The answers to its two questions: are these data white, and what will happen to others?"""
+    advice: str
+    verdict: str
+    """With its reason."""
+    data: str
+    """What the verdict rests on."""
+    variances: str
 
 
-def _high_with_epsilon(whiteness: Whiteness, model: Model) -> float:
-    """The high end of the variances' span, if the model had the trial epsilon."""
-    trial = replace(model._options, epsilon=0.0, relative_epsilon=TRIAL_EPSILON)
-    damping = (trial.gains(model.basis) / model.gains) ** 2
-    size = min(len(damping), len(whiteness.variances))
-    return float(np.percentile(whiteness.variances[:size] * damping[:size], 95))
+def in_words(check: Check, model: Model, findings: Sequence[Finding]) -> Words:
+    whiteness, data = check.whiteness, _checked_data(check, model)
+    verdict = f"{whiteness.verdict.capitalize()}. {whiteness.reason}"
+    if check.applied:
+        these = f"{verdict} {_gain_in_words(whiteness)}"
+        others = (
+            "Others of this kind will come out alike, unless the model was fitted on these very ones. "
+            "For another kind, apply it to some and look again."
+        )
+    else:
+        these = _fitted_in_words(check, model)
+        others = f"{verdict} {_gain_in_words(whiteness)}"
+        if check.measured_on != "fitted":
+            others += f" That is {'measured on' if check.measured_on == 'test split' else 'estimated from'} {data}."
+        if check.measured_on == "other region":
+            others += " Other images may differ far more than the parts of this one."
+    advice = list(_remedies(check, model, findings).values())
+    if _are_faulty(findings):
+        advice.append("First see to the finding below: until then, this verdict is about that fault.")
+    return Words(these, others, " ".join(advice), verdict, data, _variances_in_words(whiteness))
 
 
-def in_words(check: Check, record: RunRecord, model: Model, summary: dict[str, Any]) -> list[str]:
-    """What was measured, and then what would help."""
-    figures = summary["whiteness"]
-    aim = (
-        f"epsilon lowers the aim from 1 to as little as {figures['target_min']:.2g}"
-        if model.epsilon
-        else "the aim is 1"
+def _fitted_in_words(check: Check, model: Model) -> str:
+    """Whether the data that the model was fitted on are white."""
+    aims = check.whiteness.aims
+    subject = "Those of the train split" if check.measured_on == "test split" else "They"
+    if whitens_little(aims):
+        return f"No. {subject} are uncorrelated, but epsilon holds their variances at {describe_range(aims)}. Lower it."
+    if model._options.shrinkage:
+        return (
+            f"Not exactly, by design. {subject} are uncorrelated, but shrinkage has set the gains for new data, "
+            "and in the fit's own the weak components come out too small."
+        )
+    if model.epsilon:
+        return f"As far as epsilon allows. {subject} are uncorrelated, with variances of {describe_range(aims)}."
+    return (
+        f"Yes. {subject} were fitted on, so each of their {counted(model.n_components, 'kept component')} "
+        "has variance 1, and no two are correlated."
     )
-    measured = (
-        f"On {counted(figures['n_patches'], 'patch', 'patches')} {_where(check)}, nine in ten components have a "
-        f"variance between {figures['variance_low']:#.3g} and {figures['variance_high']:#.3g}, where {aim}. "
-        f"The extremes are {figures['variance_min']:#.3g} and {figures['variance_max']:#.3g}."
+
+
+def _gain_in_words(whiteness: Whiteness) -> str:
+    if whiteness.verdict == "not checked" or 1 / NOTABLE_GAIN < whiteness.gain < NOTABLE_GAIN:
+        return ""
+    return f"Apart from that, the gain is {whiteness.gain:.2g}: the variances average so many times their aim."
+
+
+def _variances_in_words(whiteness: Whiteness) -> str:
+    """Figures that are all of the dots in the chart."""
+    if not whiteness.count:
+        return ""
+    variances, aims = whiteness.variances, whiteness.aims
+    aim = "1" if aims.min() == 1 else describe_range(aims)
+    return (
+        f"The components' variances run from {variances.min():#.3g} to {variances.max():#.3g}, and their mean is "
+        f"{variances.mean():#.3g}. They aim at {aim}, so the gain is {whiteness.gain:#.3g}."
     )
-    means = figures["fold_means"]
-    if max(means) > CLOSE**2 * min(means):
-        measured += f" Their mean is {min(means):.2g} to {max(means):.2g}, depending on the part that was set aside."
-    return [measured, " ".join(_advice(check, record, model, summary))]
 
 
-def _where(check: Check) -> str:
-    images, turns = counted(check.n_images, "image"), len(check.folds) > 1
-    unseen = "that were set aside in turn" if turns else "that the checked fit did not see"
+def _checked_data(check: Check, model: Model) -> str:
+    count, n_folds = check.whiteness.count, len(check.whiteness._fold_means)
+    turns = "one part, which was whitened by a fit on the rest"
+    if n_folds > 1:
+        turns = f"{n_folds} parts, each whitened by a fit on the others"
+    if check.measured_on == "fitted":
+        return "only what the model was fitted on"
+    if check.n_images is None:
+        return f"this table's {counted(count, 'row')}" if check.applied else f"{counted(count, 'row')} in {turns}"
+    patches, noun = counted(count, "patch", "patches"), image_noun(model)
     return {
-        "applied": f"of {images} that the model was applied to",
-        "test split": f"of {images} of the test split",
-        "val split": f"of {images} of the val split",
-        "other images": f"of {images} {unseen}",
-        "other region": f"of {'strips' if turns else 'a strip'} of the image {unseen}",
-        "fitted": "that the fit itself used",
+        "applied": f"{patches} that were written, from {counted(check.n_images, noun)}",
+        "test split": f"{patches} of the test split's {counted(check.n_images, noun)}",
+        "other images": f"{patches} of the fit's {counted(check.n_images, noun)}, in {turns}",
+        "other region": f"{patches} of the fit's one {noun}, in {turns}",
     }[check.measured_on]
 
 
-def _advice(check: Check, record: RunRecord, model: Model, summary: dict[str, Any]) -> list[str]:
-    helps, applied, advice = summary["whiteness"]["would_help"], check.measured_on == "applied", []
-    if check.measured_on == "fitted":
-        advice.append("That says nothing of new data: there is too little here to set a part aside. Add images.")
-    if "patches" in helps:
-        count = enough_patches(model)
-        count = count if applied else min(count, record.n_positions)
-        advice.append(
-            f"The fit had only {model.n_samples:,} patches, and more would help: {keyword_and_flag('count', count)}."
+def image_noun(model: Model) -> str:
+    return "clip" if len(model._preprocessing.shape or ()) > 3 else "image"
+
+
+def _are_faulty(findings: Sequence[Finding]) -> bool:
+    """Whether the images have a fault that no more of them would cure."""
+    return any(finding.code in ("undeclared_fill", "dominant_image") for finding in findings)
+
+
+def _remedies(check: Check, model: Model, findings: Sequence[Finding]) -> dict[str, str]:
+    """What would make new data whiter, by its name in `would_help`."""
+    whiteness = check.whiteness
+    if whitens_little(whiteness.aims):
+        return {"epsilon": f"Lower epsilon, or use {keyword_and_flag('relative_epsilon', 0.01)} instead."}
+    if whiteness.verdict in ("white", "not checked") or _are_faulty(findings):
+        return {}
+    few = has_few_samples(model)
+    count_matters = few or check.error_from_count > max(WHITE / 2, whiteness.error / 3)
+    data_differ = check.error_from_count**2 < whiteness.error**2 / 2 and not few
+    remedies = {}
+    if count_matters and check.has_more_patches:
+        remedies["patches"] = (
+            f"The fit had only {model.n_samples:,} patches. "
+            f"With {keyword_and_flag('fit_on', 'all')} it uses them all, and writes no more."
         )
-    if "images" in helps:
-        differ = "These images differ from the model's" if applied else "The images differ from each other"
-        differ = "The parts of the image differ" if check.measured_on == "other region" else differ
-        cause = "" if "patches" in helps else ", and more patches of the same ones would not"
-        if summary["whiteness"]["error_from_count"] ** 2 > summary["whiteness"]["error"] ** 2 / 2:
-            differ = "The fit had few patches, and its images have few more"
-        advice.append(f"{differ}: a fit on {'images like these' if applied else 'more images'} would help{cause}.")
-    if "epsilon" in helps:
-        advice.append(
-            f"{keyword_and_flag('relative_epsilon', TRIAL_EPSILON)} would hold the weak components back, and bring "
-            f"the upper figure down to about {_high_with_epsilon(check.whiteness, model):.2g}."
+    if data_differ or not remedies:
+        remedies["rows" if check.n_images is None else "images"] = _more_data(check, model, differ=data_differ)
+    if count_matters and not model._options.shrinkage and (few or not check.has_more_patches):
+        remedies["shrinkage"] = (
+            f"With no more data, a fit with {keyword_and_flag('shrinkage', True)} brings the variances to about 1, "
+            "though correlations remain."
         )
-    if summary["findings"] and not helps:
-        spoiled = summary["whiteness"]["verdict"] == "not white"
-        advice.append("Start with the finding above." if spoiled else "This does not lift the finding above.")
-    if check.measured_on == "other region":
-        advice.append("Other images may differ far more than the parts of this one.")
-    return advice
+    return remedies
+
+
+def _more_data(check: Check, model: Model, *, differ: bool) -> str:
+    things = "rows" if check.n_images is None else f"{image_noun(model)}s"
+    if not differ:
+        return f"The fit had few samples: more {things} would help."
+    if check.applied:
+        return f"These {things} differ from the model's: a fit on {things} like these would help."
+    subject = f"The parts of the {image_noun(model)}" if check.measured_on == "other region" else f"The {things}"
+    return f"{subject} differ from each other: a fit on more {things} would help."

@@ -13,13 +13,16 @@ from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._findings import Finding, findings_of
 from patchwhite._fitting import Statistics
 from patchwhite._inputs.config import TableOptions
+from patchwhite._moments.folds import FOLDS, SHRINKAGE_FOLDS, folds_of_matrix
 from patchwhite._outputs.folder import output_folder
 from patchwhite._outputs.records import write_config
 from patchwhite._outputs.rows import NpyRows
 from patchwhite._report import TABLE_REPORT
 from patchwhite._report.summary import summarize
+from patchwhite._report.verdict import Check, MeasuredOn, error_from_count, summarize_check
 from patchwhite._tables.read import Table, read_table
 from patchwhite._tables.write import write_csv
+from patchwhite._whiteness import estimate_whiteness, rows_to_measure
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import MATRIX_NAMES, Settings
 from patchwhite.stages.pca import as_matrix
@@ -46,7 +49,7 @@ def whiten_table(
         size = table.values.size * (8 + CSV_BYTES_PER_VALUE)
         limits.check_disk(size, folder.path, "write to a larger disk")
         if model is None:
-            statistics = Statistics.of_matrix(as_matrix(table.values), np.float64, job["workers"])
+            statistics = Statistics.of_matrix(as_matrix(table.values), np.float64, job)
             model = fit_model(replace(statistics, feature_names=table.names), job)
         table = _in_model_order(table, model)
         white = _write_whitened(model, table.values, folder.new / "whitened.npy", job["workers"])
@@ -61,9 +64,24 @@ def whiten_table(
         if figures:
             from patchwhite._report.tables import write_table_report
 
-            write_table_report(folder, path, model, table.values, summary, settings, applied)
+            check = _check_of(model, table.values, job["workers"], applied=applied)
+            summary["whiteness"] = summarize_check(check, model, findings)
+            write_table_report(folder, path, model, table.values, summary, settings, check)
         del white  # Windows cannot move a file that is mapped
         return folder.finish(summary)
+
+
+def _check_of(model: Model, values: Array, workers: int | None, *, applied: bool) -> Check:
+    """How white a given model makes this table, or what one that was fitted on it will make of new rows."""
+    some = values[:: -(-len(values) // rows_to_measure(values.shape[1]))]
+    measured_on: MeasuredOn = "applied"
+    if applied:
+        whiteness = model.whiteness(values)
+    else:
+        folds = folds_of_matrix(values, SHRINKAGE_FOLDS if model._options.shrinkage else FOLDS, workers).folds
+        whiteness = estimate_whiteness(model, folds, workers)
+        measured_on = "other rows" if whiteness.count else "fitted"
+    return Check(whiteness, measured_on, error_from_count(model, whiteness, some))
 
 
 def _in_model_order(table: Table, model: Model) -> Table:

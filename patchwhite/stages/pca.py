@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from patchwhite._arrays import IN_CACHE, Array, as_numbers, peek, run_of, spans
 from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments, is_wide
 from patchwhite._moments.factored import Symmetric, mapped, scaled, spectrum
-from patchwhite._moments.rounding import EPS32, EPS64, Rounding, decimal_steps_of, precision_of
+from patchwhite._moments.rounding import EPS32, EPS64, Rounding, rounding_of
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
 from patchwhite.settings import Method
@@ -72,6 +72,7 @@ class FitOptions:
 
     center: bool
     ddof: int
+    shrinkage: bool
     variance: float | None
     components: int | None
     skip_components: int
@@ -87,6 +88,11 @@ class FitOptions:
     def standardize(self) -> bool:
         """Whether PCA is of the correlation matrix."""
         return self.method.endswith("-cor")
+
+    @property
+    def of_the_basis(self) -> tuple[object, ...]:
+        """The options that decide the eigenvalues and eigenvectors."""
+        return self.center, self.ddof, self.standardize, self.shrinkage
 
     def cut(self, basis: Basis) -> Basis:
         return basis.cut(self.variance, self.components, self.skip_components)
@@ -123,7 +129,8 @@ def pca(
     cut = {"variance": variance, "components": components, "skip_components": skip_components}
     options = FitOptions.of(resolve(cut | {"center": center, "ddof": ddof}))
     matrix = as_matrix(rows)
-    moments, rounding = measure_matrix(matrix, product_type(matrix))
+    dtype = product_type(matrix)
+    moments, rounding = Moments.of_matrix(matrix, dtype), rounding_of(matrix, dtype)
     return fit_basis(moments, rounding, options, partial(Moments.of_matrix, matrix, np.float64)).basis
 
 
@@ -180,12 +187,6 @@ def product_type(matrix: Array) -> type[np.floating[Any]]:
     return np.float32 if FLOAT32_RANGE[0] < np.abs(peek(matrix)).max() < FLOAT32_RANGE[1] else np.float64
 
 
-def measure_matrix(matrix: Array, dtype: DTypeLike, workers: int | None = None) -> tuple[Moments, Rounding]:
-    """The moments of a matrix's rows by products in `dtype`, and the rounding that is in them."""
-    moments = Moments.of_matrix(matrix, dtype, workers)
-    return moments, Rounding(precision_of(matrix), float(np.finfo(dtype).eps), decimal_steps=decimal_steps_of(matrix))
-
-
 def as_matrix(rows: ArrayLike) -> Array:
     matrix = as_numbers(rows, "the matrix")
     if matrix.ndim != 2 or not matrix.size:
@@ -224,7 +225,7 @@ def decompose(moments: Moments, covariance: Symmetric, rounding: Rounding, optio
         mean=moments.mean if options.center else np.zeros(size),
         scale=scale,
         eigenvalues=np.append(values, np.zeros(size - len(values))),
-        eigenvectors=_signed(vectors, tie=max(1e-9, 8 * rounding.products)),
+        eigenvectors=signed(vectors, tie=max(1e-9, 8 * rounding.products)),
         kept=slice(0, len(values)),
     )
 
@@ -246,7 +247,7 @@ def _unscaled(values: Array, vectors: Array, scale: Array) -> tuple[Array, Array
     return singular**2, np.ascontiguousarray(left[np.argsort(order)].T)
 
 
-def _signed(vectors: Array, tie: float) -> Array:
+def signed(vectors: Array, tie: float) -> Array:
     """Make each vector's largest entry positive; among entries that tie to rounding, the first."""
     for some in spans(len(vectors), max(1, IN_CACHE // vectors.shape[1])):
         block = vectors[some]

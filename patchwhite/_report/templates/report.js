@@ -16,7 +16,8 @@ for (const button of all("[data-copy]")) {
 function showView() {
   const view = views[byId("cut-slider").value][byId("epsilon-slider").value];
   byId("view").src = view.src;
-  for (const name of ["k", "share", "epsilon", "flags"]) byId(name).textContent = view[name];
+  for (const name of ["k", "share", "epsilon"]) byId(name).textContent = view[name];
+  byId("flags").textContent = commandStart + view.end;
   byId("cut-slider").setAttribute("aria-valuetext", `${view.k} components, ${view.share} of the variance`);
   byId("epsilon-slider").setAttribute("aria-valuetext", view.epsilon);
 }

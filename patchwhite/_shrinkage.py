@@ -1,0 +1,109 @@
+"""Eigenvalues by cross-validation.
+
+A fit's strong eigenvalues are too large and its weak ones too small, since each eigenvector was chosen for them. Along
+the same directions, rows that the fit did not see have the true variance.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from patchwhite._arrays import Array
+from patchwhite._cross_validation import CrossValidation, HeldOut
+from patchwhite._errors import PatchwhiteError
+from patchwhite._limits import check_memory
+from patchwhite._moments.factored import variances_along
+from patchwhite._threads import algebra_threads
+from patchwhite.stages.pca import Basis, signed
+
+UNTOUCHED = 1e-3  # the most that a direction without variance overlaps with all eigenvectors
+COMPLETION_MATRICES = 5  # d x d arrays that are alive while a basis is completed
+
+
+@dataclass(frozen=True)
+class _FoldVariances:
+    count: int
+    by_rank: Array
+    """Along each eigenvector of the other folds."""
+    beyond: float
+    """In all the directions that those lack, together."""
+
+    def up_to(self, rank: int) -> Array:
+        """(rank,): the directions that the other folds lack share alike."""
+        lacking = max(0, rank - len(self.by_rank))
+        return np.append(self.by_rank[:rank], np.full(lacking, self.beyond) / lacking)
+
+
+def shrunk(folds: CrossValidation, varies: Array, mean_weights: Array, workers: int | None) -> Basis:
+    """The basis with each eigenvalue replaced by its variance on rows that the fit did not see.
+
+    Args:
+        varies: whether each feature has any variance.
+        mean_weights: (m, d) weighted sums that are zero in every row if its mean was removed.
+    """
+    from scipy.optimize import isotonic_regression
+
+    basis, measured = folds.basis, folds.each(_fold_variances, workers)
+    if not measured:
+        raise PatchwhiteError(
+            "shrinkage needs data to set aside, and there is too little: it takes three rows, two images, "
+            "or one image that is three times as tall as a patch. Add data, or leave shrinkage out"
+        )
+    if _lacks_directions(folds, measured):
+        basis = _completed(basis, varies, mean_weights)
+    variances = np.average([each.up_to(basis.rank) for each in measured], 0, [each.count for each in measured])
+    values = isotonic_regression(variances, increasing=False).x
+    if basis.rank == folds.basis.rank:  # no direction is to be amplified more than without shrinkage
+        values = np.maximum(values, basis.eigenvalues[basis.rank - 1])
+    return replace(basis, eigenvalues=np.append(values, np.zeros(len(basis.mean) - basis.rank)))
+
+
+def _fold_variances(fold: HeldOut) -> _FoldVariances:
+    by_rank = variances_along(fold.products, fold.basis.eigenvectors / fold.basis.scale)
+    total = np.sum(fold.products.diagonal() / fold.basis.scale**2)
+    return _FoldVariances(fold.count, by_rank, max(0.0, float(total - by_rank.sum())))
+
+
+def _lacks_directions(folds: CrossValidation, measured: list[_FoldVariances]) -> bool:
+    """Whether more rows would raise the rank: they are few, and most directions are owed to a single fold."""
+    rank, count = folds.basis.rank, sum(fold.count for fold in folds.folds)
+    owed_to_one = sum(rank - len(each.by_rank) for each in measured)
+    return count <= len(folds.basis.mean) and 2 * owed_to_one > rank
+
+
+def _completed(basis: Basis, varies: Array, mean_weights: Array) -> Basis:
+    """The basis with the directions that only the sample lacks, after its own."""
+    size = len(basis.mean)
+    check_memory(COMPLETION_MATRICES * 8 * size**2, f"shrinkage with d = {size:,}", "leave shrinkage out")
+    own = basis.eigenvectors[:, varies]
+    with algebra_threads(size):
+        impossible = _untouched((mean_weights * basis.scale)[:, varies], own)
+        others = _complement(np.concatenate([own, impossible]))
+    vectors = np.zeros((basis.rank + len(others), size))
+    vectors[: basis.rank] = basis.eigenvectors
+    vectors[basis.rank :, varies] = signed(others, tie=1e-9)
+    return replace(basis, eigenvectors=vectors, kept=slice(0, len(vectors)))
+
+
+def _untouched(candidates: Array, eigenvectors: Array) -> Array:
+    """Orthonormal rows for the combinations of some orthogonal candidates that have no part in any eigenvector."""
+    lengths = np.linalg.norm(candidates, axis=1)
+    units = candidates[lengths > 0] / lengths[lengths > 0, None]
+    overlaps = units @ eigenvectors.T
+    squares, combinations = np.linalg.eigh(overlaps @ overlaps.T)
+    return np.asarray(combinations[:, squares < UNTOUCHED**2].T @ units)
+
+
+def _complement(vectors: Array) -> Array:
+    """Orthonormal rows for all that is orthogonal to these.
+
+    QR alone would give directions close to single features, and a cut among them would blank the last pixels of every
+    patch. After a fixed rotation, each is spread over all features.
+    """
+    from scipy.fft import dct, idct
+
+    count, size = vectors.shape
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], size)
+    rotated = dct(vectors * signs, norm="ortho")
+    others = np.linalg.qr(rotated.T, mode="complete")[0].T[count:]
+    return np.asarray(idct(others, norm="ortho") * signs)
