@@ -1,8 +1,10 @@
 """What a job on patches leaves besides its rows: the summary and, in an output folder, the records and the report."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +23,8 @@ from patchwhite._report import PATCH_REPORT, warm_up
 from patchwhite._report.grids import shown_rows
 from patchwhite._report.run_record import RunRecord
 from patchwhite._report.summary import summarize
-from patchwhite._report.verdict import Check, MeasuredOn, error_from_count, summarize_check
+from patchwhite._report.verdict import Check, MeasuredOn, error_from_count
+from patchwhite._threads import algebra_threads
 from patchwhite._whiteness import Whiteness
 from patchwhite.model import Model
 from patchwhite.settings import Settings
@@ -53,10 +56,12 @@ class Recorder:
             self.n_examples = min(5000, max(500, 2**21 // job.sampler.width))
             warm_up()
 
-    def finish(self, job: Job, sampled: Sampled, model: Model, whiteness: Whiteness | None) -> dict[str, Any]:
+    def finish(
+        self, job: Job, sampled: Sampled, model: Model, check_whiteness: Callable[[], Whiteness]
+    ) -> dict[str, Any]:
         """The summary. Any folder is completed, and takes the place of an earlier result.
 
-        Only a job that draws has a `whiteness` to record.
+        The whiteness is checked only for a report.
         """
         n_positions = None if job.reader.fitted else job.count_fitted_positions()
         findings = findings_of_images(job, sampled, model) + findings_of(model, n_positions)
@@ -73,24 +78,27 @@ class Recorder:
             summary["n_clips"] = job.catalog.n_images
         if self.folder is None:
             return summary
-        if whiteness:
+        if self.drawing:
             from patchwhite._report.patches import write_patch_report
 
-            check = _check_of(job, sampled, model, whiteness, n_positions)
-            summary["whiteness"] = summarize_check(check, model, findings)
-            write_patch_report(self.folder, model, summary, self._record(job, sampled, model, check, findings))
+            def check() -> Check:
+                return _check_of(job, sampled, model, check_whiteness(), n_positions)
+
+            with algebra_threads(len(model.mean)), ThreadPoolExecutor(1) as aside:
+                checking = aside.submit(copy_context().run, check)  # while the other figures are drawn
+                write_patch_report(self.folder, model, summary, self._record(job, sampled, model, findings), checking)
         model.save(self.folder.new / "model.npz")
         write_config(self.settings, self.folder.new / "config.toml", applied=job.reader.fitted is not None)
         write_sources(job.catalog.names(), self.folder.new / "sources.json")
         return self.folder.finish(summary)
 
-    def _record(self, job: Job, sampled: Sampled, model: Model, check: Check, findings: list[Finding]) -> RunRecord:
+    def _record(self, job: Job, sampled: Sampled, model: Model, findings: list[Finding]) -> RunRecord:
         shown = shown_rows(model, len(sampled.examples.patches))
         return RunRecord(
             command="run" if self.with_rows else "fit",
             inputs=self.inputs,
             settings=self.settings,
-            check=check,
+            applied=job.reader.fitted is not None,
             findings=findings,
             examples=sampled.examples.patches,
             shown=shown,

@@ -164,7 +164,7 @@ def measure_whiteness(fit: Fit, rows: Array, to_components: Callable[[Array], Ar
     return Whiteness(error, math.sqrt(squared_noise), covariance, aims, count)
 
 
-MEASURED_VALUES, FEWEST_MEASURED, MOST_MEASURED = 2**23, 4096, 32_768
+MEASURED_VALUES, FEWEST_MEASURED, MOST_MEASURED = 2**22, 4096, 16_384
 WINDOW_VALUES, MOST_WINDOWS = 2**22, 64
 
 

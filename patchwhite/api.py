@@ -82,8 +82,8 @@ def run(
             model, folds = fit_whitening(statistics, basis, chosen), statistics.moments.folds
         sampled = passes.whiten(job, model, output, recorder.n_examples, sampled)  # 4. whiten
         check = partial(whiteness_check, job, sampled, model, folds)
-        whiteness = check(output.packed_rows())() if recorder.drawing else None
-        summary = recorder.finish(job, sampled, model, whiteness)  # 5. draw the figures, and write the summary
+        # 5. draw the figures, and write the summary
+        summary = recorder.finish(job, sampled, model, lambda: check(output.packed_rows())())
         fields = _sample_fields(job, sampled, output)
         return Result(**fields, model=model, summary=summary, _check_whiteness=check(fields["patches"]))
 
@@ -113,8 +113,8 @@ def _fit(
         in_float64 = partial(passes.measure_in_float64, job, sampled)
         statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64, chosen["workers"])
         model = fit_whitening(statistics, basis, chosen)
-        whiteness = whiteness_without_rows(job, model, statistics.moments.folds) if recorder.drawing else None
-        return model, recorder.finish(job, sampled, model, whiteness)
+        check = partial(whiteness_without_rows, job, model, statistics.moments.folds)
+        return model, recorder.finish(job, sampled, model, check)
 
 
 @documenting(name for name in ABOUT if name != "format")

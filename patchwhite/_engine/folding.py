@@ -12,7 +12,7 @@ import numpy as np
 from patchwhite._arrays import Array, Shape, changes, runs_of
 from patchwhite.stages.sample import Grid
 
-ROWS_PER_RUN = 8192  # starting a run costs about as much as a hundred rows
+ROWS_PER_RUN = 2**14  # starting a run costs as much as a few hundred rows
 FEWEST_RUNS, MOST_RUNS = 2, 16  # in each fold
 IMAGE, FIRST_AXIS = 0, 1  # columns of the positions
 

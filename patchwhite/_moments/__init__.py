@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from patchwhite._arrays import Array, block_rows, peek, refuse_non_finite
 from patchwhite._errors import PatchwhiteError
-from patchwhite._moments.factored import Factored, Symmetric, summed
+from patchwhite._moments.factored import Factored, Symmetric, add_products, summed
 from patchwhite._threads import in_order, merge_tree, task_rows
 
 MEAN_SHARE = 0.8  # of a feature's mean square: up to here, its mean costs the products two bits
@@ -83,10 +83,10 @@ class Moments:
         if self.count <= ddof:
             raise PatchwhiteError(f"ddof is {ddof}, so the fit needs more than {self.count} sample(s)")
         if isinstance(self.scatter, Factored):
-            factor = self.scatter.factor
-            if not center:
-                factor = np.concatenate([factor, np.sqrt(self.count) * self.mean[None]])
-            return Factored(factor / np.sqrt(self.count - ddof))
+            about_mean = self.scatter.parts
+            factor = np.concatenate(about_mean if center else [*about_mean, np.sqrt(self.count) * self.mean[None]])
+            factor /= np.sqrt(self.count - ddof)
+            return Factored(factor)
         about_zero = 0 if center else np.outer(self.mean, self.count * self.mean)
         covariance: Array = (self.scatter + about_zero) / (self.count - ddof)
         return covariance
@@ -177,7 +177,7 @@ class RunningMoments:
         mean = means[0] + np.sum(counts * (means - means[0]), axis=0) / count
         # Take each block's products about its own mean, then move them to the common one.
         offsets = np.concatenate([residues, means - mean])
-        self._products += (offsets * np.concatenate([-counts, counts])).T @ offsets
+        add_products(self._products, offsets * np.concatenate([-counts, counts]), offsets)
         return Moments(count, mean, self._products)
 
 

@@ -1,19 +1,17 @@
 """A d x d scatter or covariance of fewer rows than d, which is held as those rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array, transposed
+from patchwhite._arrays import IN_CACHE, Array, joined, spans, transposed
 from patchwhite._threads import algebra_threads
 
 STEEP = 1e7  # the ratio of eigenvalues at which eigenvectors are orthogonal to no better than 1e-9
 
 
-@dataclass(frozen=True, eq=False)
 class Factored:
     """The matrix `factor.T @ factor`. Only `np.asarray` makes it whole.
 
@@ -22,11 +20,17 @@ class Factored:
     (array([ 9., 16.]), (array([25.]), array([[0.6, 0.8]])), array([ 9., 12.]))
     """
 
-    factor: Array
-    """(m, d) in float64, with m below d."""
+    def __init__(self, *parts: Array) -> None:
+        self.parts = parts
+        """The factor's rows, in pieces that are joined only when that is needed, so that a sum copies nothing."""
+
+    @cached_property
+    def factor(self) -> Array:
+        """(m, d) in float64, with m below d."""
+        return joined(list(self.parts))
 
     def __len__(self) -> int:
-        return int(self.factor.shape[1])
+        return int(self.parts[0].shape[1])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         with algebra_threads(len(self)):
@@ -37,7 +41,7 @@ class Factored:
 
     @cached_property
     def _diagonal(self) -> Array:
-        return np.asarray(np.einsum("ij,ij->j", self.factor, self.factor))
+        return np.asarray(sum(np.einsum("ij,ij->j", part, part) for part in self.parts))
 
     def trace(self) -> float:
         return float(self._diagonal.sum())
@@ -64,15 +68,23 @@ Symmetric = Array | Factored
 
 
 def summed(matrices: Sequence[Symmetric], factor: Array) -> Symmetric:
-    """The sum of some matrices and of an (m, d) factor's products. It stays factored while that is the smaller form."""
-    factors = [each.factor for each in matrices if isinstance(each, Factored)]
-    if len(factors) == len(matrices):
-        stacked = Factored(np.concatenate([*factors, factor]))
-        return stacked if len(stacked.factor) < len(stacked) else np.asarray(stacked)
-    total: Array = np.dot(factor.T, factor.copy())  # of an array with itself, NumPy would mirror a triangle, slowly
-    for matrix in matrices:
-        total += np.asarray(matrix)
+    """The sum of two or more matrices and of a factor's products. It stays factored while that is the smaller form."""
+    factored = [each for each in matrices if isinstance(each, Factored)]
+    if len(factored) == len(matrices):
+        stacked = Factored(*(part for each in factored for part in each.parts), factor)
+        return stacked if sum(map(len, stacked.parts)) < len(stacked) else np.asarray(stacked)
+    first, second, *others = map(np.asarray, matrices)
+    total: Array = first + second
+    for matrix in others:
+        total += matrix
+    add_products(total, factor, factor)
     return total
+
+
+def add_products(matrix: Array, left: Array, right: Array) -> None:
+    """Add `left.T @ right`, of a few rows, to a d x d matrix. Band by band, it takes no second one."""
+    for rows in spans(len(matrix), max(16, IN_CACHE // len(matrix))):
+        matrix[rows] += np.dot(left[:, rows].T.copy(), right)
 
 
 def mapped(matrix: Symmetric, linear_map: Callable[[Array], Array]) -> Symmetric:

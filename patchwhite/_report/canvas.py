@@ -12,6 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
 from patchwhite._report.grids import png_bytes
 
@@ -28,10 +29,14 @@ class Canvas(Figure):
         return png_of(self)
 
 
-def png_of(figure: Figure) -> bytes:
+def pixels_of(figure: Figure) -> Array:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    return png_bytes(np.asarray(canvas.buffer_rgba())[..., :3])
+    return np.asarray(canvas.buffer_rgba())[..., :3]
+
+
+def png_of(figure: Figure) -> bytes:
+    return png_bytes(pixels_of(figure))
 
 
 def panels(

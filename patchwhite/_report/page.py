@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from patchwhite._arrays import Array
 from patchwhite._fitting import Fit
 from patchwhite._report import PAGE, figure_file
 from patchwhite._report import grids as pictures
@@ -45,12 +46,16 @@ def _address(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def save_figure(folder: Path, name: str, figure: bytes | Sheet) -> Picture:
-    """Write a chart's PNG, or a grid, to its file."""
+def save_figure(folder: Path, name: str, figure: Array | Sheet) -> Picture:
+    """Write a chart's pixels, or a grid, to its file."""
     path = folder / figure_file(name)
     path.parent.mkdir(exist_ok=True)
-    path.write_bytes(figure if isinstance(figure, bytes) else png_bytes(pictures.zoomed(figure.picture)))
-    return Picture(_address(figure)) if isinstance(figure, bytes) else Picture.of(figure)
+    if isinstance(figure, Sheet):
+        path.write_bytes(png_bytes(pictures.zoomed(figure.picture)))
+        return Picture.of(figure)
+    png = png_bytes(figure)
+    path.write_bytes(png)
+    return Picture(_address(png))
 
 
 def write_page(folder: Path, template: str, model: Fit, summary: Mapping[str, Any], **facts: Any) -> None:

@@ -1,6 +1,6 @@
 """The figures and the page of a job on patches."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -14,12 +14,11 @@ from patchwhite._moments import Moments
 from patchwhite._outputs.folder import OutputFolder
 from patchwhite._report import charts, patch_grids, verdict
 from patchwhite._report import grids as pictures
-from patchwhite._report.canvas import house_style, png_of
+from patchwhite._report.canvas import house_style, pixels_of
 from patchwhite._report.page import Picture, save_figure, templates, write_page
 from patchwhite._report.repeat import Repeat
 from patchwhite._report.run_record import RunRecord
 from patchwhite._report.summary import counted
-from patchwhite._threads import algebra_threads
 from patchwhite.model import Model
 from patchwhite.stages.pca import components_for
 
@@ -33,18 +32,25 @@ def load_templates() -> None:
         templates().get_template(name)
 
 
-def write_patch_report(folder: OutputFolder, model: Model, summary: dict[str, Any], record: RunRecord) -> None:
-    """Write the figures and the page."""
-    check = record.check
-    repeat = Repeat.of(record.command, record.inputs, folder.path, record.settings, applied=check.applied)
-    words = verdict.in_words(check, model, record.findings)
-    data = _data_in_words(model, record) | {"checked": words.data}
-    with algebra_threads(len(model.mean)), house_style(), ThreadPoolExecutor(1) as aside:
+def write_patch_report(
+    folder: OutputFolder, model: Model, summary: dict[str, Any], record: RunRecord, checking: Future[verdict.Check]
+) -> None:
+    """Write the figures and the page, and add `whiteness` to the summary."""
+    repeat = Repeat.of(record.command, record.inputs, folder.path, record.settings, applied=record.applied)
+    with house_style(), ThreadPoolExecutor(1) as aside:
         # matplotlib holds the GIL, which multiplying and compressing do not need.
         gridding = aside.submit(_grids, folder.new, model, record)
         exploring = aside.submit(explorer, model, record.examples, repeat)
-        pngs = {name: png_of(figure) for name, figure in _charts(model, record).items()}
-        figures = gridding.result() | {name: save_figure(folder.new, name, png) for name, png in pngs.items()}
+
+        def save(name: str, chart: Figure) -> Future[Picture]:
+            return aside.submit(save_figure, folder.new, name, pixels_of(chart))
+
+        saving = {name: save(name, chart) for name, chart in _charts(model, record).items()}
+        check = checking.result()
+        saving["whiteness"] = save("whiteness", charts.whiteness(model, check.whiteness))
+        figures = gridding.result() | {name: picture.result() for name, picture in saving.items()}
+    summary["whiteness"] = verdict.summarize_check(check, model, record.findings)
+    words = verdict.in_words(check, model, record.findings)
     numbers = pictures.shown_eigenvectors(model) + 1
     write_page(
         folder.new,
@@ -54,9 +60,9 @@ def write_patch_report(folder: OutputFolder, model: Model, summary: dict[str, An
         figures=figures,
         **repeat.for_page(),
         words=words,
-        data=data,
+        data=_data_in_words(model, record) | {"checked": words.data},
         noun=verdict.image_noun(model),
-        applied=check.applied,
+        applied=record.applied,
         eigenvector_runs=np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1),
         most_features=charts.MOST_FEATURES,
         explorer=exploring.result(),
@@ -67,7 +73,7 @@ def _data_in_words(model: Model, record: RunRecord) -> dict[str, str]:
     """What the figures show: the model's own data, this run's, and either in the covariance."""
     fitted = f"the {counted(model.n_samples, 'patch', 'patches')} that the model was fitted on"
     examples = f"{len(record.examples):,} of this run's patches"
-    if record.check.applied:
+    if record.applied:
         return {"fitted": f"{fitted}, not this run's", "examples": examples, "covariance": examples}
     return {"fitted": fitted, "examples": examples, "covariance": fitted}
 
@@ -76,7 +82,7 @@ def _charts(model: Model, record: RunRecord) -> dict[str, Figure]:
     normalized = model.normalize(record.examples, prepared=True)
     white = model.transform(record.examples, prepared=True)
     spectrum, products = charts.spectrum(model), None
-    if record.check.applied:
+    if record.applied:
         products = Moments.of_matrix(normalized, np.float64).about(model.mean)
         charts.add_variances(spectrum, model, products, "this run's patches")
     return {
@@ -84,7 +90,6 @@ def _charts(model: Model, record: RunRecord) -> dict[str, Figure]:
         "covariance": charts.covariance_of(model, products),
         "power_spectrum": charts.power_spectrum(normalized, model.to_layout(white), pictures.shape_of(model)),
         "histogram": charts.histogram(white),
-        "whiteness": charts.whiteness(model, record.check.whiteness),
     }
 
 

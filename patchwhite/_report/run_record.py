@@ -6,7 +6,6 @@ from typing import Any
 
 from patchwhite._arrays import Array
 from patchwhite._findings import Finding
-from patchwhite._report.verdict import Check
 
 
 @dataclass(frozen=True)
@@ -16,7 +15,8 @@ class RunRecord:
     """As the user gave them."""
     settings: Mapping[str, Any]
     """To show, and to repeat the job by."""
-    check: Check
+    applied: bool
+    """Whether the model was given, and not fitted here."""
     findings: Sequence[Finding]
     examples: Array
     """Some prepared patches, from all over the job's."""

@@ -13,7 +13,7 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments
 from patchwhite._outputs.folder import OutputFolder
 from patchwhite._report import charts
-from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, name_ticks, panels, png_of
+from patchwhite._report.canvas import ACCENT, AFTER, BEFORE, Target, house_style, literal, name_ticks, panels, pixels_of
 from patchwhite._report.page import save_figure, write_page
 from patchwhite._report.repeat import Repeat
 from patchwhite._report.summary import counted
@@ -148,7 +148,7 @@ def write_table_report(
         moments, data["covariance"] = Moments.of_matrix(values, np.float64), words.data
     with house_style():
         figures = _charts(model, rows, moments, check)
-        pictures = {name: save_figure(folder.new, name, png_of(figure)) for name, figure in figures.items()}
+        pictures = {name: save_figure(folder.new, name, pixels_of(figure)) for name, figure in figures.items()}
     write_page(
         folder.new,
         "table.html",
