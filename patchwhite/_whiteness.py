@@ -21,7 +21,7 @@ WHITE, ROUGHLY_WHITE = 0.25, 0.5  # the largest error of each verdict
 MOST_NOISE = 1.0  # beyond it, an error that is smaller than the noise cannot be told from none
 LEAST_MEAN_AIM = 0.25
 LARGE_EPSILON = 0.2  # of the mean kept eigenvalue
-BLANK = 1e-8  # a fold with less of a gain has nothing but rounding
+BLANK = 0.01  # the gain of a fold that tells nothing of the others
 
 Verdict = Literal["white", "roughly white", "not white", "not checked"]
 
@@ -191,7 +191,8 @@ class _FoldMiss:
     count: int
     shares: Array
     """(k,): each component's variance in the fold, as a share of its aim."""
-    error: float
+    gain: float
+    squared_error: float
     """What the fold tells of the error of the whole fit."""
 
 
@@ -203,9 +204,10 @@ def estimate_whiteness(fit: Fit, folds: Iterable[Moments], workers: int | None =
     if not misses:
         return Whiteness(0.0, 0.0, np.diag(aims), aims, count=0)
     counts = [miss.count for miss in misses]
-    # A mean of squares would follow a single odd image, and be further from the truth when images are few.
-    from_aims = np.average([miss.error for miss in misses], weights=counts)
-    error = math.sqrt(from_aims**2 + _squared_miss(np.diag(aims), white_shape(aims)))
+    # A faint fold has little part in the variance of many images, however odd its shape is.
+    weights = [miss.count * min(1.0, miss.gain) for miss in misses]
+    from_aims = np.average([miss.squared_error for miss in misses], weights=weights)
+    error = math.sqrt(from_aims + _squared_miss(np.diag(aims), white_shape(aims)))
     shares = np.average([miss.shares for miss in misses], 0, counts)
     if not fit._options.shrinkage:  # the whole fit has more rows than any that was checked, and misses that much less
         shares = shares.clip(0) ** (1 - np.average(counts, weights=counts) / fit.n_samples)
@@ -223,7 +225,8 @@ def _fold_miss(fit: Fit, fold: HeldOut) -> _FoldMiss | None:
     values = fit.eigenvalues[kept] if fit._options.shrinkage else own_values
     gains, aims = (values + fit.epsilon) ** -0.5, values / (values + fit.epsilon)
     covariance = along(fold.products, fold.basis.eigenvectors[kept] * gains[:, None] / fold.basis.scale)
-    if covariance.trace() <= BLANK * aims.sum():
+    gain = float(covariance.trace() / aims.sum())
+    if gain < BLANK:
         return None
     # The fold and the rest are both samples. With a share p of the rows in the fold, they differ 1 / (p (1 - p))
     # times as much, in squares, as all rows do from the truth. That grows with the number of components.
@@ -233,7 +236,7 @@ def _fold_miss(fit: Fit, fold: HeldOut) -> _FoldMiss | None:
         # Mistaking one direction for another costs less when their gains are closer.
         squared_error *= min(1.0, _mean_gap(values) / gaps)
     ranks = np.arange(fit.n_components) * len(values) // fit.n_components
-    return _FoldMiss(fold.count, (covariance.diagonal() / aims)[ranks], math.sqrt(squared_error))
+    return _FoldMiss(fold.count, (covariance.diagonal() / aims)[ranks], gain, squared_error)
 
 
 def _fold_cut(fit: Fit, fold: HeldOut) -> int:

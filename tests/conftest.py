@@ -1,5 +1,7 @@
 import importlib.util
 import os
+import shutil
+import warnings
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -82,6 +84,38 @@ def open_files():
     """For tests that read sources outside a job, so that decoders keep their handles as they do in one."""
     with OpenFiles().in_use():
         yield
+
+
+def installed(*names):
+    """The path of the first of these programs that is here."""
+    paths = list(filter(None, map(shutil.which, names)))
+    if not paths:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return paths[0]
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = installed("chromium", "chromium-browser", "google-chrome")
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=offline)
+
+
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    """By Mozilla's own driver, since Playwright drives only a Firefox that it has patched."""
+    path = installed("firefox-esr", "firefox")
+    from marionette_driver.marionette import Marionette
+
+    workspace = tmp_path_factory.mktemp("firefox")
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):  # the driver's, as it waits for a port
+        driver = Marionette(bin=path, headless=True, port=0, workspace=str(workspace), gecko_log=str(workspace / "log"))
+        driver.start_session()
+    yield driver
+    driver.cleanup()
 
 
 def pytest_configure():

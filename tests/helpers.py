@@ -1,5 +1,8 @@
 """Plain NumPy oracles, which share no code with the package."""
 
+import ast
+import re
+
 import av
 import numpy as np
 import pytest
@@ -59,3 +62,17 @@ def write_video(path, frames, codec, form):
         stream = video.add_stream(codec, 25, width=frames[0].shape[1], height=len(frames[0]), pix_fmt=form)
         for frame in [*(av.VideoFrame.from_ndarray(np.ascontiguousarray(each), "gray") for each in frames), None]:
             video.mux(stream.encode(frame))
+
+
+def scenes(seed, count, side=96, slope=1):
+    """Stationary Gaussian images with the falling spectrum of natural ones."""
+    frequencies = np.hypot(*np.meshgrid(*[np.fft.fftfreq(side)] * 2)).clip(1 / side)
+    images = np.fft.ifft2(
+        np.fft.fft2(np.random.default_rng(seed).standard_normal((count, side, side))) / frequencies**slope
+    )
+    return list(0.5 + 0.1 * images.real / images.real.std())
+
+
+def remedy_in(text, name):
+    """The setting that a message advises."""
+    return {name: ast.literal_eval(re.search(rf"{name}=(\S+) \(--", text)[1])}

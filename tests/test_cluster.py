@@ -85,6 +85,13 @@ def test_bundled_tasks_give_the_same_bytes(client, images, monkeypatch):
     assert np.array_equal(pw.fit(images, scheduler=client).whitening, pw.fit(images).whitening)
 
 
+@pytest.mark.parametrize("settings", [{"shrinkage": True, "count": 500}, {"fit_on": "all", "count": 9}], ids=str)
+def test_the_folds_are_those_of_threads(client, images, settings):
+    there, here = (pw.run(images, patch_size=6, scheduler=scheduler, **settings) for scheduler in (client, None))
+    assert np.array_equal(there.patches, here.patches)
+    assert there.whiteness.error == here.whiteness.error > 0
+
+
 def test_arrays_and_results_in_memory(client, rng):
     stack = rng.integers(0, 256, (4000, 32, 32), np.uint8)
     settings = {"patch_size": 5, "count": 9000, "mask": stack > 2}

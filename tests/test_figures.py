@@ -8,6 +8,7 @@ from scipy.stats import kurtosis
 
 import patchwhite as pw
 from patchwhite import plots
+from patchwhite._report.grids import Sheet
 
 SIDE = 6
 
@@ -126,6 +127,23 @@ def test_the_whiteness_chart(fit, cat):
     centered = without_mean(other) - fit["patches_raw"].mean(axis=0)
     expected = np.mean((centered @ fit["eigenvectors"][:20].T) ** 2, axis=0) / fit["values"][:20]
     close(plots.whiteness(fit["model"], other).axes[0].lines[0].get_ydata(), expected)
+
+
+def test_the_whiteness_chart_has_the_limits_and_the_error_on_their_scale(fit, cat):
+    other = pw.sample(cat, model=fit["model"], count=2000)
+    whiteness, axes = fit["model"].whiteness(other), plots.whiteness(fit["model"], other).axes[0]
+    bands = [band.get_paths()[0].vertices[:, 1] / whiteness.gain for band in axes.collections]
+    close([[band.min(), band.max()] for band in bands], [[0.5, 1.5], [0.75, 1.25]])
+    close(axes.lines[-1].get_xdata(), [whiteness.error])
+    assert f"{whiteness.error:.2f}" in axes.get_title()
+
+
+def test_each_band_has_its_whole_name_however_narrow_its_panel(rng):
+    def labels(side):
+        sheet = Sheet(rng.integers(0, 255, (1, side, side, 12), np.uint8), bands=True)
+        return [sheet.picture[top - 11 : top, left : left + 42] for top, left in sheet.arrangement.corners]
+
+    assert np.array_equal(labels(2), labels(60))
 
 
 def test_the_saved_charts_are_those_of_plots(saved, camera):

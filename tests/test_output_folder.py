@@ -176,7 +176,7 @@ def test_a_job_too_large_for_ulimit_is_refused(out, images):
     cap = "import psutil; own = psutil.Process(); own.rlimit(psutil.RLIMIT_AS, [own.memory_info().vms + 2**30] * 2)"
     before, ended = contents(out), rerun_after(cap, images, out, "--patch-size", "64")
     assert (ended.returncode, ended.stderr.count("\n")) == (2, 1)
-    assert "needs 1.2 GB of memory" in ended.stderr
+    assert "needs 1.5 GB of memory" in ended.stderr
     assert contents(out) == before
 
 

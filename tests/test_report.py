@@ -1,9 +1,10 @@
 """The report, in a real browser."""
 
 import base64
+import json
 import os
+import re
 import shlex
-import shutil
 
 import imageio.v3 as iio
 import numpy as np
@@ -11,26 +12,15 @@ import pytest
 from helpers import close, contents
 
 import patchwhite as pw
+from patchwhite._report import patch_grids
 
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 MARKUP = "<img src=x onerror=alert(1)> $a$ 写真"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
-
-
 @pytest.fixture
-def visit(browser):
+def visit(chromium):
     """Opens a report at a phone's width. It must load whole, offline, with no error."""
-    page, faults = browser.new_page(viewport={"width": 390, "height": 700}), []
+    page, faults = chromium.new_page(viewport={"width": 390, "height": 700}), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
     page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
@@ -64,20 +54,17 @@ def pixels_of(page, selector):
     return iio.imread(base64.b64decode(page.get_attribute(selector, "src").split(",")[1])).astype(int)
 
 
-def test_every_stop_of_the_sliders_is_what_its_flags_give(visit, small):
-    out, model, raw = small
+def test_every_stop_of_the_sliders_is_what_its_command_gives(visit, small):
+    out, _, raw = small
     page = visit(out)
-    assert page.inner_text("#flags") == "--components 20 --epsilon 1e-05"
+    assert page.inner_text("#flags").endswith(".replace(components=20, epsilon=1e-05))")
     assert page.evaluate("view.clientWidth % view.naturalWidth") == 0
     stops = [int(page.get_attribute(f"#{name}-slider", "max")) + 1 for name in ("cut", "epsilon")]
     assert stops[0] < 7  # the lowest cuts keep no more than is skipped
     for cut, epsilon in [*((cut, 2) for cut in range(stops[0])), *((1, epsilon) for epsilon in range(stops[1]))]:
         page.fill("#cut-slider", str(cut))
         page.fill("#epsilon-slider", str(epsilon))
-        words = page.inner_text("#flags").split()
-        other = model.replace(
-            **{flag[2:].replace("-", "_"): text for flag, text in np.reshape(words, (-1, 2)).tolist()}
-        )
+        other = eval(page.inner_text("#flags").partition("model=")[2][:-1])
         assert (page.inner_text("#k"), page.inner_text("#epsilon")) == (str(other.n_components), f"{other.epsilon:.3g}")
         close(pixels_of(page, "#view"), pw.grid(other.transform(raw)), 1)
 
@@ -91,7 +78,8 @@ def test_the_sliders_and_their_result_agree_after_back(visit, small):
     page.go_back()
     page.wait_for_timeout(50)
     expected = page.evaluate("views[byId('cut-slider').value][byId('epsilon-slider').value]")
-    assert (page.inner_text("#flags"), page.get_attribute("#view", "src")) == (expected["flags"], expected["src"])
+    assert page.inner_text("#flags").endswith(expected["end"])
+    assert page.get_attribute("#view", "src") == expected["src"]
 
 
 def test_everything_works_by_keyboard(visit, small):
@@ -124,7 +112,7 @@ def test_everything_works_by_keyboard(visit, small):
     tab_to("[data-copy=flags]")
     page.keyboard.press("Enter")
     page.get_by_text("Copied").wait_for()
-    assert page.evaluate("navigator.clipboard.readText()") == "--variance 1.0 --epsilon 1e-05"
+    assert page.evaluate("navigator.clipboard.readText()").endswith(".replace(variance=1.0, epsilon=1e-05))")
 
 
 def test_a_click_tells_of_the_tile_under_it_and_the_page_follows_dark_mode(visit, small):
@@ -157,6 +145,41 @@ def test_the_command_on_the_page_repeats_the_run(visit, command, tmp_path, camer
     again = contents(tmp_path / "my run-again")
     del again["summary.json"]
     assert again.items() <= contents(tmp_path / "my run").items()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--components", 5, "--epsilon", 0.001],
+        ["--method", "cholesky", "--relative-epsilon", 0.02, "--shrinkage"],
+        ["--model", "model.npz"],
+    ],
+    ids=lambda flags: flags[0],
+)
+def test_the_sliders_give_a_whole_command(visit, command, tmp_path, camera, flags):
+    np.save("a.npy", camera[100:200, 200:300])
+    pw.fit("a.npy", patch_size=4, components=5, epsilon=0.001).save("model.npz")
+    command("run", "a.npy", "-o", "out", "--patch-size", 4, "--count", 900, *flags)
+    page = visit(tmp_path / "out")
+    page.fill("#cut-slider", "1")
+    page.fill("#epsilon-slider", "0")
+    line = page.inner_text("#flags")
+    eval(line) if line.startswith("pw.") else command(*shlex.split(line)[4:], "--no-figures")
+    other = pw.load("out-other")
+    assert (str(other.n_components), other.epsilon) == (page.inner_text("#k"), 0)
+    assert len(np.load("out-other/patches.npy")) == 900
+
+
+@pytest.mark.parametrize(("downscale", "resample"), [(2, "box"), (3.3, "triangle"), (4, "nearest")])
+def test_a_patch_is_where_its_note_says_in_the_file(visit, tmp_path, monkeypatch, downscale, resample):
+    """Each pixel holds its own row and column."""
+    image, shown = np.dstack(np.indices((203, 301))).astype(float), []
+    monkeypatch.setattr(patch_grids, "raw", lambda *given, raw=patch_grids.raw: shown.append(given[1]) or raw(*given))
+    settings = {"color": "bands", "axes": "HWC", "remove_mean": "none", "patch_size": 2, "count": 500}
+    pw.run(image, out=tmp_path, downscale=downscale, resample=resample, **settings)
+    sheet = json.loads(visit(tmp_path).get_by_role("button", name="Enlarge: Raw").first.get_attribute("data-sheet"))
+    places = np.array([re.findall(r"(?:top|left) (\d+)", note) for note in sheet["notes"]], float)
+    close(places + (downscale - 1) / 2, shown[0][:, :2], 0.7)
 
 
 @pytest.mark.parametrize(
@@ -221,6 +244,8 @@ def test_clips_move_unless_motion_is_unwelcome(visit, tmp_path, camera):
     clip = np.stack([camera[100:180, 100 + time : 200 + time] for time in range(12)])
     model = pw.run(clip, out=tmp_path, patch_size=(3, 4, 5), count=2000).model
     page = visit(tmp_path)
+    assert page.inner_text("h1").endswith("from 1 clip")
+    assert "other clips?" in page.inner_text("#verdict")
     moving = page.get_by_alt_text("Eigenvectors in motion").first
     frames = iio.imread(base64.b64decode(moving.get_attribute("src").split(",")[1]), index=None, mode="RGB")
     first = model.components[0].reshape(3, 4, 5)

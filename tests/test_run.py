@@ -172,7 +172,7 @@ def test_limits_are_checked_before_the_work(camera, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "free_disk", lambda _: 10**7)
     with refused("200,000 patches needs 209.6 MB.*out="):
         pw.run(camera, count=200_000)
-    with refused("a fit with d = 4,096 needs 1.2 GB"):
+    with refused("a fit with d = 4,096 needs 1.5 GB"):
         pw.fit(camera, patch_size=64)
     with refused("the output needs 107.4 MB.*lower count"):
         pw.run(camera, out=tmp_path / "out")

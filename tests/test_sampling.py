@@ -16,7 +16,6 @@ from patchwhite._inputs.batch import Batch
 from patchwhite._moments import Moments
 from patchwhite._options import open_job
 from patchwhite._resolving import resolve
-from patchwhite.model import fit_model
 
 sizes = st.tuples(st.integers(1, 14), st.integers(1, 14))
 
@@ -162,12 +161,12 @@ def test_an_image_is_decoded_once_or_not_at_all(images, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("fit_on", ["sample", "all"])
-def test_the_moments_of_some_images_are_their_part_of_the_fit(images, fit_on):
+def test_the_moments_of_each_image_are_its_part_of_the_fit(images, fit_on):
     settings = resolve({"patch_size": 3, "count": 5000, "fit_on": fit_on, "dtype": "float64"})
     with open_job(images, settings) as job:
         statistics, drawn = passes.measure(job, n_examples=1)
-        whole, model = statistics.moments, fit_model(statistics, settings)
-        parts = sum((moments_of(job, drawn, model, np.array(some)) for some in ([0, 2, 5], [1, 3, 4])), Moments.none())
+        whole = statistics.moments
+        parts = Moments.pooled(moments_of(job, drawn, image) for image in range(6))
         fresh = fresh_patches(job, np.array([1, 4]), 600)
     assert parts.count == whole.count
     close(parts.scatter, whole.scatter)

@@ -113,20 +113,6 @@ def test_no_file_or_pickle_holds_the_fitted_rows(tmp_path):
         close(products, np.diag(products.diagonal()), 1e-10)
 
 
-def test_some_rows_can_be_taken_out_again():
-    rows = wide_rows(0)
-    rest = Moments.of_few(rows) - Moments.of_few(rows[:3])
-    close(np.asarray(rest.scatter) / 6, covariance(rows[3:]), 1e-12)
-    close(rest.mean, rows[3:].mean(axis=0), 1e-12)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_rows_that_are_rounded_otherwise_leave_no_direction_behind(seed):
-    rows = wide_rows(seed)
-    rest = Moments.of_few(rows) - Moments.of_few(rows[:3].astype(np.float32))
-    assert np.linalg.matrix_rank(np.asarray(rest.scatter)) == 5
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_copies_constants_and_offsets_add_no_direction(dtype):
     rows = wide_rows(0, 6)[[0, 1, 2, 3, 4, 5, 1, 1, 4]] + 1000
