@@ -13,6 +13,7 @@ from patchwhite._cross_validation import CrossValidation, HeldOut
 from patchwhite._errors import PatchwhiteError
 from patchwhite._limits import check_memory
 from patchwhite._moments.factored import variances_along
+from patchwhite._moments.rounding import EPS64
 from patchwhite._threads import algebra_threads
 from patchwhite.stages.pca import Basis, signed
 
@@ -28,10 +29,19 @@ class _FoldVariances:
     beyond: float
     """In all the directions that those lack, together."""
 
-    def up_to(self, rank: int) -> Array:
-        """(rank,): the directions that the other folds lack share alike."""
-        lacking = max(0, rank - len(self.by_rank))
-        return np.append(self.by_rank[:rank], np.full(lacking, self.beyond) / lacking)
+    def up_to(self, rank: int, size: int) -> Array:
+        """(size,): along the eigenvectors of the whole fit, which has this rank, and then in each other direction."""
+        added, unseen = max(0, rank - len(self.by_rank)), size - rank
+        left = 0.0
+        if unseen and self.beyond:
+            # Each direction that the fold adds takes as large a share of what is left as the last ones found did.
+            last = self.by_rank[-max(1, added) :].mean()
+            left = self.beyond * (1 + last / self.beyond) ** -added
+        return np.concatenate([self.by_rank[:rank], _shared(self.beyond - left, added), _shared(left, unseen)])
+
+
+def _shared(variance: float, count: int) -> Array:
+    return np.full(count, variance / count) if count else np.zeros(0)
 
 
 def shrunk(folds: CrossValidation, varies: Array, mean_weights: Array, workers: int | None) -> Basis:
@@ -51,10 +61,11 @@ def shrunk(folds: CrossValidation, varies: Array, mean_weights: Array, workers: 
         )
     if _lacks_directions(folds, measured):
         basis = _completed(basis, varies, mean_weights)
-    variances = np.average([each.up_to(basis.rank) for each in measured], 0, [each.count for each in measured])
+    by_fold = [each.up_to(folds.basis.rank, basis.rank) for each in measured]
+    variances = np.average(by_fold, 0, [each.count for each in measured])
     values = isotonic_regression(variances, increasing=False).x
-    if basis.rank == folds.basis.rank:  # no direction is to be amplified more than without shrinkage
-        values = np.maximum(values, basis.eigenvalues[basis.rank - 1])
+    # Unless directions were added, none is to be amplified more than the weakest is without shrinkage.
+    values = np.maximum(values, max(basis.eigenvalues[basis.rank - 1], EPS64 * values[0]))
     return replace(basis, eigenvalues=np.append(values, np.zeros(len(basis.mean) - basis.rank)))
 
 

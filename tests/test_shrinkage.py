@@ -30,7 +30,7 @@ def distance_from_one(variances):
     return np.sqrt(np.mean(np.log(variances) ** 2))
 
 
-@pytest.mark.parametrize("count", [13, 30, 200])
+@pytest.mark.parametrize("count", [21, 30, 200])
 @pytest.mark.parametrize("center", [True, False])
 def test_the_eigenvalues_are_the_folds_variances_by_rank(count, center):
     rows, folds, variances = simulated(count, 20), fold_of_rows(np.arange(count), 10), np.zeros(20)
@@ -45,6 +45,13 @@ def test_the_eigenvalues_are_the_folds_variances_by_rank(count, center):
     close(model.eigenvalues, IsotonicRegression(increasing=False).fit_transform(np.arange(20), variances), 1e-9)
     close(model.components[: plain.rank], plain.components, 1e-8)
     close(model.components @ model.components.T, np.eye(20), 1e-10)
+
+
+def test_unseen_directions_get_what_the_whole_fit_leaves_and_not_what_a_fold_does(rng):
+    variances = np.exp(-np.arange(200) / 12)
+    model = pw.fit_matrix(rng.standard_normal((100, 200)) * variances**0.5, shrinkage=True)
+    close(model.components @ model.components.T, np.eye(200), 1e-9)
+    assert model.eigenvalues[99:].sum() == pytest.approx(np.sum(model.components[99:] ** 2 @ variances), rel=0.35)
 
 
 @pytest.mark.parametrize("count", [64, 128, 400, 1280])
