@@ -21,6 +21,7 @@ HEADLINES = {
     "all-patch fit, all of Kodak": "the exact covariance of 9 million patches",
     "run on Kodak, with figures and report": "the command, with its figures and report",
 }
+MISSES = ("data", "plain fit", "LedoitWolf", "OAS", "shrinkage", "closer by", "time", "over a plain fit", "over OAS")
 FOOTPRINTS = ("command", "time", "peak memory")
 
 
@@ -41,6 +42,8 @@ def row(result):
     ours = result["ours"]
     if "megabytes" in result:
         return _line((result["job"], _time(ours), f"{result['megabytes']:,.0f} MB"))
+    if "misses" in result:
+        return _miss_row(result)
     ranked = sorted(result["peers"].items(), key=lambda pair: pair[1])
     ratios = ", ".join(f"{name} {seconds / ours:.2f}x" for name, seconds in ranked)
     floors = ({"limit": result["limit"]} if result["limit"] else {}) | result["baselines"]
@@ -49,11 +52,21 @@ def row(result):
     )
 
 
+def _miss_row(result):
+    misses, seconds = result["misses"], result["seconds"]
+    figures = [
+        f"{misses[name]:.3f}".replace("inf", "singular") for name in ("plain", "LedoitWolf", "OAS", "patchwhite")
+    ]
+    closer = min(misses["LedoitWolf"], misses["OAS"]) / misses["patchwhite"]
+    costs = [f"{result['ours'] / seconds[name]:.1f}" for name in ("plain", "OAS")]
+    return _line((result["job"], *figures, f"{closer:.1f}x", _time(result["ours"]), *costs))
+
+
 def publish(groups):
     parts = [machine()]
     for title, results in groups.items():
         parts.append(f"### {title}")
-        for header, kind in ((FOOTPRINTS, "megabytes"), (RACES, "peers")):
+        for header, kind in ((FOOTPRINTS, "megabytes"), (RACES, "peers"), (MISSES, "misses")):
             if rows := [row(result) for result in results if kind in result]:
                 parts.append("\n".join([_line(header), _line(["---"] * len(header)), *rows]))
     results = {result["job"]: result for results in groups.values() for result in results if "peers" in result}

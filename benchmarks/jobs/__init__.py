@@ -10,6 +10,7 @@ from benchmarks.jobs import (
     options,
     patches,
     scale,
+    shrinkage,
     small_images,
     whole_images,
 )
@@ -20,6 +21,7 @@ GROUPS = {
     "Small images": small_images.races,
     "Options": options.races,
     "Matrices and transform": matrices.races,
+    "Shrinkage": shrinkage.comparisons,
     "Models and layers": models.races,
     "Datasets": datasets.races,
     "Clips and large sources": large.races,
