@@ -51,7 +51,8 @@ def test_unseen_directions_get_what_the_whole_fit_leaves_and_not_what_a_fold_doe
     variances = np.exp(-np.arange(200) / 12)
     model = pw.fit_matrix(rng.standard_normal((100, 200)) * variances**0.5, shrinkage=True)
     close(model.components @ model.components.T, np.eye(200), 1e-9)
-    assert model.eigenvalues[99:].sum() == pytest.approx(np.sum(model.components[99:] ** 2 @ variances), rel=0.35)
+    # On so steep a spectrum, a fit on nine folds leaves over twice as much.
+    assert 1 < model.eigenvalues[99:].sum() / np.sum(model.components[99:] ** 2 @ variances) < 1.8
 
 
 @pytest.mark.parametrize("count", [64, 128, 400, 1280])
