@@ -8,7 +8,7 @@ from patchwhite._arrays import Array
 from patchwhite._errors import some_of
 from patchwhite._fitting import Fit
 from patchwhite._moments.rounding import EPS64
-from patchwhite._whiteness import describe_range, whitens_little
+from patchwhite._whiteness import describe_range, epsilon_dominates
 from patchwhite.stages.pca import degrees_of_freedom
 
 SAMPLES_PER_DIMENSION = 10
@@ -88,7 +88,7 @@ def _fewer_than_asked(fit: Fit) -> Finding | None:
 
 def _large_epsilon(fit: Fit) -> Finding | None:
     aims = fit._aims
-    if not whitens_little(aims):
+    if not epsilon_dominates(aims):
         return None
     return Finding(
         "large_epsilon",

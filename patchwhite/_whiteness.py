@@ -71,7 +71,7 @@ class Whiteness:
             "roughly white": f"above the limit of {WHITE} for white, but within {ROUGHLY_WHITE}",
             "not white": f"above the limit of {ROUGHLY_WHITE} for roughly white",
         }[self.verdict]
-        if whitens_little(self.aims):
+        if epsilon_dominates(self.aims):
             comparison += f", and epsilon lets little be whitened: the variances aim at {describe_range(self.aims)}"
         return f"The error is {format_error(self.error)}, {comparison}."
 
@@ -109,7 +109,7 @@ def describe_range(values: Array) -> str:
     return f"{values.min():.2g} to {values.max():.2g}"
 
 
-def whitens_little(aims: Array) -> bool:
+def epsilon_dominates(aims: Array) -> bool:
     """Whether an epsilon holds down most components, and is too large to be meant for the weak ones alone."""
     with np.errstate(divide="ignore"):
         over_epsilon = aims / (1 - aims)  # the eigenvalues, in units of epsilon
@@ -118,7 +118,7 @@ def whitens_little(aims: Array) -> bool:
 
 def white_shape(aims: Array) -> Array:
     """The variances that count as white: the aims, or equal ones if epsilon leaves those too low to deserve it."""
-    return np.full(len(aims), aims.mean()) if whitens_little(aims) else aims
+    return np.full(len(aims), aims.mean()) if epsilon_dominates(aims) else aims
 
 
 def _squared_miss(covariance: Array, shape: Array) -> float:

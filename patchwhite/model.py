@@ -142,7 +142,7 @@ class Model(Fit):
         old, new = self._options, FitOptions.of(chosen)
         if new.ddof != old.ddof and self._preprocessing.find(Contrast):
             raise PatchwhiteError("with contrast, ddof shapes the patches, so changing it needs a new fit")
-        if new.of_the_basis != old.of_the_basis:
+        if new.basis_options != old.basis_options:
             return fit_model(self._statistics, chosen)
         return fit_whitening(self._statistics, new.cut(self.basis), chosen)
 

@@ -100,7 +100,7 @@ def test_at_the_limits_the_reason_agrees_with_the_verdict(error, noise, verdict)
     [([0.24] * 2, True), ([0.26] * 2, False), ([0.98] + [1e-6] * 9, True), ([0.981] + [1e-6] * 9, False)],
 )
 def test_each_limit_of_a_large_epsilon_from_both_sides(aims, little):
-    assert _whiteness.whitens_little(np.array(aims)) is little
+    assert _whiteness.epsilon_dominates(np.array(aims)) is little
 
 
 def test_less_contrast_is_no_less_white(usual):

@@ -10,7 +10,7 @@ import numpy as np
 from patchwhite._arrays import Array
 from patchwhite._findings import Finding, has_few_samples, keyword_and_flag
 from patchwhite._report.summary import counted
-from patchwhite._whiteness import WHITE, Whiteness, describe_range, whitens_little
+from patchwhite._whiteness import WHITE, Whiteness, describe_range, epsilon_dominates
 from patchwhite.model import Model
 
 MeasuredOn = Literal["applied", "test split", "other images", "other region", "other rows", "fitted"]
@@ -104,7 +104,7 @@ def in_words(check: Check, model: Model, findings: Sequence[Finding]) -> Words:
         if check.measured_on == "other region":
             others += " Other images may differ far more than the parts of this one."
     advice = list(_remedies(check, model, findings).values())
-    if _are_faulty(findings):
+    if _has_image_fault(findings):
         advice.append("First see to the finding below: until then, this verdict is about that fault.")
     return Words(these, others, " ".join(advice), verdict, data, _variances_in_words(whiteness))
 
@@ -113,7 +113,7 @@ def _fitted_in_words(check: Check, model: Model) -> str:
     """Whether the data that the model was fitted on are white."""
     aims = check.whiteness.aims
     subject = "Those of the train split" if check.measured_on == "test split" else "They"
-    if whitens_little(aims):
+    if epsilon_dominates(aims):
         return f"No. {subject} are uncorrelated, but epsilon holds their variances at {describe_range(aims)}. Lower it."
     if model._options.shrinkage:
         return (
@@ -168,7 +168,7 @@ def image_noun(model: Model) -> str:
     return "clip" if len(model._preprocessing.shape or ()) > 3 else "image"
 
 
-def _are_faulty(findings: Sequence[Finding]) -> bool:
+def _has_image_fault(findings: Sequence[Finding]) -> bool:
     """Whether the images have a fault that no more of them would cure."""
     return any(finding.code in ("undeclared_fill", "dominant_image") for finding in findings)
 
@@ -176,9 +176,9 @@ def _are_faulty(findings: Sequence[Finding]) -> bool:
 def _remedies(check: Check, model: Model, findings: Sequence[Finding]) -> dict[str, str]:
     """What would make new data whiter, by its name in `would_help`."""
     whiteness = check.whiteness
-    if whitens_little(whiteness.aims):
+    if epsilon_dominates(whiteness.aims):
         return {"epsilon": f"Lower epsilon, or use {keyword_and_flag('relative_epsilon', 0.01)} instead."}
-    if whiteness.verdict in ("white", "not checked") or _are_faulty(findings):
+    if whiteness.verdict in ("white", "not checked") or _has_image_fault(findings):
         return {}
     few = has_few_samples(model)
     count_matters = few or check.error_from_count > max(WHITE / 2, whiteness.error / 3)

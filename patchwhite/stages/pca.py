@@ -90,7 +90,7 @@ class FitOptions:
         return self.method.endswith("-cor")
 
     @property
-    def of_the_basis(self) -> tuple[object, ...]:
+    def basis_options(self) -> tuple[object, ...]:
         """The options that decide the eigenvalues and eigenvectors."""
         return self.center, self.ddof, self.standardize, self.shrinkage
 
