@@ -37,14 +37,16 @@ class CrossValidation:
     clear: Callable[[Array], Array]
     """Takes directions that are known to have no variance out of a matrix's rows."""
 
-    def each[Made](self, measure: Callable[[HeldOut], Made], workers: int | None, first: int = 0) -> list[Made]:
-        """What `measure` makes of each fold from the `first` on, but for those that leave nothing to fit."""
+    def each[Made](
+        self, measure: Callable[[HeldOut], Made], workers: int | None, *, only_last: bool = False
+    ) -> list[Made]:
+        """What `measure` makes of each fold, but for those that leave nothing to fit."""
 
         def hold_out(fold: int) -> list[Made]:
             held_out = self._hold_out(fold)
             return [measure(held_out)] if held_out else []
 
-        folds = range(len(self.folds))[first:]
+        folds = [len(self.folds) - 1] if only_last else range(len(self.folds))
         if len(self.basis.mean) > SMALL_ALGEBRA:  # one eigensolver then has all cores, and much memory
             return [made for fold in folds for made in hold_out(fold)]
         return [made for some in on_threads(hold_out, folds, workers) for made in some]

@@ -71,7 +71,7 @@ def _too_few(fit: Fit, n_positions: int | None) -> Finding | None:
     count, size = fit.n_samples, len(fit.mean)
     things = "patches" if fit._statistics.of_images else "rows"
     limit = f"the rank is at most {degrees_of_freedom(count, fit._options.center):,}, and " if count <= size else ""
-    fault = f"with {count:,} for {size:,} dimensions, {limit}new data will not come out white"
+    fault = f"with {count:,} for {size:,} dimensions, {limit}new data may not come out white"
     remedy = f"{keyword_and_flag('shrinkage', True)}, which sets the gains for new data"
     if has_more_patches(fit, n_positions):
         remedy = f"{keyword_and_flag('fit_on', 'all')}, which uses every patch and writes no more, or with {remedy}"

@@ -49,13 +49,15 @@ class Statistics:
         check_fit(len(matrix), matrix.shape[1], remedy, SHRINKAGE_FOLDS if settings["shrinkage"] else 0)
         if not settings["shrinkage"]:
             return cls(Moments.of_matrix(matrix, dtype, settings["workers"]), rounding_of(matrix, dtype))
-        moments = folds_of_matrix(matrix, SHRINKAGE_FOLDS, settings["workers"], first_row)
+        moments = folds_of_matrix(matrix, settings["workers"], first_row)
         return cls(moments, rounding_of(matrix, np.float64))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"moments": self.moments.anonymous()}
 
     def without_folds(self) -> Statistics:
+        if not self.moments.folds:
+            return self
         return replace(self, moments=replace(self.moments, folds=()))
 
     def cross_validation(self, folds: Iterable[Moments], basis: Basis, options: FitOptions) -> CrossValidation:
@@ -117,7 +119,7 @@ def _shrunk_basis(statistics: Statistics, options: FitOptions, workers: int | No
     if not moments.folds:
         raise PatchwhiteError(
             "shrinkage needs the data in folds, which a model does not keep: "
-            "fit on all the data with shrinkage=True from the start, or give shrinkage=False here"
+            "fit on all the data with shrinkage from the start, or give shrinkage=False (--no-shrinkage) here"
         )
     covariance = statistics.covariance(options)
     basis = decompose(moments, covariance, rounding, options)

@@ -109,14 +109,16 @@ class Recorder:
 def _check_of(job: Job, sampled: Sampled, model: Model, whiteness: Whiteness, n_positions: int | None) -> Check:
     """The whiteness, with what it rests on."""
     splits, usable = job.splits(), job.capacities > 0
-    measured_on: MeasuredOn = "other images" if usable[splits["train"]].sum() > 1 else "other region"
-    images = splits["train"]
+    measured_on: MeasuredOn
     if job.reader.fitted:
         measured_on, images = "applied", np.arange(len(usable))
-    elif not whiteness.count:
-        measured_on = "fitted"
-    elif not whiteness._fold_means:
+    elif not whiteness._is_estimate:
         measured_on, images = "test split", splits["test"]
+    elif not whiteness.count:
+        measured_on, images = "fitted", splits["train"]
+    else:
+        assert sampled.folding
+        measured_on, images = "other region" if sampled.folding.in_strips else "other images", splits["train"]
     return Check(
         whiteness,
         measured_on,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -37,11 +37,11 @@ class Sample:
         return list(self._names)
 
     @cached_property
-    def splits(self) -> dict[str, Sample]:
+    def splits(self) -> dict[str, Self]:
         """With `split`: the rows of "train", of "test" and perhaps of "val", without a copy."""
         return {name: self._part(rows) for name, rows in self._splits.items()}
 
-    def _part(self, rows: slice) -> Sample:
+    def _part(self, rows: slice) -> Self:
         patches = view_of(self.patches, rows)
         labels = None if self.labels is None else self.labels[rows]
         return replace(self, patches=patches, positions=self.positions[rows], labels=labels, _splits={})

@@ -18,6 +18,8 @@ from patchwhite._threads import algebra_threads
 from patchwhite.stages.pca import Basis, signed
 
 UNTOUCHED = 1e-3  # the most that a direction without variance overlaps with all eigenvectors
+OUTLYING = 10  # times the variance of the other folds
+LARGE_FOLD = 0.3  # of the rows: one of two or three, which is too much to count as an outlier
 COMPLETION_MATRICES = 5  # d x d arrays that are alive while a basis is completed
 
 
@@ -29,14 +31,15 @@ class _FoldVariances:
     beyond: float
     """In all the directions that those lack, together."""
 
-    def up_to(self, rank: int, size: int) -> Array:
+    def along_whole_fit(self, rank: int, size: int) -> Array:
         """(size,): along the eigenvectors of the whole fit, which has this rank, and then in each other direction."""
         added, unseen = max(0, rank - len(self.by_rank)), size - rank
         left = 0.0
         if unseen and self.beyond:
-            # Each direction that the fold adds takes as large a share of what is left as the last ones found did.
-            last = self.by_rank[-max(1, added) :].mean()
-            left = self.beyond * (1 + last / self.beyond) ** -added
+            # The fold's rows add directions. Each leaves as much of the unseen variance as the last ones found did.
+            last_found = self.by_rank[-max(1, added) :].mean()
+            share_left = self.beyond / (self.beyond + last_found)
+            left = self.beyond * share_left**added
         return np.concatenate([self.by_rank[:rank], _shared(self.beyond - left, added), _shared(left, unseen)])
 
 
@@ -56,17 +59,39 @@ def shrunk(folds: CrossValidation, varies: Array, mean_weights: Array, workers: 
     basis, measured = folds.basis, folds.each(_fold_variances, workers)
     if not measured:
         raise PatchwhiteError(
-            "shrinkage needs data to set aside, and there is too little: it takes three rows, two images, "
-            "or one image that is three times as tall as a patch. Add data, or leave shrinkage out"
+            "shrinkage needs data to set aside, and there is too little: it takes three rows, two images, or one "
+            "image whose usable part is several patches across. Add data, or leave shrinkage out"
         )
+    _refuse_dominant_fold(folds)
     if _lacks_directions(folds, measured):
         basis = _completed(basis, varies, mean_weights)
-    by_fold = [each.up_to(folds.basis.rank, basis.rank) for each in measured]
-    variances = np.average(by_fold, 0, [each.count for each in measured])
+    by_fold = np.array([each.along_whole_fit(folds.basis.rank, basis.rank) for each in measured])
+    variances = _robust_mean(by_fold, np.array([each.count for each in measured]))
     values = isotonic_regression(variances, increasing=False).x
     # Unless directions were added, none is to be amplified more than the weakest is without shrinkage.
     values = np.maximum(values, max(basis.eigenvalues[basis.rank - 1], EPS64 * values[0]))
     return replace(basis, eigenvalues=np.append(values, np.zeros(len(basis.mean) - basis.rank)))
+
+
+def _robust_mean(by_fold: Array, counts: Array) -> Array:
+    """The mean over the folds. One outlying row is new in every direction, so it would raise all the eigenvalues."""
+    shares = counts[:, None] / counts.sum()
+    if shares.max() <= LARGE_FOLD:
+        of_others = (np.sum(shares * by_fold, axis=0) - shares * by_fold) / (1 - shares)
+        by_fold = np.minimum(by_fold, OUTLYING * of_others.clip(0))
+    return np.asarray(np.sum(shares * by_fold, axis=0))
+
+
+def _refuse_dominant_fold(validation: CrossValidation) -> None:
+    """Raise if a large fold has nearly all the variance: a fit without it tells nothing of the whole fit."""
+    basis, counts = validation.basis, np.array([fold.count for fold in validation.folds])
+    variances = np.array([np.sum(fold.about(basis.mean).diagonal() / basis.scale**2) for fold in validation.folds])
+    of_others = (counts @ variances - counts * variances) / (counts.sum() - counts)
+    if np.any((counts > LARGE_FOLD * counts.sum()) & (variances > OUTLYING * of_others)):
+        raise PatchwhiteError(
+            f"shrinkage compares parts of the data, and one has over {OUTLYING} times the variance of the rest: "
+            "leave out blank images, add more, set standardize, or leave shrinkage out"
+        )
 
 
 def _fold_variances(fold: HeldOut) -> _FoldVariances:

@@ -15,6 +15,7 @@ from patchwhite._fitting import Fit
 from patchwhite._moments import Moments
 from patchwhite._moments.factored import along
 from patchwhite._moments.folds import has_costly_folds
+from patchwhite._sample import view_of
 from patchwhite._threads import in_order, merge_tree, task_rows
 
 WHITE, ROUGHLY_WHITE = 0.25, 0.5  # the largest error of each verdict
@@ -31,7 +32,10 @@ class Whiteness:
     """How far some whitened data are from white. Their size, `gain`, and their shape, `error`, are told apart."""
 
     error: float
-    """With the gain divided out, the root mean square miss of the variance along any direction, less `noise`."""
+    """With the gain divided out, the root mean square miss of the variance along any direction, less `noise`.
+
+    It is NaN if there was nothing to measure.
+    """
     noise: float
     """What a perfect model would miss by on so many rows. An estimate from folds has none."""
     covariance: Array
@@ -54,6 +58,10 @@ class Whiteness:
         return float(self.variances.sum() / self.aims.sum())
 
     @property
+    def _is_estimate(self) -> bool:
+        return bool(self._fold_means) or not self.count
+
+    @property
     def verdict(self) -> Verdict:
         if self._why_unchecked():
             return "not checked"
@@ -71,8 +79,8 @@ class Whiteness:
             "roughly white": f"above the limit of {WHITE} for white, but within {ROUGHLY_WHITE}",
             "not white": f"above the limit of {ROUGHLY_WHITE} for roughly white",
         }[self.verdict]
-        if epsilon_dominates(self.aims):
-            comparison += f", and epsilon lets little be whitened: the variances aim at {describe_range(self.aims)}"
+        if epsilon_dominates(self.aims) and self.verdict != "white":
+            comparison += f", because epsilon whitens little: it holds the variances at {describe_range(self.aims)}"
         return f"The error is {format_error(self.error)}, {comparison}."
 
     def _why_unchecked(self) -> str | None:
@@ -90,6 +98,8 @@ class Whiteness:
         return None
 
     def __repr__(self) -> str:
+        if self.verdict == "not checked":
+            return "<Whiteness: not checked>"
         return f"<Whiteness: {self.verdict}, error {format_error(self.error)}, gain {self.gain:.3g}>"
 
 
@@ -156,7 +166,7 @@ def measure_whiteness(fit: Fit, rows: Array, to_components: Callable[[Array], Ar
         total = merge_tree(parts, operator.add)
     covariance, shape = total.products / count, white_shape(aims)
     if count == 1 or not covariance.any():
-        return Whiteness(0.0, 0.0, covariance, aims, count)
+        return Whiteness(math.nan, 0.0, covariance, aims, count)
     # From the rows' own fourth moments: natural images are far too heavy-tailed for a Gaussian formula.
     scatter = max(0.0, total.fourth / count - np.vdot(covariance, covariance)) / (count - 1)
     squared_noise = scatter * (shape.sum() / covariance.trace()) ** 2 / np.vdot(shape, shape)
@@ -183,14 +193,26 @@ def measure_written(fit: Fit, white: Any) -> Whiteness:
     return measure_whiteness(fit, rows, fit._components_of)
 
 
+def whiteness_of_run(
+    fit: Fit, folds: Iterable[Moments] | None, white: Any, splits: dict[str, slice], workers: int | None
+) -> Whiteness:
+    """By rows that the fit did not see, or else by its folds. There are none if it saw none of the rows `white`."""
+    if folds is None:
+        return measure_written(fit, white)
+    if "test" in splits:
+        return measure_written(fit, view_of(white, splits["test"]))
+    return estimate_whiteness(fit, folds, workers)
+
+
 # Estimated from folds
 
 
 @dataclass(frozen=True)
 class _FoldMiss:
     count: int
-    shares: Array
-    """(k,): each component's variance in the fold, as a share of its aim."""
+    variances: Array
+    eigenvalues: Array
+    """(k,) each: along each component, the fold's variance, and what the fit without it took that to be."""
     gain: float
     squared_error: float
     """What the fold tells of the error of the whole fit."""
@@ -199,19 +221,21 @@ class _FoldMiss:
 def estimate_whiteness(fit: Fit, folds: Iterable[Moments], workers: int | None = None) -> Whiteness:
     """What to expect of a fit on many new data like its own. Each fold is whitened by a fit on the others."""
     validation, aims = fit._statistics.cross_validation(folds, fit.basis, fit._options), fit._aims
-    first = -1 if has_costly_folds(fit.n_samples, len(fit.mean)) else 0
-    misses = [miss for miss in validation.each(partial(_fold_miss, fit), workers, first) if miss]
+    only_last = has_costly_folds(fit.n_samples, len(fit.mean))
+    misses = [miss for miss in validation.each(partial(_fold_miss, fit), workers, only_last=only_last) if miss]
     if not misses:
-        return Whiteness(0.0, 0.0, np.diag(aims), aims, count=0)
+        return Whiteness(math.nan, 0.0, np.diag(aims), aims, count=0)
     counts = [miss.count for miss in misses]
     # A faint fold has little part in the variance of many images, however odd its shape is.
-    weights = [miss.count * min(1.0, miss.gain) for miss in misses]
+    weights = [miss.count * min(1.0, miss.gain) ** 2 for miss in misses]
     from_aims = np.average([miss.squared_error for miss in misses], weights=weights)
     error = math.sqrt(from_aims + _squared_miss(np.diag(aims), white_shape(aims)))
-    shares = np.average([miss.shares for miss in misses], 0, counts)
+    # Pooled before they are divided, so that it cancels if some folds have more contrast than others.
+    shares = np.average([miss.variances for miss in misses], 0, counts)
+    shares /= np.average([miss.eigenvalues for miss in misses], 0, counts)
     if not fit._options.shrinkage:  # the whole fit has more rows than any that was checked, and misses that much less
         shares = shares.clip(0) ** (1 - np.average(counts, weights=counts) / fit.n_samples)
-    fold_means = tuple(float(np.mean(miss.shares * aims)) for miss in misses)
+    fold_means = tuple(float(np.mean(aims * miss.variances / miss.eigenvalues)) for miss in misses)
     # No fold can tell which components new data will correlate, so the covariance to expect is diagonal.
     return Whiteness(error, 0.0, np.diag(aims * shares), aims, sum(counts), fold_means)
 
@@ -220,7 +244,7 @@ def _fold_miss(fit: Fit, fold: HeldOut) -> _FoldMiss | None:
     """None for a fold that is blank, or that leaves too few directions."""
     kept = slice(fit.basis.kept.start, _fold_cut(fit, fold))
     own_values = fold.basis.eigenvalues[kept]
-    if not len(own_values):
+    if len(own_values) < min(2, fit.n_components):  # one variance has no shape to miss
         return None
     values = fit.eigenvalues[kept] if fit._options.shrinkage else own_values
     gains, aims = (values + fit.epsilon) ** -0.5, values / (values + fit.epsilon)
@@ -234,9 +258,10 @@ def _fold_miss(fit: Fit, fold: HeldOut) -> _FoldMiss | None:
     squared_error = _squared_miss(covariance, aims) * share * (1 - share) * fit.n_components / len(values)
     if fit._options.shrinkage and (gaps := _mean_gap(own_values)):
         # Mistaking one direction for another costs less when their gains are closer.
-        squared_error *= min(1.0, _mean_gap(values) / gaps)
+        # A few eigenvalues may be alike by chance, though.
+        squared_error *= min(1.0, max(_mean_gap(values) / gaps, len(values) ** -0.5))
     ranks = np.arange(fit.n_components) * len(values) // fit.n_components
-    return _FoldMiss(fold.count, (covariance.diagonal() / aims)[ranks], gain, squared_error)
+    return _FoldMiss(fold.count, (covariance.diagonal() / gains**2)[ranks], values[ranks], gain, squared_error)
 
 
 def _fold_cut(fit: Fit, fold: HeldOut) -> int:

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from patchwhite._engine import passes
-from patchwhite._engine.holdout import whiteness_check, whiteness_without_rows
 from patchwhite._engine.job import Job
 from patchwhite._engine.output import InMemory, OnDisk, Output
 from patchwhite._engine.passes import Sampled
+from patchwhite._engine.rereading import fresh_patches
 from patchwhite._errors import PatchwhiteError, import_zarr
 from patchwhite._fitting import Statistics, fit_pca
 from patchwhite._inputs.config import Config, read_config
@@ -30,6 +30,7 @@ from patchwhite._preprocessing.user_function import UserFunction
 from patchwhite._recording import Recorder, recording
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
+from patchwhite._whiteness import Whiteness, estimate_whiteness, rows_to_measure, whiteness_of_run
 from patchwhite.model import Model, fit_model, fit_whitening
 from patchwhite.results import Result, Sample
 from patchwhite.settings import ABOUT, MATRIX_NAMES, OF_THE_FILES, FitSettings, Settings, documenting
@@ -73,7 +74,7 @@ def run(
     ):
         recorder.begin(job)
         output, sampled = _output_for(job, recorder, chosen, model), None
-        folds: Iterable[Moments] = ()
+        folds: Iterable[Moments] | None = None
         if model is None:
             # 1. sample, and 2. normalize
             statistics, sampled = passes.measure(job, recorder.n_examples, output, shrinkage=chosen["shrinkage"])
@@ -81,11 +82,13 @@ def run(
             statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64, chosen["workers"])  # 3. PCA
             model, folds = fit_whitening(statistics, basis, chosen), statistics.moments.folds
         sampled = passes.whiten(job, model, output, recorder.n_examples, sampled)  # 4. whiten
-        check = partial(whiteness_check, job, sampled, model, folds)
-        # 5. draw the figures, and write the summary
-        summary = recorder.finish(job, sampled, model, lambda: check(output.packed_rows())())
+
+        def whiteness() -> Whiteness:
+            return whiteness_of_run(model, folds, output.packed_rows(), sampled.split_rows, chosen["workers"])
+
+        summary = recorder.finish(job, sampled, model, whiteness)  # 5. draw the figures, and write the summary
         fields = _sample_fields(job, sampled, output)
-        return Result(**fields, model=model, summary=summary, _check_whiteness=check(fields["patches"]))
+        return Result(**fields, model=model, summary=summary, _folds=folds, _workers=chosen["workers"])
 
 
 @documenting(name for name in ABOUT if name != "format")
@@ -113,8 +116,17 @@ def _fit(
         in_float64 = partial(passes.measure_in_float64, job, sampled)
         statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64, chosen["workers"])
         model = fit_whitening(statistics, basis, chosen)
-        check = partial(whiteness_without_rows, job, model, statistics.moments.folds)
+        check = partial(_whiteness_of_fit, job, model, statistics.moments.folds)
         return model, recorder.finish(job, sampled, model, check)
+
+
+def _whiteness_of_fit(job: Job, model: Model, folds: Iterable[Moments]) -> Whiteness:
+    """A job that only fits has kept no rows of a test split, so those images are read for it."""
+    test = job.splits().get("test")
+    unseen = None if test is None else fresh_patches(job, test, rows_to_measure(job.sampler.width))
+    if unseen is None:
+        return estimate_whiteness(model, folds, job.executor.workers)
+    return model.whiteness(unseen.patches, prepared=True)
 
 
 @documenting(name for name in ABOUT if name != "format")

@@ -315,5 +315,5 @@ def fit_whitening(statistics: Statistics, basis: Basis, settings: Settings) -> M
 
 
 def fit_model(statistics: Statistics, settings: Settings, in_float64: Remeasure | None = None) -> Model:
-    """The one way from moments to a model. Every kind of fit differs only in how it gets them."""
+    """From moments to a model: PCA, then whitening. Every kind of fit differs only in how it gets the moments."""
     return fit_whitening(*fit_pca(statistics, FitOptions.of(settings), in_float64, settings["workers"]), settings)

@@ -1,13 +1,14 @@
 """What the jobs return."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from patchwhite._errors import PatchwhiteError
+from patchwhite._moments import Moments
 from patchwhite._sample import Sample
-from patchwhite._whiteness import Whiteness
+from patchwhite._whiteness import Whiteness, whiteness_of_run
 from patchwhite.model import Model
 
 __all__ = ["Result", "Sample"]
@@ -20,16 +21,22 @@ class Result(Sample):
     model: Model
     summary: dict[str, Any]
     """What summary.json holds."""
-    _check_whiteness: Callable[[], Whiteness]
+    _folds: Iterable[Moments] | None
+    """Those of the fit; None if it saw none of these patches."""
+    _workers: int | None
 
     @cached_property
     def whiteness(self) -> Whiteness:
         """What to expect on many new images like these.
 
-        Under `model` it is measured on these rows, and under `split` on the test split's. Otherwise it is estimated
-        from the folds of the fit. No image is read again.
+        Under `model` it is measured on `patches`, as they are when it is first asked for, and under `split` on those
+        of the test split. Otherwise it is estimated from the folds of the fit. No image is read again.
         """
-        return self._check_whiteness()
+        return whiteness_of_run(self.model, self._folds, self.patches, self._splits, self._workers)
+
+    def _part(self, rows: slice) -> Self:
+        part = super()._part(rows)
+        return part if rows == self._splits.get("train") else replace(part, _folds=None)
 
     def _require_unwhitened(self) -> None:
         raise PatchwhiteError("this is a result of run, whose patches are whitened already: give those of sample")

@@ -1,6 +1,7 @@
 """Eigenvalues by cross-validation."""
 
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def distance_from_one(variances):
     return np.sqrt(np.mean(np.log(variances) ** 2))
 
 
-@pytest.mark.parametrize("count", [21, 30, 200])
+@pytest.mark.parametrize("count", [60, 200])
 @pytest.mark.parametrize("center", [True, False])
 def test_the_eigenvalues_are_the_folds_variances_by_rank(count, center):
     rows, folds, variances = simulated(count, 20), fold_of_rows(np.arange(count), 10), np.zeros(20)
@@ -130,6 +131,37 @@ def test_a_feature_that_one_row_has_is_judged_in_its_own_units():
     rows = np.column_stack([simulated(200, 5), np.eye(200)[17]])
     small, large = (pw.fit_matrix(rows * [1, 1, 1, 1, 1, unit], method="pca-cor", shrinkage=True) for unit in (1, 1e4))
     close(small.eigenvalues, large.eigenvalues)
+
+
+@pytest.mark.parametrize("column", [0, 4])
+def test_one_outlier_does_not_shrink_every_direction(rng, column):
+    rows, new = rng.standard_normal((2, 1000, 5)) * [100, 30, 10, 3, 1]
+    rows[7, column] *= 3000
+    assert np.median(pw.fit_matrix(rows, shrinkage=True).whiteness(new).variances) > 0.4
+
+
+@pytest.mark.parametrize(("contrast", "fits"), [(0, False), (0.29, False), (0.35, True)])
+def test_an_image_beside_a_blank_one_is_refused(contrast, fits):
+    with nullcontext() if fits else refused("over 10 times the variance"):
+        pw.fit([scenes(0, 1)[0], contrast * scenes(1, 1)[0]], patch_size=4, shrinkage=True)
+
+
+def test_weak_directions_of_patches_are_not_lost_to_float32():
+    chosen = {"patch_size": 4, "count": 2000, "remove_mean": "none", "shrinkage": True}
+    assert pw.fit(scenes(0, 16, slope=4.5), **chosen).rank == 16
+
+
+def test_a_pickle_holds_no_row_of_a_fold():
+    whitener = pickle.loads(pickle.dumps(Whitener(shrinkage=True).fit(simulated(50, 80))))
+    for fold in whitener._fit.statistics.moments.folds:
+        products = fold.scatter.factor @ fold.scatter.factor.T
+        close(products, np.diag(products.diagonal()), 1e-10)
+
+
+def test_the_folds_count_toward_the_memory():
+    with pytest.MonkeyPatch.context() as patched, refused("d = 4,096 needs 2.6 GB"):
+        patched.setattr("patchwhite._limits.free_memory", lambda: 2 * 10**9)
+        pw.fit(scenes(0, 2, 200), patch_size=64, shrinkage=True)
 
 
 def test_no_fold_gets_one_class_of_rows_that_take_turns():

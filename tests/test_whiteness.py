@@ -14,10 +14,12 @@ from hypothesis import strategies as st
 import patchwhite as pw
 from patchwhite import _whiteness
 from patchwhite._engine import passes, plan
+from patchwhite._findings import Finding
 from patchwhite._inputs.batch import Batch
 from patchwhite._moments import Moments, folds
 from patchwhite._options import open_job
 from patchwhite._report import patches as report
+from patchwhite._report import verdict
 from patchwhite._resolving import resolve
 
 
@@ -196,11 +198,14 @@ def test_folds_hold_whole_images_dealt_back_and_forth(camera, monkeypatch, fit_o
 
 
 @pytest.mark.parametrize("settings", [{"stride": 1}, {"fit_on": "all"}, {"fit_on": "all", "nodata": -1}])
-def test_one_image_is_divided_into_strips(camera, settings):
-    image = gray(camera[100:166, 200:266])
-    found = folds_of(image, border=2, **settings)
+@pytest.mark.parametrize(("strip", "step"), [((15, 60), (15, 0)), ((4, 150), (0, 150))], ids=["square", "low"])
+def test_one_image_is_divided_into_strips(camera, settings, strip, step):
+    height, width = np.add(strip, np.multiply(3, step)) + 6
+    image = gray(np.tile(camera, 2)[100:, 200:][:height, :width])
+    found = folds_of(image, axes="HW", border=2, **settings)
     for at, fold in zip(range(4), found, strict=True):
-        rows = without_mean(cut([image], np.add(list(np.ndindex(1, 15, 60)), [0, 2 + 15 * at, 2]), 3, 3))
+        places = np.add(list(np.ndindex(1, *strip)), [0, 2 + at * step[0], 2 + at * step[1]])
+        rows = without_mean(cut([image], places, 3, 3))
         close(fold.scatter / fold.count, covariance(rows), 1e-9)
 
 
@@ -250,7 +255,7 @@ def test_the_estimate_holds_for_photographs(data, n_images, count):
     assert np.mean([result.whiteness.error for result in results]) == pytest.approx(error, abs=0.05, rel=0.2)
 
 
-@pytest.mark.parametrize("contrast", [0, 0.03])
+@pytest.mark.parametrize("contrast", [0, 0.1])
 def test_a_faint_image_does_not_decide_the_verdict(contrast):
     images = [0.5 + contrast * (stripes([1, 1], scenes(1, 1))[0] - 0.5), *scenes(0, 5)]
     assert pw.run(images, patch_size=8, count=20_000).whiteness.error < 0.15
@@ -265,6 +270,36 @@ def test_a_fold_is_new_to_the_fit_that_whitens_it(joined):
     """Each part has stripes of its own, which only a fit that saw them can whiten."""
     parts = [stripes(each, scenes(at, 1))[0] for at, each in enumerate([[1, 0], [0, 1], [1, 1], [1, -1]])]
     assert pw.run(joined(parts), patch_size=8, count=20_000).whiteness.verdict == "not white"
+
+
+def test_the_frames_of_a_still_scene_are_not_new_to_each_other(rng):
+    scene = np.vstack([stripes(each, scenes(0, 1, 24))[0] for each in [[1, 0], [0, 1], [1, 1], [1, -1]]])
+    clip = scene + 0.01 * rng.standard_normal((20, *scene.shape))
+    assert pw.run(clip, axes="THW", patch_size=(2, 6, 6), count=10_000).whiteness.verdict == "not white"
+
+
+@pytest.mark.parametrize("shrinkage", [False, True])
+def test_a_tiny_image_beside_a_large_one_is_no_fold(shrinkage):
+    result = pw.run([*scenes(0, 1, 256), *scenes(1, 1, 9)], patch_size=8, count=1000, shrinkage=shrinkage)
+    error = result.model.whiteness(pw.sample(scenes(2, 4, 256), patch_size=8, count=10_000)).error
+    assert result.whiteness.error == pytest.approx(error, rel=0.2)
+
+
+@pytest.mark.parametrize("shrinkage", [False, True])
+@pytest.mark.parametrize("count", [3, 4, 5, 8])
+def test_a_handful_of_patches_is_never_called_white(count, shrinkage):
+    results = [pw.run(scenes(seed, 8, 32), patch_size=8, count=count, shrinkage=shrinkage) for seed in range(8)]
+    assert {result.whiteness.verdict for result in results} <= {"not checked", "not white"}
+
+
+def test_uneven_contrast_does_not_raise_the_expected_gain():
+    assert pw.run([scenes(0, 1)[0], scenes(1, 1)[0] / 4], patch_size=4).whiteness.gain == pytest.approx(1, abs=0.1)
+
+
+def test_each_split_has_its_own_whiteness():
+    result = pw.run(scenes(0, 8), patch_size=4, count=8000, split=(0.625, 0.125, 0.25))
+    train, val, test = (part.whiteness for part in result.splits.values())
+    assert (train.noise, val.count, test.count, result.whiteness.error) == (0, 1000, 2000, test.error)
 
 
 def test_images_that_are_sorted_by_class_carry_over():
@@ -288,7 +323,8 @@ def test_weak_directions_are_estimated_in_float64_too():
 
 
 def test_too_little_to_divide_is_not_checked():
-    assert pw.run(scenes(0, 1, 20), patch_size=8).whiteness.verdict == "not checked"
+    whiteness = pw.run(scenes(0, 1, 20), patch_size=8).whiteness
+    assert (whiteness.verdict, np.isnan(whiteness.error)) == ("not checked", True)
     assert pw.run([scenes(0, 1)[0], np.full((96, 96), 0.5)], patch_size=4).whiteness.verdict == "not checked"
 
 
@@ -321,6 +357,34 @@ def test_the_page_answers_both_questions_and_repeats_the_verdict(reported, tmp_p
     assert cured.whiteness.verdict == "white"
 
 
+@pytest.mark.parametrize(("gain", "told"), [(0.78, True), (0.82, False), (1.23, False), (1.27, True)])
+def test_a_notable_gain_is_told(unit, gain, told):
+    check = verdict.Check(unit.whiteness(with_covariance(gain * np.eye(8))), "applied", 0.0)
+    assert (f"average {gain:.2g} times" in verdict.in_words(check, unit, []).these) is told
+
+
+@pytest.mark.parametrize(
+    ("error", "from_count", "findings", "helps"),
+    [
+        (0.3, 0.12, [], ["images"]),
+        (0.3, 0.13, [], ["images", "patches"]),
+        (0.6, 0.19, [], ["images"]),
+        (0.6, 0.42, [], ["images", "patches"]),
+        (0.6, 0.43, [], ["patches"]),
+        (0.6, 0.43, [Finding("dominant_image", "")], []),
+    ],
+)
+def test_the_advice_follows_the_cause(usual, error, from_count, findings, helps):
+    check = verdict.Check(pw.Whiteness(error, 0, np.eye(2), np.ones(2), 99), "other images", from_count, 9, True)
+    assert verdict.summarize_check(check, usual, findings)["would_help"] == helps
+
+
+def test_an_unchecked_run_records_no_error(reported, tmp_path):
+    reported(scenes(0, 1, 20))
+    figures = json.loads((tmp_path / "summary.json").read_text())["whiteness"]
+    assert (figures["verdict"], figures["measured_on"], figures["error"]) == ("not checked", "fitted", None)
+
+
 def test_a_finding_does_not_change_the_grade(reported):
     result, _ = reported(scenes(0, 12), count=600, components=2)
     assert "Too few" in result.summary["findings"][0]
@@ -332,10 +396,7 @@ def test_a_huge_epsilon_is_named_as_the_cause(reported):
     result, text = reported(scenes(0, 6), epsilon=0.03)
     assert (result.whiteness.verdict, result.summary["whiteness"]["would_help"]) == ("not white", ["epsilon"])
     variances = (result.patches @ result.model.components.T).var(axis=0)
-    assert (
-        f"white? No. They are uncorrelated, but epsilon holds their variances at {variances.min():.2g}"
-        in text["verdict"]
-    )
+    assert f"white? No. Epsilon is so large that their variances run from {variances.min():.2g}" in text["verdict"]
     assert result.whiteness.error == pytest.approx(variances.std() / variances.mean(), rel=0.02)
 
 
@@ -368,14 +429,17 @@ def test_under_a_model_the_figures_show_the_written_rows_or_say_otherwise(report
     spectrum, rotated = drawn["spectrum"].axes[0], usual.rotate(pw.sample(images, model=usual, count=3000))
     close(spectrum.lines[-1].get_ydata()[: usual.n_components], np.mean(rotated**2, axis=0))
     assert spectrum.get_title().startswith("Fitted data")
-    assert "Covariance. Of 3,000 of this run's patches" in text["all"]
+    data = dict(re.findall(r"^ *([A-Z][a-z ]+)\. .*?Data: (.*?)\.$", text["all"], re.MULTILINE | re.DOTALL))
+    assert data["Covariance"] == "3,000 of this run's patches"
     for title in ("Spectrum", "Eigenvectors", "Whitening filters"):
-        assert f"{title}. Of the 30,000 patches that the model was fitted on, not this run's." in text["all"]
+        assert data[title] == "the 30,000 patches that the model was fitted on, not this run's"
 
 
 def test_a_table_has_a_verdict_too(command, rng):
     np.save("a.npy", rng.standard_normal((100, 10)).cumsum(axis=1))
     np.save("b.npy", rng.standard_normal((500, 10)))
     assert "On new rows: roughly white. The error is 0.3" in command("table", "a.npy", "-o", "a")
+    np.save("copies.npy", rng.standard_normal((40, 30)).repeat(10, axis=0))
+    assert "On new rows: not white" in command("table", "copies.npy", "-o", "copies")
     reason = pw.load("a").whiteness(np.load("b.npy")).reason
     assert f"On these rows: not white. {reason}" in command("table", "b.npy", "-o", "b", "--model", "a")

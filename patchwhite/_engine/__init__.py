@@ -9,7 +9,7 @@
 | `sinks`, `output`             | where the blocks go                                                        |
 | `threads`, `dask`             | where the tasks run                                                        |
 | `folding`                     | which fold each patch of a fit is in                                       |
-| `holdout`, `image_findings`   | the checks on a fit                                                        |
+| `image_findings`              | the checks on a fit                                                        |
 | `rereading`                   | how those checks read images again                                         |
 | `epochs`                      | the endless supply behind `PatchDataset`                                   |
 """

@@ -2,7 +2,7 @@
 
 Folds divide the images, so that each fold is new to a fit on the others. Neighbours in a folder or a stack may show
 one scene, so they stay together in runs. Images may also be sorted by class, so each fold gets runs from all over.
-A single image is divided into strips.
+An image that gives most of the patches is divided into strips instead.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +14,8 @@ from patchwhite.stages.sample import Grid
 
 ROWS_PER_RUN = 2**14  # starting a run costs as much as a few hundred rows
 FEWEST_RUNS, MOST_RUNS = 2, 16  # in each fold
-IMAGE, FIRST_AXIS = 0, 1  # columns of the positions
+MOST_FROM_ONE_IMAGE = 2 / 3  # of the patches: beyond it, a fit on the other images is too unlike the whole fit
+IMAGE = 0  # the column of the positions
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Folding:
     folds: Array
     column: int | None = None
     """The column of the positions that is a patch's key. Without one, the key is the number of its row."""
+    in_strips: bool = False
 
     @classmethod
     def apart(cls, image: int) -> Folding:
@@ -48,26 +50,37 @@ class Folding:
 
     @classmethod
     def of_strips(cls, grid: Grid, extent: Shape, count: int, n_folds: int, *, by_position: bool) -> Folding:
-        """Strips of one image. None is lower than a patch, or most of a fold's pixels would be in the others too."""
-        tops = replace(grid, stride=1).starts(extent)[0]
-        folds = np.arange(min(max(len(tops) // grid.patch[0], 1), n_folds))
-        if by_position:
-            return cls(tops[folds[1:] * len(tops) // len(folds)], folds, FIRST_AXIS)
-        # An image's patches are drawn in reading order. Going by their rows keeps the folds even under a mask.
-        return cls(folds[1:] * count // len(folds), folds)
+        """Strips of one image, across its rows unless it is too low for that. A clip's strips last through time.
+
+        None is narrower than a patch, or most of a fold's pixels would be in the others too.
+        """
+        starts = replace(grid, stride=1).starts(extent)
+        across = [len(extent) - 2, len(extent) - 1]
+        room = {axis: min(max(len(starts[axis]) // grid.patch[axis], 1), n_folds) for axis in across}
+        axis = max(room, key=room.__getitem__)
+        folds = np.arange(room[axis])
+        if axis == 0 and not by_position:
+            # Patches are drawn in reading order. Going by their rows keeps the folds even under a mask.
+            return cls(folds[1:] * count // len(folds), folds, in_strips=True)
+        return cls(starts[axis][folds[1:] * len(starts[axis]) // len(folds)], folds, 1 + axis, in_strips=True)
 
     def in_two(self) -> Folding:
         """With all folds but one joined."""
         return replace(self, folds=np.where(self.folds == 1, 1, 0))
 
-    def parts(self, rows: slice, positions: Array) -> list[tuple[int, slice]]:
-        """The folds that some consecutive patches are in, each with its slice of them."""
+    def fold_at(self, keys: Array) -> Array:
+        return np.asarray(self.folds[self.starts.searchsorted(keys, "right")])
+
+    def parts(self, rows: slice, positions: Array) -> list[tuple[int, slice | Array]]:
+        """The folds that some consecutive patches are in, each with its places among them."""
         if self.column is None:
             ends = [rows.start, rows.stop - 1]
         else:
             ends = [positions[:, self.column].min(), positions[:, self.column].max()]
         first_run, last_run = self.starts.searchsorted(ends, "right")
         if first_run == last_run:
-            return [(int(self.folds[first_run]), slice(0, rows.stop - rows.start))]
-        keys = np.arange(rows.start, rows.stop) if self.column is None else positions[:, self.column]
-        return runs_of(self.folds[self.starts.searchsorted(keys, "right")])
+            return [(int(self.folds[first_run]), slice(None))]
+        folds = self.fold_at(np.arange(rows.start, rows.stop) if self.column is None else positions[:, self.column])
+        if self.column:  # these strips take turns, line by line
+            return [(fold, np.flatnonzero(folds == fold)) for fold in np.unique(folds).tolist()]
+        return list(runs_of(folds))

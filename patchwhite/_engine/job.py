@@ -14,7 +14,7 @@ import numpy as np
 
 from patchwhite import _limits as limits
 from patchwhite._arrays import Array
-from patchwhite._engine.folding import Folding
+from patchwhite._engine.folding import MOST_FROM_ONE_IMAGE, Folding
 from patchwhite._engine.loop import Pass, run_task
 from patchwhite._engine.picking import NoPatches
 from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, plan_tasks
@@ -168,12 +168,13 @@ class Job:
         images, sizes = plan.fitted_quotas()
         if every_patch:
             sizes = self._count_without_stride()[images]
-        if len(images) > 1:
+        count = int(sizes.sum())
+        if sizes.max() <= MOST_FROM_ONE_IMAGE * count:
             folding = Folding.of_images(images, sizes, n_folds, by_position=every_patch)
         else:
-            extent = tuple(self.catalog.per_image(self._extents())[images[0]].tolist())
-            folding = Folding.of_strips(self.sampler.grid, extent, int(sizes[0]), n_folds, by_position=every_patch)
-        if has_costly_folds(plan.count, self.sampler.width) and not shrinkage:
+            extent = tuple(self.catalog.per_image(self._extents())[images[sizes.argmax()]].tolist())
+            folding = Folding.of_strips(self.sampler.grid, extent, count, n_folds, by_position=every_patch)
+        if has_costly_folds(count, self.sampler.width) and not shrinkage:
             return folding.in_two()
         return folding
 

@@ -112,7 +112,7 @@ def measure_in_float64(job: Job, sampled: Sampled, output: Output | None = None)
     """The moments of the same patches again, for directions that are too weak for float32 products."""
     assert sampled.folding
     assert not job.sampler.byte_scale  # whose products are exact
-    if output and sampled.plan and sampled.cache is not None:
+    if output and sampled.plan and sampled.cache is not None and sampled.folding.column is None:
         work = partial(run_task_on_cache, sampled.cache, Pass(sinks=(MomentSink(sampled.folding, "float64"),)))
         return moments_in(job, output.executor.total(work, sampled.plan.row_spans(), "refining"))
     tasks = [task for task in (sampled.plan or job.plan_every_patch()).tasks if task.in_fit]
@@ -125,7 +125,8 @@ def whiten(job: Job, model: Model, output: Output, n_examples: int, measured: Sa
     """Write the whitened patches: those that were `measured`, if the fit was on the job's sample."""
     transforms, width = whitening_transforms(job, model), model._n_outputs
     if measured is None or measured.plan is None:
-        return _write(job, transforms, width, output, n_examples, "whitening")
+        written = _write(job, transforms, width, output, n_examples, "whitening")
+        return replace(written, folding=measured.folding) if measured else written
     plan = measured.plan
     rows = RowSink(output.new_rows(plan, width))
     if measured.cache is None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from patchwhite._arrays import Array, peek, spans
+from patchwhite._arrays import Array, peek, runs_of, spans
 from patchwhite._engine.folding import Folding
 from patchwhite._engine.plan import Task
 from patchwhite._engine.sampler import Sampler
@@ -208,11 +208,17 @@ class EveryPatch(Picker):
 
     def _strips(self, stack: Stack, valid: ValidPositions) -> Iterator[tuple[int, Array]]:
         """Each fold of each image, with the pixels under its patches."""
-        (tops, lefts), (height, width) = valid.starts, self.sampler.grid.patch
-        for owner, image in enumerate(stack.pixels):
-            down_the_left = valid.locate(np.full(len(tops), owner), np.arange(len(tops)) * len(lefts))
-            for fold, some in self._folding.parts(slice(0, len(tops)), stack.positions_of(down_the_left)):
-                yield fold, image[tops[some][0] : tops[some][-1] + height, lefts[0] : lefts[-1] + width]
+        patch, column = self.sampler.grid.patch, self._folding.column
+        inner = [slice(starts[0], starts[-1] + side) for starts, side in zip(valid.starts, patch, strict=True)]
+        images = stack.pixels[:, *inner]
+        if not column:
+            yield from zip(self._folding.fold_at(stack.images).tolist(), images, strict=True)
+            return
+        axis = column - 1
+        offset = 0 if stack.offsets is None else stack.offsets[0, axis]
+        for fold, some in runs_of(self._folding.fold_at(valid.starts[axis] + offset)):
+            strips = images[(slice(None),) * column + (slice(some.start, some.stop + patch[axis] - 1),)]
+            yield from ((fold, strip) for strip in strips)
 
     def _keep_examples(self, stack: Stack, valid: ValidPositions, every: int) -> None:
         # The first rank varies from stack to stack, or every image and slab would give its top left corner.

@@ -30,19 +30,26 @@ def fold_of_rows(numbers: Array, n_folds: int) -> Array:
     return np.asarray((numbers + first_folds) % n_folds)
 
 
-def folds_of_matrix(matrix: Array, n_folds: int, workers: int | None = None, first_row: int = 0) -> Moments:
-    """A matrix's moments with those of its folds, in float64. `first_row` is how many rows came before it."""
+def folds_of_matrix(matrix: Array, workers: int | None, first_row: int = 0) -> Moments:
+    """A matrix's moments with its folds for shrinkage, in float64. `first_row` is how many rows came before it."""
     count, width = matrix.shape
 
     def rows_of(fold: int, rows: slice) -> Array:
         numbers = np.arange(rows.start, rows.stop)
-        return matrix[numbers[fold_of_rows(first_row + numbers, n_folds) == fold]]
+        return matrix[numbers[fold_of_rows(first_row + numbers, SHRINKAGE_FOLDS) == fold]]
 
     def measure(fold: int) -> Moments:
         if is_wide(count, width):
             few = rows_of(fold, slice(0, count))
             return Moments.of_few(few) if len(few) else Moments.none()
-        blocks = (rows_of(fold, rows) for rows in spans(count, n_folds * block_rows(width)))
+        blocks = (rows_of(fold, rows) for rows in spans(count, SHRINKAGE_FOLDS * block_rows(width)))
         return Moments.of(filter(len, blocks), np.float64)
 
-    return Moments.of_folds(on_threads(measure, range(n_folds), workers)).require_finite(matrix)
+    return Moments.of_folds(on_threads(measure, range(SHRINKAGE_FOLDS), workers)).require_finite(matrix)
+
+
+def folds_of_runs(matrix: Array, workers: int | None) -> list[Moments]:
+    """A whole matrix's folds for whiteness. As with images, each has an early and a late run of neighbours."""
+    runs = np.array_split(matrix, 2 * FOLDS)
+    moments = [Moments.of_matrix(run, np.float64, workers) if len(run) else Moments.none() for run in runs]
+    return [moments[fold] + moments[-1 - fold] for fold in range(FOLDS)]

@@ -228,7 +228,7 @@ def _draw_error_scale(axes: Axes) -> None:
     start = 0.0
     for name, (stop, shade) in ZONES.items():
         axes.add_artist(Rectangle((start, 0.89), stop - start, 0.11, color=shade, lw=0, transform=axes.transAxes))
-        text = f"{name}\nerror above {start:g}" if stop == 1 else f"{name}\nup to {stop:g}"
+        text = f"{name}\nerror above {start:g}" if stop == 1 else f"{name}\nerror up to {stop:g}"
         axes.text((start + stop) / 2, 0.945, text, size=8, ha="center", va="center", transform=axes.transAxes)
         start = stop
 

@@ -41,7 +41,8 @@ def error_from_count(model: Model, whiteness: Whiteness, rows: Array) -> float:
     A fit misses the truth as any sample of its size does. Gaussian rows miss it least.
     """
     noise = model.whiteness(rows, prepared=True).noise * math.sqrt(len(rows))
-    return min(whiteness.error, max(noise, math.sqrt(model.n_components)) / math.sqrt(model.n_samples))
+    from_count = max(noise, math.sqrt(model.n_components)) / math.sqrt(model.n_samples)
+    return float(np.fmin(whiteness.error, from_count))
 
 
 def summarize_check(check: Check, model: Model, findings: Sequence[Finding]) -> dict[str, Any]:
@@ -55,7 +56,7 @@ def summarize_check(check: Check, model: Model, findings: Sequence[Finding]) -> 
     return {
         "verdict": whiteness.verdict,
         "reason": whiteness.reason,
-        "error": whiteness.error,
+        "error": None if math.isnan(whiteness.error) else whiteness.error,
         "gain": whiteness.gain,
         "noise": whiteness.noise,
         "error_from_count": check.error_from_count,
@@ -92,46 +93,40 @@ def in_words(check: Check, model: Model, findings: Sequence[Finding]) -> Words:
     verdict = f"{whiteness.verdict.capitalize()}. {whiteness.reason}"
     if check.applied:
         these = f"{verdict} {_gain_in_words(whiteness)}"
-        others = (
-            "Others of this kind will come out alike, unless the model was fitted on these very ones. "
-            "For another kind, apply it to some and look again."
-        )
+        others = "If these were new to the model, others of their kind will come out alike. Try any other kind itself."
     else:
         these = _fitted_in_words(check, model)
         others = f"{verdict} {_gain_in_words(whiteness)}"
         if check.measured_on != "fitted":
             others += f" That is {'measured on' if check.measured_on == 'test split' else 'estimated from'} {data}."
         if check.measured_on == "other region":
-            others += " Other images may differ far more than the parts of this one."
+            others += f" Other {image_noun(model)}s may differ far more than the parts of one do."
     advice = list(_remedies(check, model, findings).values())
     if _has_image_fault(findings):
-        advice.append("First see to the finding below: until then, this verdict is about that fault.")
+        advice.append("Start with the finding below: that fault shapes the whole fit.")
     return Words(these, others, " ".join(advice), verdict, data, _variances_in_words(whiteness))
 
 
 def _fitted_in_words(check: Check, model: Model) -> str:
     """Whether the data that the model was fitted on are white."""
-    aims = check.whiteness.aims
-    subject = "Those of the train split" if check.measured_on == "test split" else "They"
+    aims, options = check.whiteness.aims, model._options
     if epsilon_dominates(aims):
-        return f"No. {subject} are uncorrelated, but epsilon holds their variances at {describe_range(aims)}. Lower it."
-    if model._options.shrinkage:
-        return (
-            f"Not exactly, by design. {subject} are uncorrelated, but shrinkage has set the gains for new data, "
-            "and in the fit's own the weak components come out too small."
-        )
-    if model.epsilon:
-        return f"As far as epsilon allows. {subject} are uncorrelated, with variances of {describe_range(aims)}."
-    return (
-        f"Yes. {subject} were fitted on, so each of their {counted(model.n_components, 'kept component')} "
-        "has variance 1, and no two are correlated."
-    )
+        return f"No. Epsilon is so large that their variances run from {describe_range(aims)}, in place of 1."
+    if options.shrinkage:
+        return "Not exactly, by design. Shrinkage sets the gains for new data, which leaves the fitted data uneven."
+    fitted = "the train split" if check.measured_on == "test split" else "them"
+    answer = "As far as epsilon allows" if model.epsilon else "Yes"
+    if model.settings["fit_on"] == "all":
+        answer += ", but for sampling noise"
+        fitted = f"all patches of {'the train split' if check.measured_on == 'test split' else 'the images'}"
+    size = f"{'variance' if options.center else 'mean square'} of {describe_range(aims) if model.epsilon else 1}"
+    return f"{answer}. The model was fitted on {fitted}, which gives those data a {size} along every kept direction."
 
 
 def _gain_in_words(whiteness: Whiteness) -> str:
     if whiteness.verdict == "not checked" or 1 / NOTABLE_GAIN < whiteness.gain < NOTABLE_GAIN:
         return ""
-    return f"Apart from that, the gain is {whiteness.gain:.2g}: the variances average so many times their aim."
+    return f"Apart from that, the variances average {whiteness.gain:.2g} times their aim: that is the gain."
 
 
 def _variances_in_words(whiteness: Whiteness) -> str:
@@ -160,7 +155,7 @@ def _checked_data(check: Check, model: Model) -> str:
         "applied": f"{patches} that were written, from {counted(check.n_images, noun)}",
         "test split": f"{patches} of the test split's {counted(check.n_images, noun)}",
         "other images": f"{patches} of the fit's {counted(check.n_images, noun)}, in {turns}",
-        "other region": f"{patches} of the fit's one {noun}, in {turns}",
+        "other region": f"{patches} in strips of the fit's {counted(check.n_images, noun)}: {turns}",
     }[check.measured_on]
 
 
@@ -183,17 +178,18 @@ def _remedies(check: Check, model: Model, findings: Sequence[Finding]) -> dict[s
     few = has_few_samples(model)
     count_matters = few or check.error_from_count > max(WHITE / 2, whiteness.error / 3)
     data_differ = check.error_from_count**2 < whiteness.error**2 / 2 and not few
+    can_sample = count_matters and check.has_more_patches
     remedies = {}
-    if count_matters and check.has_more_patches:
-        remedies["patches"] = (
-            f"The fit had only {model.n_samples:,} patches. "
-            f"With {keyword_and_flag('fit_on', 'all')} it uses them all, and writes no more."
-        )
-    if data_differ or not remedies:
+    if data_differ or not can_sample:
         remedies["rows" if check.n_images is None else "images"] = _more_data(check, model, differ=data_differ)
+    if can_sample:
+        remedies["patches"] = (
+            f"The fit had only {model.n_samples:,} patches. {'A new fit on its images' if check.applied else 'A fit'} "
+            f"with {keyword_and_flag('fit_on', 'all')} uses every position, and writes no more."
+        )
     if count_matters and not model._options.shrinkage and (few or not check.has_more_patches):
         remedies["shrinkage"] = (
-            f"With no more data, a fit with {keyword_and_flag('shrinkage', True)} brings the variances to about 1, "
+            f"With no more data, a new fit with {keyword_and_flag('shrinkage', True)} brings the variances to about 1, "
             "though correlations remain."
         )
     return remedies

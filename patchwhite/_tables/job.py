@@ -13,7 +13,7 @@ from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._findings import Finding, findings_of
 from patchwhite._fitting import Statistics
 from patchwhite._inputs.config import TableOptions
-from patchwhite._moments.folds import FOLDS, SHRINKAGE_FOLDS, folds_of_matrix
+from patchwhite._moments.folds import folds_of_runs
 from patchwhite._outputs.folder import output_folder
 from patchwhite._outputs.records import write_config
 from patchwhite._outputs.rows import NpyRows
@@ -78,8 +78,7 @@ def _check_of(model: Model, values: Array, workers: int | None, *, applied: bool
     if applied:
         whiteness = model.whiteness(values)
     else:
-        folds = folds_of_matrix(values, SHRINKAGE_FOLDS if model._options.shrinkage else FOLDS, workers).folds
-        whiteness = estimate_whiteness(model, folds, workers)
+        whiteness = estimate_whiteness(model, folds_of_runs(values, workers), workers)
         measured_on = "other rows" if whiteness.count else "fitted"
     return Check(whiteness, measured_on, error_from_count(model, whiteness, some))
 
