@@ -11,7 +11,6 @@ from patchwhite._moments.rounding import EPS64
 from patchwhite._whiteness import describe_range, epsilon_dominates
 from patchwhite.stages.pca import degrees_of_freedom
 
-SAMPLES_PER_DIMENSION = 10
 OUTWEIGHED = 100  # the ratio of two columns' variances that suggests different units
 
 Code = Literal[
@@ -61,12 +60,8 @@ def has_more_patches(fit: Fit, n_positions: int | None) -> bool:
     return n_positions is None or n_positions >= 2 * fit.n_samples
 
 
-def has_few_samples(fit: Fit) -> bool:
-    return fit.n_samples < SAMPLES_PER_DIMENSION * len(fit.mean)
-
-
 def _too_few(fit: Fit, n_positions: int | None) -> Finding | None:
-    if fit._options.shrinkage or not has_few_samples(fit):
+    if fit._options.shrinkage or not fit._has_few_samples:
         return None
     count, size = fit.n_samples, len(fit.mean)
     things = "patches" if fit._statistics.of_images else "rows"

@@ -22,6 +22,8 @@ from patchwhite.settings import Settings
 from patchwhite.stages.pca import UNEVEN, Basis, FitOptions, decompose, fit_basis
 from patchwhite.stages.whiten import METHODS, dewhitening_matrix, whitening_matrix
 
+SAMPLES_PER_DIMENSION = 10
+
 Remeasure = Callable[[], Moments]
 """Goes over the same data again, with float64 products."""
 
@@ -251,6 +253,10 @@ class Fit:
     def to_layout(self, white: Array) -> Array:
         """Whitened rows with each value at its feature's place: PCA's coefficients are rotated back."""
         return white if self.keeps_layout else white @ self.components
+
+    @property
+    def _has_few_samples(self) -> bool:
+        return self.n_samples < SAMPLES_PER_DIMENSION * len(self.mean)
 
     @property
     def _aims(self) -> Array:

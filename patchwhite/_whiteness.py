@@ -246,7 +246,9 @@ def _fold_miss(fit: Fit, fold: HeldOut) -> _FoldMiss | None:
     own_values = fold.basis.eigenvalues[kept]
     if len(own_values) < min(2, fit.n_components):  # one variance has no shape to miss
         return None
-    values = fit.eigenvalues[kept] if fit._options.shrinkage else own_values
+    final_values = fit.eigenvalues[kept] if fit._options.shrinkage else own_values
+    # Shrinkage mends the error of few samples. Where images have many, theirs is that of a plain fit.
+    values = final_values if fit._has_few_samples or not fit._statistics.of_images else own_values
     gains, aims = (values + fit.epsilon) ** -0.5, values / (values + fit.epsilon)
     covariance = along(fold.products, fold.basis.eigenvectors[kept] * gains[:, None] / fold.basis.scale)
     gain = float(covariance.trace() / aims.sum())
@@ -256,12 +258,17 @@ def _fold_miss(fit: Fit, fold: HeldOut) -> _FoldMiss | None:
     # times as much, in squares, as all rows do from the truth. That grows with the number of components.
     share = fold.count / fit.n_samples
     squared_error = _squared_miss(covariance, aims) * share * (1 - share) * fit.n_components / len(values)
-    if fit._options.shrinkage and (gaps := _mean_gap(own_values)):
-        # Mistaking one direction for another costs less when their gains are closer.
-        # A few eigenvalues may be alike by chance, though.
-        squared_error *= min(1.0, max(_mean_gap(values) / gaps, len(values) ** -0.5))
+    squared_error *= _narrowing(own_values, values)
     ranks = np.arange(fit.n_components) * len(values) // fit.n_components
-    return _FoldMiss(fold.count, (covariance.diagonal() / gains**2)[ranks], values[ranks], gain, squared_error)
+    return _FoldMiss(fold.count, (covariance.diagonal() / gains**2)[ranks], final_values[ranks], gain, squared_error)
+
+
+def _narrowing(eigenvalues: Array, shrunk: Array) -> float:
+    """The share of the squared error that shrinkage leaves. Where gains are close, a mistaken direction costs less."""
+    before, after = _mean_gap(eigenvalues), _mean_gap(shrunk)
+    if after >= before:
+        return 1.0
+    return float(max(after / before, len(shrunk) ** -0.5))  # a few eigenvalues may be alike by chance
 
 
 def _fold_cut(fit: Fit, fold: HeldOut) -> int:

@@ -6,10 +6,11 @@ An image that gives most of the patches is divided into strips instead.
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from patchwhite._arrays import Array, Shape, changes, runs_of
+from patchwhite._arrays import Array, Shape, changes
 from patchwhite.stages.sample import Grid
 
 ROWS_PER_RUN = 2**14  # starting a run costs as much as a few hundred rows
@@ -74,13 +75,13 @@ class Folding:
     def parts(self, rows: slice, positions: Array) -> list[tuple[int, slice | Array]]:
         """The folds that some consecutive patches are in, each with its places among them."""
         if self.column is None:
-            ends = [rows.start, rows.stop - 1]
-        else:
-            ends = [positions[:, self.column].min(), positions[:, self.column].max()]
-        first_run, last_run = self.starts.searchsorted(ends, "right")
-        if first_run == last_run:
-            return [(int(self.folds[first_run]), slice(None))]
-        folds = self.fold_at(np.arange(rows.start, rows.stop) if self.column is None else positions[:, self.column])
-        if self.column:  # these strips take turns, line by line
-            return [(fold, np.flatnonzero(folds == fold)) for fold in np.unique(folds).tolist()]
-        return list(runs_of(folds))
+            cuts = self.starts - rows.start
+        elif self.column == IMAGE:
+            cuts = positions[:, IMAGE].searchsorted(self.starts)
+        else:  # these strips take turns, line by line
+            folds = self.fold_at(positions[:, self.column])
+            return [(fold, np.flatnonzero(folds == fold)) for fold in np.flatnonzero(np.bincount(folds)).tolist()]
+        count = rows.stop - rows.start
+        edges = [0, *cuts.clip(0, count).tolist(), count]
+        runs = zip(self.folds.tolist(), pairwise(edges), strict=True)
+        return [(fold, slice(start, stop)) for fold, (start, stop) in runs if start < stop]

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from patchwhite._arrays import Array
-from patchwhite._findings import Finding, has_few_samples, keyword_and_flag
+from patchwhite._findings import Finding, keyword_and_flag
 from patchwhite._report.summary import counted
 from patchwhite._whiteness import WHITE, Whiteness, describe_range, epsilon_dominates
 from patchwhite.model import Model
@@ -175,7 +175,7 @@ def _remedies(check: Check, model: Model, findings: Sequence[Finding]) -> dict[s
         return {"epsilon": f"Lower epsilon, or use {keyword_and_flag('relative_epsilon', 0.01)} instead."}
     if whiteness.verdict in ("white", "not checked") or _has_image_fault(findings):
         return {}
-    few = has_few_samples(model)
+    few = model._has_few_samples
     count_matters = few or check.error_from_count > max(WHITE / 2, whiteness.error / 3)
     data_differ = check.error_from_count**2 < whiteness.error**2 / 2 and not few
     can_sample = count_matters and check.has_more_patches
