@@ -98,7 +98,9 @@ def in_words(check: Check, model: Model, findings: Sequence[Finding]) -> Words:
         these = _fitted_in_words(check, model)
         others = f"{verdict} {_gain_in_words(whiteness)}"
         if check.measured_on != "fitted":
-            others += f" That is {'measured on' if check.measured_on == 'test split' else 'estimated from'} {data}."
+            others += (
+                f" This verdict is {'measured on' if check.measured_on == 'test split' else 'estimated from'} {data}."
+            )
         if check.measured_on == "other region":
             others += f" Other {image_noun(model)}s may differ far more than the parts of one do."
     advice = list(_remedies(check, model, findings).values())
