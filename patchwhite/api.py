@@ -30,9 +30,11 @@ from patchwhite._preprocessing.user_function import UserFunction
 from patchwhite._recording import Recorder, recording
 from patchwhite._resolving import resolve
 from patchwhite._threads import algebra_threads
-from patchwhite._whiteness import Whiteness, estimate_whiteness, rows_to_measure, whiteness_of_run
+from patchwhite._whiteness import Whiteness
+from patchwhite._whiteness.estimate import estimate_whiteness
+from patchwhite._whiteness.measure import rows_to_measure
 from patchwhite.model import Model, fit_model, fit_whitening
-from patchwhite.results import Result, Sample
+from patchwhite.results import Result, Sample, whiteness_of_run
 from patchwhite.settings import ABOUT, MATRIX_NAMES, OF_THE_FILES, FitSettings, Settings, documenting
 from patchwhite.stages.pca import FitOptions, as_matrix, product_type
 from patchwhite.stages.whiten import METHODS

@@ -26,7 +26,8 @@ from patchwhite._preprocessing.step import nonlinear, step_names
 from patchwhite._resolving import refuse_others, resolve
 from patchwhite._sample import Sample
 from patchwhite._threads import by_blocks
-from patchwhite._whiteness import Whiteness, measure_whiteness
+from patchwhite._whiteness import Whiteness
+from patchwhite._whiteness.measure import measure_whiteness
 from patchwhite.settings import MATRIX_NAMES, FitSettings, Settings, model_settings, only_of_model
 from patchwhite.stages.pca import Basis, FitOptions
 from patchwhite.stages.whiten import METHODS, Affine, Product, check_method, is_thin, thin_zca

@@ -7,11 +7,24 @@ from typing import Any, Self
 
 from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments
-from patchwhite._sample import Sample
-from patchwhite._whiteness import Whiteness, whiteness_of_run
+from patchwhite._sample import Sample, view_of
+from patchwhite._whiteness import Whiteness
+from patchwhite._whiteness.estimate import estimate_whiteness
+from patchwhite._whiteness.measure import measure_written
 from patchwhite.model import Model
 
 __all__ = ["Result", "Sample"]
+
+
+def whiteness_of_run(
+    model: Model, folds: Iterable[Moments] | None, white: Any, splits: dict[str, slice], workers: int | None
+) -> Whiteness:
+    """By rows that the fit did not see, or else by its folds. There are none if it saw none of the rows `white`."""
+    if folds is None:
+        return measure_written(model, white)
+    if "test" in splits:
+        return measure_written(model, view_of(white, splits["test"]))
+    return estimate_whiteness(model, folds, workers)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

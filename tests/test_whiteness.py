@@ -21,6 +21,7 @@ from patchwhite._options import open_job
 from patchwhite._report import patches as report
 from patchwhite._report import verdict
 from patchwhite._resolving import resolve
+from patchwhite._whiteness import measure
 
 
 def with_covariance(matrix, count=20_000, seed=0):
@@ -160,9 +161,9 @@ def test_under_a_model_or_a_split_the_rows_are_measured(tmp_path, method, where)
 
 
 def test_of_many_rows_some_from_all_over_are_measured(unit, monkeypatch):
-    monkeypatch.setattr(_whiteness, "WINDOW_VALUES", 800)
+    monkeypatch.setattr(measure, "WINDOW_VALUES", 800)
     white = with_covariance(np.eye(8), 60_000) * np.sqrt(np.linspace(0, 4, 60_000))[:, None]
-    whiteness = _whiteness.measure_written(unit, white)
+    whiteness = measure.measure_written(unit, white)
     assert (whiteness.count, whiteness.gain) == (6000, pytest.approx(2, rel=0.05))
 
 

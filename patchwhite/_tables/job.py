@@ -22,7 +22,8 @@ from patchwhite._report.summary import summarize
 from patchwhite._report.verdict import Check, MeasuredOn, error_from_count, summarize_check
 from patchwhite._tables.read import Table, read_table
 from patchwhite._tables.write import write_csv
-from patchwhite._whiteness import estimate_whiteness, rows_to_measure
+from patchwhite._whiteness.estimate import estimate_whiteness
+from patchwhite._whiteness.measure import rows_to_measure
 from patchwhite.model import Model, fit_model
 from patchwhite.settings import MATRIX_NAMES, Settings
 from patchwhite.stages.pca import as_matrix
