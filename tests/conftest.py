@@ -108,10 +108,10 @@ def chromium():
 def firefox(tmp_path_factory):
     """By Mozilla's own driver, since Playwright drives only a Firefox that it has patched."""
     path = installed("firefox-esr", "firefox")
-    from marionette_driver.marionette import Marionette
-
     workspace = tmp_path_factory.mktemp("firefox")
-    with warnings.catch_warnings(action="ignore", category=ResourceWarning):  # the driver's, as it waits for a port
+    with warnings.catch_warnings(action="ignore"):  # the driver's own, of its syntax and its unclosed sockets
+        from marionette_driver.marionette import Marionette
+
         driver = Marionette(bin=path, headless=True, port=0, workspace=str(workspace), gecko_log=str(workspace / "log"))
         driver.start_session()
     yield driver

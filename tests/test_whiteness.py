@@ -246,12 +246,13 @@ def test_the_estimate_is_the_error_on_other_images(n_images, side, settings, ver
     assert whiteness.gain == pytest.approx(result.model.whiteness(others).gain, rel=0.15)
 
 
-@pytest.mark.parametrize(("n_images", "count"), [(6, 30_000), (24, 2500), (24, 30_000)])
+@pytest.mark.parametrize(("n_images", "count"), [(6, 20_000), (24, 2500), (24, 30_000)])
 def test_the_estimate_holds_for_photographs(data, n_images, count):
     """On average: of so few images, a set may be more alike, or less typical, than anything in it shows."""
     files = sorted((data / "photos/bsds").glob("*.jpg"))
-    everything = pw.sample(files, count=20_000)
-    results = [pw.run(files[first::4][:n_images], count=count) for first in range(4)]
+    everything = pw.sample(files, count=10_000)
+    n_sets = len(files) // n_images
+    results = [pw.run(files[first::n_sets][:n_images], count=count) for first in range(n_sets)]
     error = np.mean([result.model.whiteness(everything).error for result in results])
     assert np.mean([result.whiteness.error for result in results]) == pytest.approx(error, abs=0.05, rel=0.2)
 
