@@ -62,6 +62,6 @@ class CrossValidation:
         except NoVarianceError:
             return None
         # A feature that varies in this fold alone has no scale in the others.
-        varies = covariance.diagonal() > self.rounding.in_features(rest)
+        varies = self.rounding.varying(covariance.diagonal(), rest)
         basis = replace(basis, scale=np.where(varies, basis.scale, self.basis.scale))
         return HeldOut(basis, mapped(held.about(basis.mean), self.clear), held.count)

@@ -125,7 +125,7 @@ def _shrunk_basis(statistics: Statistics, options: FitOptions, workers: int | No
         )
     covariance = statistics.covariance(options)
     basis = decompose(moments, covariance, rounding, options)
-    varies = covariance.diagonal() > rounding.in_features(moments)
+    varies = rounding.varying(covariance.diagonal(), moments)
     mean_weights = statistics.preprocessing.mean_weights(len(varies))
     return shrunk(statistics.cross_validation(moments.folds, basis, options), varies, mean_weights, workers)
 
@@ -267,7 +267,7 @@ class Fit:
     @property
     def _component_whitening(self) -> Array:
         """(k, d): from centered rows to whitened components, whatever the method."""
-        return np.asarray(self.components * self.gains[:, None] / self.basis.scale)
+        return whitening_matrix(self.basis, "pca", self.epsilon)
 
     def _components_of(self, white: Array) -> Array:
         """(n, k): the whitened components of whitened rows."""

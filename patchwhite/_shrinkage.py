@@ -47,7 +47,7 @@ def _shared(variance: float, count: int) -> Array:
     return np.full(count, variance / count) if count else np.zeros(0)
 
 
-def shrunk(folds: CrossValidation, varies: Array, mean_weights: Array, workers: int | None) -> Basis:
+def shrunk(validation: CrossValidation, varies: Array, mean_weights: Array, workers: int | None) -> Basis:
     """The basis with each eigenvalue replaced by its variance on rows that the fit did not see.
 
     Args:
@@ -56,16 +56,16 @@ def shrunk(folds: CrossValidation, varies: Array, mean_weights: Array, workers: 
     """
     from scipy.optimize import isotonic_regression
 
-    basis, measured = folds.basis, folds.each(_fold_variances, workers)
+    basis, measured = validation.basis, validation.each(_fold_variances, workers)
     if not measured:
         raise PatchwhiteError(
             "shrinkage needs data to set aside, and there is too little: it takes three rows, two images, or one "
             "image whose usable part is several patches across. Add data, or leave shrinkage out"
         )
-    _refuse_dominant_fold(folds)
-    if _lacks_directions(folds, measured):
+    _refuse_dominant_fold(validation)
+    if _lacks_directions(validation, measured):
         basis = _completed(basis, varies, mean_weights)
-    by_fold = np.array([each.along_whole_fit(folds.basis.rank, basis.rank) for each in measured])
+    by_fold = np.array([each.along_whole_fit(validation.basis.rank, basis.rank) for each in measured])
     variances = _robust_mean(by_fold, np.array([each.count for each in measured]))
     values = isotonic_regression(variances, increasing=False).x
     # Unless directions were added, none is to be amplified more than the weakest is without shrinkage.
@@ -75,19 +75,25 @@ def shrunk(folds: CrossValidation, varies: Array, mean_weights: Array, workers: 
 
 def _robust_mean(by_fold: Array, counts: Array) -> Array:
     """The mean over the folds. One outlying row is new in every direction, so it would raise all the eigenvalues."""
-    shares = counts[:, None] / counts.sum()
-    if shares.max() <= LARGE_FOLD:
-        of_others = (np.sum(shares * by_fold, axis=0) - shares * by_fold) / (1 - shares)
-        by_fold = np.minimum(by_fold, OUTLYING * of_others.clip(0))
-    return np.asarray(np.sum(shares * by_fold, axis=0))
+    if counts.max() <= LARGE_FOLD * counts.sum():
+        by_fold = np.minimum(by_fold, OUTLYING * _mean_of_others(by_fold, counts).clip(0))
+    return np.asarray(np.average(by_fold, axis=0, weights=counts))
+
+
+def _mean_of_others(by_fold: Array, counts: Array) -> Array:
+    """For each fold's row of values, their mean in all other folds. `counts` are the folds' weights."""
+    weights = counts[:, None]
+    totals = weights * by_fold
+    return np.asarray((totals.sum(axis=0) - totals) / (weights.sum() - weights))
 
 
 def _refuse_dominant_fold(validation: CrossValidation) -> None:
     """Raise if a large fold has nearly all the variance: a fit without it tells nothing of the whole fit."""
     basis, counts = validation.basis, np.array([fold.count for fold in validation.folds])
-    variances = np.array([np.sum(fold.about(basis.mean).diagonal() / basis.scale**2) for fold in validation.folds])
-    of_others = (counts @ variances - counts * variances) / (counts.sum() - counts)
-    if np.any((counts > LARGE_FOLD * counts.sum()) & (variances > OUTLYING * of_others)):
+    powers = np.array([replace(fold, mean=fold.mean - basis.mean).power for fold in validation.folds])
+    variances = np.sum(powers / basis.scale**2, axis=1, keepdims=True)
+    is_outlying = variances > OUTLYING * _mean_of_others(variances, counts)
+    if is_outlying[counts > LARGE_FOLD * counts.sum()].any():
         raise PatchwhiteError(
             f"shrinkage compares parts of the data, and one has over {OUTLYING} times the variance of the rest: "
             "leave out blank images, add more, set standardize, or leave shrinkage out"
@@ -100,11 +106,11 @@ def _fold_variances(fold: HeldOut) -> _FoldVariances:
     return _FoldVariances(fold.count, by_rank, max(0.0, float(total - by_rank.sum())))
 
 
-def _lacks_directions(folds: CrossValidation, measured: list[_FoldVariances]) -> bool:
+def _lacks_directions(validation: CrossValidation, measured: list[_FoldVariances]) -> bool:
     """Whether more rows would raise the rank: they are few, and most directions are owed to a single fold."""
-    rank, count = folds.basis.rank, sum(fold.count for fold in folds.folds)
+    rank, count = validation.basis.rank, sum(fold.count for fold in validation.folds)
     owed_to_one = sum(rank - len(each.by_rank) for each in measured)
-    return count <= len(folds.basis.mean) and 2 * owed_to_one > rank
+    return count <= len(validation.basis.mean) and 2 * owed_to_one > rank
 
 
 def _completed(basis: Basis, varies: Array, mean_weights: Array) -> Basis:

@@ -100,6 +100,10 @@ class Rounding(NamedTuple):
         removed = 0 if self.removed is None else self.removed
         return self.values**2 * (moments.power + removed**2)
 
+    def varying(self, variances: Array, moments: Moments) -> Array:
+        """Whether each feature has more variance than rounding gives it."""
+        return variances > self.in_features(moments)
+
     def most_along(self, scale: Array, moments: Moments) -> float:
         """No less than what `along` gives for any unit vector divided by `scale`, at a fraction of its cost."""
         # The two terms for a subtracted mean have the factors 16 and 256, and 16² + 256² is below 257².

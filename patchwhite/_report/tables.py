@@ -139,7 +139,7 @@ def write_table_report(
     """`settings` include how the table was read."""
     rows, words = np.asarray(values[:: -(-len(values) // MOST_ROWS)], np.float64), in_words(check, model, [])
     fitted = f"the {counted(model.n_samples, 'row')} that the model was fitted on"
-    data = {"fitted": fitted, "examples": f"{counted(len(rows), 'row')} of this table", "checked": words.data}
+    data = {"fitted": fitted, "examples": f"{counted(len(rows), 'row')} of this table"}
     if check.applied:
         data["fitted"] += ", not this table's"
     moments, data["covariance"] = model._statistics.moments, data["fitted"]

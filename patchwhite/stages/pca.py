@@ -197,7 +197,7 @@ def as_matrix(rows: ArrayLike) -> Array:
 def decompose(moments: Moments, covariance: Symmetric, rounding: Rounding, options: FitOptions) -> Basis:
     """Every real direction of the covariance or, if the features are to be standardized, of the correlation."""
     size, variances = len(covariance), covariance.diagonal()
-    varies = variances > rounding.in_features(moments)
+    varies = rounding.varying(variances, moments)
     if not varies.any():
         raise NoVarianceError(moments.count)
     # Small features would drown in the rounding of large ones, so what is real is then judged in their own units.
