@@ -19,7 +19,10 @@ __all__ = ["Result", "Sample"]
 def whiteness_of_run(
     model: Model, folds: Iterable[Moments] | None, white: Any, splits: dict[str, slice], workers: int | None
 ) -> Whiteness:
-    """By rows that the fit did not see, or else by its folds. There are none if it saw none of the rows `white`."""
+    """The whiteness of a run's rows `white`: measured on those that the fit did not see, or else estimated.
+
+    `folds` is None if the model was not fitted on any of them.
+    """
     if folds is None:
         return measure_written(model, white)
     if "test" in splits:

@@ -82,7 +82,8 @@ def measure(
     job: Job, n_examples: int, output: Output | None = None, *, shrinkage: bool = False
 ) -> tuple[Statistics, Sampled]:
     """Sample and normalize the patches, and take their moments. They may be kept in the `output` for `whiten`."""
-    limits.check_fit(job.most_fitted, job.sampler.width, SMALLER, SHRINKAGE_FOLDS if shrinkage else 2)
+    n_folds = SHRINKAGE_FOLDS if shrinkage else 2  # a fit that is large enough to matter keeps no more
+    limits.check_fit(job.most_fitted, job.sampler.width, SMALLER, n_folds)
     if job.sampling.fit_on_all:
         return _measure_every_patch(job, n_examples, output, shrinkage=shrinkage)
     dtype = _product_type(job, shrinkage=shrinkage)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from patchwhite._arrays import Array, peek, runs_of, spans
-from patchwhite._engine.folding import Folding
+from patchwhite._engine.folding import IMAGE, Folding
 from patchwhite._engine.plan import Task
 from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import ByFold, Examples, TaskResult
@@ -211,14 +211,16 @@ class EveryPatch(Picker):
         patch, column = self.sampler.grid.patch, self._folding.column
         inner = [slice(starts[0], starts[-1] + side) for starts, side in zip(valid.starts, patch, strict=True)]
         images = stack.pixels[:, *inner]
-        if not column:
+        assert column is not None  # these patches have no planned rows to be folded by
+        if column == IMAGE:
             yield from zip(self._folding.fold_at(stack.images).tolist(), images, strict=True)
             return
         axis = column - 1
         offset = 0 if stack.offsets is None else stack.offsets[0, axis]
         for fold, some in runs_of(self._folding.fold_at(valid.starts[axis] + offset)):
-            strips = images[(slice(None),) * column + (slice(some.start, some.stop + patch[axis] - 1),)]
-            yield from ((fold, strip) for strip in strips)
+            lines = slice(some.start, some.stop + patch[axis] - 1)
+            for image in images:
+                yield fold, image[lines] if axis == 0 else image[:, lines]
 
     def _keep_examples(self, stack: Stack, valid: ValidPositions, every: int) -> None:
         # The first rank varies from stack to stack, or every image and slab would give its top left corner.

@@ -24,6 +24,7 @@ def moments_of(job: Job, sampled: Sampled, image: int) -> Moments:
     if not tasks:
         return Moments.none()
     result = job.run_tasks(moment_pass(job, job.preprocessing.dtype, Folding.apart(image)), tasks, "checking")
+    # Fold 0 has the other images of those tasks.
     result.moments.pop(0, None)
     result.products.pop(0, None)
     return moments_in(job, result)

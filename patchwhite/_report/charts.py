@@ -201,7 +201,7 @@ def whiteness(model: Model, measured: Whiteness, ax: Target = None, label: str |
     edges = np.append(numbers - 0.5, numbers[-1] + 0.5)
     shape = measured.gain * white_shape(measured.aims)
     steps = np.append(shape, shape[-1])
-    axes.plot(edges, steps, drawstyle="steps-post", color=ACCENT, label="white, at this gain" * first)
+    axes.plot(edges, steps, drawstyle="steps-post", color=ACCENT, label="white, at this gain" if first else None)
     if first:
         for limit, shade in (ZONES["roughly white"], ZONES["white"]):
             axes.fill_between(edges, steps * (1 - limit), steps * (1 + limit), step="post", color=shade, linewidth=0)

@@ -97,10 +97,10 @@ def in_words(check: Check, model: Model, findings: Sequence[Finding]) -> Words:
     else:
         these = _fitted_in_words(check, model)
         others = f"{verdict} {_gain_in_words(whiteness)}"
-        if check.measured_on != "fitted":
-            others += (
-                f" This verdict is {'measured on' if check.measured_on == 'test split' else 'estimated from'} {data}."
-            )
+        if check.measured_on == "test split":
+            others += f" This verdict is measured on {data}."
+        elif check.measured_on != "fitted":
+            others += f" This verdict is estimated from {data}."
         if check.measured_on == "other region":
             others += f" Other {image_noun(model)}s may differ far more than the parts of one do."
     advice = list(_remedies(check, model, findings).values())
@@ -116,13 +116,20 @@ def _fitted_in_words(check: Check, model: Model) -> str:
         return f"No. Epsilon is so large that their variances run from {describe_range(aims)}, in place of 1."
     if options.shrinkage:
         return "Not exactly, by design. Shrinkage sets the gains for new data, which leaves the fitted data uneven."
-    fitted = "the train split" if check.measured_on == "test split" else "them"
-    answer = "As far as epsilon allows" if model.epsilon else "Yes"
+    answer, size = "Yes", "1"
+    if model.epsilon:
+        answer, size = "As far as epsilon allows", describe_range(aims)
+    fitted, images = "them", "the images"
+    if check.measured_on == "test split":
+        fitted = images = "the train split"
     if model.settings["fit_on"] == "all":
         answer += ", but for sampling noise"
-        fitted = f"all patches of {'the train split' if check.measured_on == 'test split' else 'the images'}"
-    size = f"{'variance' if options.center else 'mean square'} of {describe_range(aims) if model.epsilon else 1}"
-    return f"{answer}. The model was fitted on {fitted}, which gives those data a {size} along every kept direction."
+        fitted = f"all patches of {images}"
+    measure = "variance" if options.center else "mean square"
+    return (
+        f"{answer}. The model was fitted on {fitted}, "
+        f"which gives those data a {measure} of {size} along every kept direction."
+    )
 
 
 def _gain_in_words(whiteness: Whiteness) -> str:
@@ -132,7 +139,7 @@ def _gain_in_words(whiteness: Whiteness) -> str:
 
 
 def _variances_in_words(whiteness: Whiteness) -> str:
-    """Figures that are all of the dots in the chart."""
+    """A sentence on the range and the mean of the variances that the chart draws."""
     if not whiteness.count:
         return ""
     variances, aims = whiteness.variances, whiteness.aims
@@ -185,8 +192,9 @@ def _remedies(check: Check, model: Model, findings: Sequence[Finding]) -> dict[s
     if data_differ or not can_sample:
         remedies["rows" if check.n_images is None else "images"] = _more_data(check, model, differ=data_differ)
     if can_sample:
+        new_fit = "A new fit on its images" if check.applied else "A fit"
         remedies["patches"] = (
-            f"The fit had only {model.n_samples:,} patches. {'A new fit on its images' if check.applied else 'A fit'} "
+            f"The fit had only {model.n_samples:,} patches. {new_fit} "
             f"with {keyword_and_flag('fit_on', 'all')} uses every position, and writes no more."
         )
     if count_matters and not model._options.shrinkage and (few or not check.has_more_patches):

@@ -13,6 +13,9 @@ from patchwhite._fitting import Fit
 from patchwhite._threads import in_order, merge_tree, task_rows
 from patchwhite._whiteness import Whiteness, squared_miss, white_shape
 
+MEASURED_VALUES, FEWEST_MEASURED, MOST_MEASURED = 2**22, 4096, 16_384
+WINDOW_VALUES, MOST_WINDOWS = 2**22, 64
+
 
 @dataclass(frozen=True)
 class _Powers:
@@ -45,10 +48,6 @@ def measure_whiteness(fit: Fit, rows: Array, to_components: Callable[[Array], Ar
     squared_noise = scatter * (shape.sum() / covariance.trace()) ** 2 / np.vdot(shape, shape)
     error = math.sqrt(max(0.0, squared_miss(covariance, shape) - squared_noise))
     return Whiteness(error, math.sqrt(squared_noise), covariance, aims, count)
-
-
-MEASURED_VALUES, FEWEST_MEASURED, MOST_MEASURED = 2**22, 4096, 16_384
-WINDOW_VALUES, MOST_WINDOWS = 2**22, 64
 
 
 def rows_to_measure(width: int) -> int:
