@@ -9,7 +9,7 @@ from patchwhite._engine.threads import Threads
 from patchwhite._formats.open_files import OpenFiles
 from patchwhite._inputs.config import Config, read_config
 from patchwhite._inputs.images import InputOptions, open_images
-from patchwhite._inputs.survey import Inputs
+from patchwhite._inputs.walk import Inputs
 from patchwhite._limits import short_of_memory
 from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._resolving import refuse_others, resolve, under_model

@@ -15,7 +15,7 @@ from patchwhite._engine.image_findings import findings_of_images
 from patchwhite._engine.job import Job
 from patchwhite._engine.passes import Sampled
 from patchwhite._findings import Finding, findings_of, has_more_patches
-from patchwhite._inputs.survey import Inputs
+from patchwhite._inputs.walk import Inputs
 from patchwhite._outputs.folder import OutputFolder, output_folder
 from patchwhite._outputs.records import write_config, write_sources
 from patchwhite._preprocessing.image_steps import Downscale

@@ -21,7 +21,7 @@ from patchwhite._engine.rereading import fresh_patches
 from patchwhite._errors import PatchwhiteError, import_zarr
 from patchwhite._fitting import Statistics, fit_pca
 from patchwhite._inputs.config import Config, read_config
-from patchwhite._inputs.survey import Inputs
+from patchwhite._inputs.walk import Inputs
 from patchwhite._loading import ModelOrFile, load_without_function
 from patchwhite._moments import Moments
 from patchwhite._options import image_settings, matrix_settings, open_job

@@ -13,7 +13,7 @@ from patchwhite._arrays import Array, from_tensor
 from patchwhite._engine.epochs import Epochs
 from patchwhite._errors import PatchwhiteError, needs_extra
 from patchwhite._inputs.config import Config
-from patchwhite._inputs.survey import Inputs
+from patchwhite._inputs.walk import Inputs
 from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
 from patchwhite._preprocessing import Preprocessing

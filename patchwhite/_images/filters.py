@@ -14,7 +14,7 @@ from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.images import InputOptions, open_images
 from patchwhite._inputs.preview import choose_slabs
 from patchwhite._inputs.scale_check import check_scale
-from patchwhite._inputs.survey import Inputs
+from patchwhite._inputs.walk import Inputs
 from patchwhite._preprocessing.stack import Stack
 from patchwhite._resolving import under_model
 from patchwhite._threads import on_threads

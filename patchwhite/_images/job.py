@@ -25,7 +25,7 @@ from patchwhite._inputs.on_error import Skipped
 from patchwhite._inputs.preview import choose_slabs
 from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale
-from patchwhite._inputs.survey import Inputs
+from patchwhite._inputs.walk import Inputs
 from patchwhite._options import running
 from patchwhite._outputs.folder import FILTERED, output_folder
 from patchwhite._outputs.records import georeferencing, rescale_tiff, write_config, write_tiff

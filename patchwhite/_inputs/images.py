@@ -15,7 +15,8 @@ from patchwhite._inputs.on_error import OnError
 from patchwhite._inputs.preview import preview
 from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale_early, pixel_types
-from patchwhite._inputs.survey import Inputs, Mapper, survey
+from patchwhite._inputs.survey import survey
+from patchwhite._inputs.walk import Inputs, Mapper
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import default_full_scale, stated_full_scale
 from patchwhite._preprocessing.user_function import TEST_SIDES, UserFunction
