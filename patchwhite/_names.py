@@ -9,8 +9,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +21,49 @@ from patchwhite._arrays import Array
 NAMES_AT_ONCE = 4096  # that are held as strings before they are packed
 UNNUMBERED = -1
 IN_MEMORY = -1
-SUFFIX = re.compile(r"(?<=[^/])\.[^./]*?(?=(\[\d+\])?$)")
+NUMBERED = re.compile(r"(.*)\[([0-9]+)\]", re.DOTALL)
+
+
+class PathParts(NamedTuple):
+    """The name of a file or of an image, taken apart."""
+
+    name: str
+    folders: tuple[str, ...]
+    """All that are known to lie above it."""
+    subfolders: tuple[str, ...]
+    """The last of those, which begin its key."""
+    stem: str
+    suffix: str
+    number: int = UNNUMBERED
+    """Its place in a file of several images."""
+
+    @property
+    def key(self) -> tuple[tuple[str, ...], str, int]:
+        return self.subfolders, self.stem, self.number
+
+
+def parse_paths(names: Iterable[str], key_starts: Iterable[int]) -> Iterator[PathParts]:
+    """The parts of these names, each of which has so many characters before its key.
+
+    >>> [parts.key for parts in parse_paths(["/pets/cat/a.1.png", "/pets/more.npy[3]"], [5, 5])]
+    [(('cat',), 'a.1', -1), ((), 'more', 3)]
+    """
+    folders_of = cache(_folders_of)
+    for name, key_start in zip(names, key_starts, strict=True):
+        path, number = name, UNNUMBERED
+        if name.endswith("]") and (numbered := NUMBERED.fullmatch(name)):
+            path, number = numbered[1], int(numbered[2])
+        folder, slash, last = path.replace(os.sep, "/").rstrip("/").rpartition("/")
+        stem, _, suffix = last.rpartition(".")
+        if not stem:
+            stem, suffix = last, ""
+        folders, subfolders = folders_of(folder + slash, key_start)
+        yield PathParts(name, folders, subfolders, stem, suffix, number)
+
+
+def _folders_of(folder: str, key_start: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    whole = folder if "://" in folder else os.path.abspath(folder).replace(os.sep, "/")
+    return tuple(whole.split("/")), tuple(part for part in folder[key_start:].split("/") if part not in ("", "."))
 
 
 @dataclass(frozen=True)
@@ -40,21 +84,49 @@ class ImageNames:
         for file, number, count in zip(self.files, self.numbers, self.counts, strict=True):
             yield from _numbered(os.fsdecode(file), number, count)
 
-    def keys(self) -> Iterator[str]:
-        """Each image's key. Those within one file are numbered, as their names are."""
-        columns = (self.files, self.numbers, self.counts, self.first_ids, self.key_starts)
-        for file, number, count, first_id, key_start in zip(*columns, strict=True):
-            if key_start == IN_MEMORY:
-                yield from map(str, range(first_id, first_id + count))
-            else:
-                path = os.fsdecode(file)[key_start:].replace(os.sep, "/").lstrip("/")
-                yield from _numbered(SUFFIX.sub("", path), number, count)
+    @property
+    def are_paths(self) -> bool:
+        """Whether every image is from a file."""
+        return bool((self.key_starts != IN_MEMORY).all())
+
+    def of_sources(self) -> list[PathParts]:
+        """For each source, its file's name."""
+        return list(parse_paths(unpacked_names(self.files), self.key_starts.tolist()))
+
+    def of_images(self) -> list[PathParts]:
+        """For each image, its name. One that is not from a file has its id for a stem."""
+        images = list(parse_paths(self, self.key_starts.repeat(self.counts).tolist()))
+        for index in np.flatnonzero(self.key_starts.repeat(self.counts) == IN_MEMORY).tolist():
+            images[index] = PathParts(images[index].name, (), (), str(self.ids[index]), "")
+        return images
+
+    @cached_property
+    def places(self) -> Array:
+        """For each image, its place in its source."""
+        return np.asarray(np.arange(self.counts.sum()) - (self.counts.cumsum() - self.counts).repeat(self.counts))
+
+    @cached_property
+    def ids(self) -> Array:
+        return np.asarray(self.first_ids.repeat(self.counts) + self.places)
 
 
 def _numbered(text: str, first: int, count: int) -> list[str]:
     if first == UNNUMBERED:
         return [text]
     return [f"{text}[{number}]" for number in range(first, first + count)]
+
+
+def is_url(name: str) -> bool:
+    return "://" in name and bool(re.match(r"([\w+.-]+::)*[\w+.-]+://", name))
+
+
+def without_secrets(name: str) -> str:
+    """A password or a signed query must not reach a report or a list of sources.
+
+    >>> without_secrets("https://me:secret@example.org/a.png?signature=123")
+    'https://example.org/a.png'
+    """
+    return re.sub(r"(?<=://)[^/]*@", "", re.sub(r"(https?://[^?]*)\?.*", r"\1", name)) if is_url(name) else name
 
 
 def packed_names(names: Sequence[str]) -> Array:

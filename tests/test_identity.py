@@ -105,12 +105,12 @@ def test_keys(tmp_path, six, monkeypatch):
     archive = shutil.make_archive("all", "zip", "root")
 
     def keys(inputs):
-        return list(pw.sample(inputs, patch_size=4, on_error="skip")._names.keys())
+        return [each.key for each in pw.sample(inputs, patch_size=4, on_error="skip")._names.of_images()]
 
     for inputs in ("root", "./root/", tmp_path / "root", "./root/**/*.*", archive):
-        assert keys(inputs) == ["oak/a.1", "stack[0]", "stack[1]"]
-    assert keys("root/oak/a.1.png") == ["a.1"]
-    assert keys(UserList([png(six[0]), b"broken", six[1]])) == ["0", "2"]
+        assert keys(inputs) == [(("oak",), "a.1", -1), ((), "stack", 0), ((), "stack", 1)]
+    assert keys("root/oak/a.1.png") == [((), "a.1", -1)]
+    assert keys(UserList([png(six[0]), b"broken", six[1]])) == [((), "0", -1), ((), "2", -1)]
 
 
 class Items:

@@ -16,7 +16,7 @@ from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.items import Spooled
 from patchwhite._inputs.memory import Held
 from patchwhite._inputs.spool import Spool
-from patchwhite._inputs.urls import is_url
+from patchwhite._names import is_url
 from patchwhite._preprocessing.user_function import UserFunction
 
 # Work is counted in values of patches.

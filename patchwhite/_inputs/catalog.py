@@ -52,6 +52,8 @@ class Catalog:
     """The files that were left out."""
     passed_over: Counter[str] = field(default_factory=Counter)
     """By suffix, how many files a search met in picture formats that it does not read."""
+    named_files: tuple[Array, ...] = ()
+    """The names of the files that the user gave one by one. The others were found, and sorted."""
 
     @classmethod
     def of(cls, sources: Iterable[Source | Sources]) -> Catalog:
@@ -139,6 +141,11 @@ class Catalog:
     @property
     def n_images(self) -> int:
         return int(self.firsts[-1])
+
+    @property
+    def is_readable(self) -> Array:
+        """For each source, whether it is more than the stand-in for a file that could not be listed."""
+        return np.asarray(np.array([layout.shape[-1] > 0 for layout in self.layouts])[self.kinds])
 
     def per_image(self, per_layout: Iterable[object]) -> Array:
         """A value for each image, from one for each layout."""

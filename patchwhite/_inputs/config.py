@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from patchwhite._errors import PatchwhiteError
+from patchwhite._names import is_url
 from patchwhite._resolving import checked
 from patchwhite.settings import Whole
 
@@ -68,7 +69,7 @@ def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
     try:
         keys = tomllib.loads(path.read_text("utf-8") if preset else decoded(path.read_bytes())[0])
         for name in ("mask", "model", "positions"):
-            if isinstance(keys.get(name), str) and keys[name] != "none":
+            if isinstance(keys.get(name), str) and keys[name] != "none" and not is_url(keys[name]):
                 keys[name] = str(path.parent / os.path.expanduser(keys[name]))
         # `labels` is a list of a table's columns, or else the setting that labels images.
         own = {name for name in Arguments.__struct_fields__ if name != "labels" or not isinstance(keys.get(name), str)}

@@ -7,8 +7,8 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import batched
+from functools import cache, cached_property
+from itertools import batched, chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._formats import FORMAT_NAMES, PASSED_OVER, SUFFIXES, VIDEO_SUFFIXES
 from patchwhite._formats.files import Disk
 from patchwhite._inputs.archives import ARCHIVE_SUFFIXES
-from patchwhite._inputs.urls import Remote, list_url, without_secrets
-from patchwhite._names import NAMES_AT_ONCE, packed_names
+from patchwhite._inputs.urls import Remote, list_url
+from patchwhite._names import NAMES_AT_ONCE, is_url, packed_names, without_secrets
 from patchwhite._outputs.folder import FILTERED, SUMMARY, written_files
 
 SEPARATORS = "/" + os.sep
@@ -71,6 +71,14 @@ def is_container(name: str) -> bool:
     return name.lower().endswith(CONTAINER_SUFFIXES)
 
 
+def is_one_file(given: str) -> bool:
+    """Whether this names a picture, an array or a video, and not a folder, a glob or an archive of them."""
+    if is_url(given):
+        shown = without_secrets(given)
+        return is_zarr(shown) or (is_image(shown, clips=True) and not glob.has_magic(shown))
+    return _named(os.path.expanduser(given)) is not None and (is_zarr(given) or not is_container(given))
+
+
 def numbered_names(name: str) -> list[str]:
     """The shards that WebDataset's notation stands for, or else just the name.
 
@@ -93,7 +101,8 @@ class Search:
     """Finds the image files that names, folders, globs and URLs stand for."""
 
     clips: bool = False
-    mask: object = None
+    partners: tuple[str, ...] = ()
+    """Where the masks and targets are. A search does not take those for images, unless it finds no others."""
     once: bool = True
     """Whether a file that is reached twice, or through a link, counts once."""
     passed_over: Counter[str] = field(default_factory=Counter)
@@ -109,7 +118,8 @@ class Search:
         all_names, all_owners, all_identities = map(np.concatenate, zip(*parts, strict=True))
         del parts
         order = np.lexsort((all_names, all_owners))
-        order = order[np.sort(np.unique(all_identities[order], return_index=True)[1])]
+        if self.once:
+            order = order[np.sort(np.unique(all_identities[order], return_index=True)[1])]
         return Listing(Disk(os.getcwd()), _records(all_names[order], all_owners[order]), roots)
 
     def _identified(self, paths: Iterable[str], roots: list[str | None]) -> Iterator[tuple[str, int, int]]:
@@ -122,8 +132,7 @@ class Search:
             for folder, names, links in [named] if named else self._search(given, str(roots[-1])):
                 real = real_folder(folder)
                 for name in names:
-                    followed = self.once and name in links
-                    yield folder + name, owner, hash(os.path.realpath(folder + name) if followed else real + name)
+                    yield folder + name, owner, hash(os.path.realpath(folder + name) if name in links else real + name)
             if name is None:
                 raise PatchwhiteError(self.nothing_in(given))
 
@@ -153,17 +162,29 @@ class Search:
         met = f"; passed over {others}. An archive or a video must be named, as in {given}/*.tar" if others else ""
         return f"no images in {given}: looked for {FORMAT_NAMES} files{met}"
 
-    def _search(self, given: str, root: str) -> Iterator[_Files]:
+    def _search(self, given: str, root: str) -> Iterable[_Files]:
+        if not self.partners:
+            return self._matches(given, root)
+        found = list(self._matches(given, root))
+        others = [_outside(self._partner_paths, files) for files in found]
+        return others if any(files.names for files in others) else found
+
+    @cached_property
+    def _partner_paths(self) -> set[str]:
+        """The real paths of the files and folders that `partners` name or match."""
+        named = map(os.path.expanduser, self.partners)
+        matches = ([each] if os.path.exists(each) else glob.glob(each, recursive=True) for each in named)
+        return set(map(os.path.realpath, chain.from_iterable(matches)))
+
+    def _matches(self, given: str, root: str) -> Iterator[_Files]:
         if not (matches := [given] if root == given else sorted(glob.glob(given, recursive=True))):
             raise PatchwhiteError(f"no such file or folder: {given}")
-        ours_in, masks, seen = _own_outputs(os.path.abspath(root)), _masks_below(root, self.mask), set[str]()
+        ours_in, seen = _own_outputs(os.path.abspath(root)), set[str]()
         for match in matches:
             walked = os.path.isdir(match) and not (is_zarr(match) and is_zarr(given))
             for folder, names, links in _walk(match, seen) if walked else [_Files.one(match, os.path.islink(match))]:
                 ours = ours_in(folder)
                 taken = [name for name in names if name not in ours and self.takes(name, "" if walked else given)]
-                if masks:
-                    taken = _outside(masks, _Files(folder, taken, links))
                 yield _Files(folder, taken, links)
 
 
@@ -213,23 +234,18 @@ def _walk(folder: str, seen: set[str]) -> Iterator[_Files]:
         yield from _walk(subfolder, seen)
 
 
-def _masks_below(root: str, mask: object) -> Path | None:
-    """Where the masks are, unless the input folder itself is there. Inside an input folder, they are not images."""
-    masks = Path(mask).expanduser().resolve() if isinstance(mask, str) else None
-    return None if masks is None or Path(root).resolve().is_relative_to(masks) else masks
+def _outside(paths: set[str], files: _Files) -> _Files:
+    """The files that are neither at one of these real paths nor below one."""
 
+    def is_among(real: Path) -> bool:
+        return not paths.isdisjoint(map(str, (real, *real.parents)))
 
-def _outside(masks: Path, files: _Files) -> list[str]:
-    """The names of the files that are not masks."""
     folder = Path(files.folder).resolve()
-    among_masks = folder.is_relative_to(masks)
-
-    def is_mask(name: str) -> bool:
-        if name in files.links or name == masks.name:
-            return (folder / name).resolve().is_relative_to(masks)
-        return among_masks
-
-    return [name for name in files.names if not is_mask(name)]
+    if is_among(folder):
+        return files._replace(names=[])
+    prefix = os.path.join(folder, "")
+    linked = {name for name in files.links if is_among((folder / name).resolve())}
+    return files._replace(names=[name for name in files.names if name not in linked and prefix + name not in paths])
 
 
 def _own_outputs(root: str) -> Callable[[str], set[str]]:

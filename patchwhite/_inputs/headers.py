@@ -24,8 +24,8 @@ from patchwhite._inputs.find import is_container, is_image, is_zarr, name_start
 from patchwhite._inputs.memory import describe_zarr
 from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.spool import Spool
-from patchwhite._inputs.urls import Remote, is_url
-from patchwhite._names import unpacked_names
+from patchwhite._inputs.urls import Remote
+from patchwhite._names import is_url, unpacked_names
 from patchwhite._threads import on_threads
 
 Described = Source | Sources | Skipped
@@ -164,7 +164,7 @@ class ListingHeaders:
                     return [self._zarr(name)._replace(labels=() if label is None else [label], key_start=key_start)]
                 return self.headers.describe(*opened(self.store, file, head), label, key_start)
         except UnreadableError as error:
-            return [self.headers.on_error.handle(error)]
+            return [self.headers.on_error.handle(error)._replace(key_start=key_start, label=label)]
 
     def _zarr(self, name: str) -> Source:
         store = self.store
@@ -205,7 +205,7 @@ class ListingHeaders:
                         raise ValueError(faults[place])
                     return headers.describe(file, io.BytesIO(head) if head else file.open(), labels[place], key_start)
             except UnreadableError as error:
-                return [headers.on_error.handle(error)]
+                return [headers.on_error.handle(error)._replace(key_start=key_start, label=labels[place])]
 
         heads = (b"" if fault else member.head() for member, fault in zip(members, faults, strict=True))
         files = Files.of([member.file for member in members])

@@ -165,7 +165,7 @@ def describe_items(entries: Iterable[Entry], items: Items | None, headers: Heade
                 file = items.encoded(index, label) if items else headers.spool.add(name, image)
                 described: Sequence[Described] = headers.describe(file, io.BytesIO(image), label, IN_MEMORY)
         except UnreadableError as error:
-            described = [headers.on_error.handle(error)]
+            described = [headers.on_error.handle(error)._replace(label=label)]
         yield from described
     if run:
         yield run.source()

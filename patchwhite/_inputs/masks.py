@@ -1,35 +1,33 @@
 """Pairing each source with its mask."""
 
 import math
-import os
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
-from functools import cache, lru_cache, partial, reduce
-from itertools import pairwise, takewhile
-from operator import eq, or_
-from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from functools import reduce
+from itertools import pairwise
+from operator import or_
+from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array, as_numbers, padded_stack, runs_of, spans
-from patchwhite._errors import PatchwhiteError, format_shape, some_of
-from patchwhite._formats.files import Disk, Files
+from patchwhite._arrays import Array, as_numbers, padded_stack, runs_of
+from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, Sources, Stored, UnreadableError, decoding
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import frames_of
-from patchwhite._inputs.find import Search, name_start
-from patchwhite._inputs.headers import FILES_AT_ONCE, UNREADABLE, Headers, opened
-from patchwhite._inputs.memory import NO_FILE, describe_arrays
-from patchwhite._names import IN_MEMORY, packed_names, unpacked_names
+from patchwhite._inputs.datasets import is_path
+from patchwhite._inputs.find import is_one_file
+from patchwhite._inputs.memory import describe_arrays
+from patchwhite._inputs.pairing import require_given_order
+from patchwhite._inputs.partners import Partners
+from patchwhite._inputs.walk import Walk
 
 
-def masks_for(catalog: Catalog, mask: Any, headers: Headers) -> Catalog:
+def masks_for(catalog: Catalog, mask: Any, walk: Walk) -> Catalog:
     """A mask for each source."""
-    masks = Catalog.of(_from_files(catalog, mask, headers) if isinstance(mask, str) else _from_arrays(catalog, mask))
+    are_files = isinstance(mask, str) or (isinstance(mask, list | tuple) and any(map(is_path, mask)))
+    masks = _from_files(catalog, mask, walk) if are_files else Catalog.of(_from_arrays(catalog, mask))
     if len(masks) == 1:
         masks = masks.only(np.zeros(len(catalog), int))
     pairs_of_layouts = catalog.kinds * len(masks.table) + masks.kinds
@@ -115,6 +113,7 @@ def _from_arrays(catalog: Catalog, given: Any) -> Iterator[Source | Sources]:
         masks = [masks]  # one for each frame
     if len(masks) != catalog.n_images:
         raise PatchwhiteError(f"mask has {len(masks)} arrays for {catalog.n_images} images: give one for each")
+    require_given_order(catalog, "masks", "save them in a folder")
     bounds = pairwise(catalog.firsts.tolist())
     return _described([_array_mask(masks[a:b] if b - a > 1 else as_numbers(masks[a], "mask")[None]) for a, b in bounds])
 
@@ -133,85 +132,17 @@ def _described(masks: list[Array]) -> Iterator[Source | Sources]:
         yield from describe_arrays(masks[run], [None] * (run.stop - run.start), ReadOptions(axes="NHW"[-ndim:]))
 
 
-def _from_files(catalog: Catalog, given: str, headers: Headers) -> Iterator[Source | Sources]:
-    root = Path(given).expanduser()
-    if not root.exists():
-        raise PatchwhiteError(f"mask: no such file or folder: {given}")
-    axes = headers.options.axes
-    headers = replace(headers, options=ReadOptions("rgb", axes if axes in ("NHW", "HWN", "THW", "HWT") else None))
-    if root.is_file():
-        return _file_masks([str(root)], headers)
-    listing, by_stem = Search(once=False).on_disk([str(root)]), defaultdict(list)
-    below_root = cache(lambda folder: PurePath(folder).relative_to(root).parts)
-    for name in unpacked_names(listing.files["name"]):
-        folder, stem = _folder_and_stem(name)
-        by_stem[stem].append(_MaskFile(name, below_root(folder)))
-    names, working_folder = unpacked_names(catalog.files), os.getcwd()
-    is_readable = np.array([layout.shape[-1] > 0 for layout in catalog.layouts])[catalog.kinds].tolist()
-    return _file_masks(
-        [
-            _match(name, working_folder, by_stem, given) if readable else ""
-            for name, readable in zip(names, is_readable, strict=True)
-        ],
-        headers,
-    )
-
-
-class _MaskFile(NamedTuple):
-    name: str
-    folders: tuple[str, ...]
-    """Those between the folder of masks and it."""
-
-
-def _folder_and_stem(name: str) -> tuple[str, str]:
-    start = name_start(name)
-    last = name[start:].rstrip("/")
-    return name[:start], last.rpartition(".")[0] or last
-
-
-def _match(name: str, working_folder: str, by_stem: dict[str, list[_MaskFile]], given: str) -> str:
-    """The mask with the image's stem, in no subfolder that the image is not in. Of several, the closest."""
-    if name == ARRAY:
-        raise PatchwhiteError("an array has no file stem to find its mask by: give mask as arrays")
-    folder, stem = _folder_and_stem(name)
-    files, parents = by_stem.get(stem, []), _parents(folder, working_folder)
-    fitting = [file for file in files if set(file.folders).issubset(parents)]
-    if not fitting:
-        elsewhere = f", in the image's subfolders and not in {PurePath(*files[0].folders)}" if files else ""
-        raise PatchwhiteError(f"{given} has no mask for {name}: add one with the same file stem{elsewhere}")
-    if len(fitting) == 1:
-        return fitting[0].name
-    depths = [(_common_length(parents, file.folders[::-1]), len(file.folders)) for file in fitting]
-    if depths.count(max(depths)) > 1:
-        names = some_of([os.path.join(*file.folders, os.path.basename(file.name)) for file in fitting])
-        raise PatchwhiteError(f"several masks in {given} fit {name}: {names}. Keep one")
-    return fitting[depths.index(max(depths))].name
-
-
-def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many folders two paths begin with alike."""
-    return sum(takewhile(bool, map(eq, first, second, strict=False)))
-
-
-@lru_cache(maxsize=16)
-def _parents(folder: str, working_folder: str) -> tuple[str, ...]:
-    """The names of a folder and of those above it."""
-    return PurePath(working_folder, folder).parts[::-1]
-
-
-def _file_masks(names: list[str], headers: Headers) -> Iterator[Source | Sources]:
-    """Each file's first source. An image that is unreadable needs no mask, and has an empty name here."""
-    disk = Disk(os.getcwd())
-
-    def alone(files: Files, place: int, head: bytes) -> list[Source]:
-        file = files.at(place)
-        if not file.name:
-            return [Source(NO_FILE, UNREADABLE)]
-        with _never_skipped(file.name):
-            return headers.describe(*opened(disk, file, head), None, IN_MEMORY)[:1]
-
-    for some in spans(len(names), FILES_AT_ONCE):
-        files, heads = disk.heads(packed_names(names[some]))
-        yield from headers.describe_all(
-            files, heads, [None] * len(files), [IN_MEMORY] * len(files), partial(alone, files)
-        )
+def _from_files(catalog: Catalog, given: Any, walk: Walk) -> Catalog:
+    """One file for all the images, a folder or glob with one for each, or a list."""
+    axes = walk.headers.options.axes
+    options = ReadOptions("rgb", axes if axes in ("NHW", "HWN", "THW", "HWT") else None)
+    masks = Partners.of("mask", given, walk, options)
+    if not isinstance(given, str):
+        if len(catalog) != catalog.n_images:
+            raise PatchwhiteError("a list of mask files is for single images: give a stack's masks as an array")
+        return masks.in_order(catalog)
+    if not is_one_file(given):
+        return masks.by_name(catalog, given, may_share=True)
+    first = np.zeros(1, int)
+    masks.require_readable(first)
+    return masks.catalog.only(first)

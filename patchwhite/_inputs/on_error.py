@@ -1,9 +1,10 @@
 """What happens when a file cannot be read."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from patchwhite._formats.source import UnreadableError
+from patchwhite._names import IN_MEMORY
 
 
 class Skipped(NamedTuple):
@@ -13,6 +14,9 @@ class Skipped(NamedTuple):
     reason: str
     image_id: int = -1
     """Of any image in it, once the file has been listed."""
+    key_start: int = IN_MEMORY
+    label: Any = None
+    """Its own, as far as they are known. With them it keeps its place in a split, and so moves no other image."""
 
 
 @dataclass(frozen=True)

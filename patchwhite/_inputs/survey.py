@@ -1,21 +1,17 @@
 """From what the user gave to a catalog of images, by their headers alone."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from patchwhite._errors import PatchwhiteError
-from patchwhite._formats.files import File
-from patchwhite._formats.source import ReadOptions, Source, Sources
+from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._inputs.clips import as_clips
 from patchwhite._inputs.find import Search
-from patchwhite._inputs.headers import UNREADABLE, Described, Headers
+from patchwhite._inputs.headers import Headers
 from patchwhite._inputs.labels import Labels
 from patchwhite._inputs.masks import masks_for
-from patchwhite._inputs.memory import NO_FILE
-from patchwhite._inputs.on_error import OnError, Skipped
+from patchwhite._inputs.on_error import OnError
 from patchwhite._inputs.spool import Spool
 from patchwhite._inputs.walk import Inputs, Mapper, Walk
 
@@ -35,46 +31,20 @@ def survey(
 
     A `private` catalog is for one job of this process. Its small images are then read only once, and kept.
     """
-    gathered, search = Labels(labels), Search(options.clips, mask)
+    gathered, search = Labels(labels), Search(options.clips, (mask,) if isinstance(mask, str) else ())
     headers = Headers(options, on_error, gathered.by_folder, gathered.own, Spool(private))
     walk = Walk(headers, search, gathered, mapper)
-    skipped: dict[int, Skipped] = {}
-
-    def sources() -> Iterator[Source | Sources]:
-        entry = 0
-        for each in _each_image_once(walk.sources(inputs)):
-            if isinstance(each, Skipped):
-                skipped[entry] = each
-                each = Source(NO_FILE._replace(name=each.name), UNREADABLE)
-            elif options.clips:
-                assert isinstance(each, Source)
-                each = as_clips(each)
-            gathered.add(each, readable=entry not in skipped)
-            yield each
-            entry += len(each.files) if isinstance(each, Sources) else 1
-
-    catalog = Catalog.of(sources())
+    catalog, skipped = walk.catalog(inputs)
     if not len(catalog):
         raise PatchwhiteError("no images given")
     numbers, classes = gathered.numbered(known_classes)
-    catalog = replace(catalog, labels=numbers, classes=classes, passed_over=search.passed_over)
+    catalog = replace(catalog, labels=numbers, classes=classes)
     if mask is not None:
-        catalog = replace(catalog, masks=masks_for(catalog, mask, headers))
+        catalog = replace(catalog, masks=masks_for(catalog, mask, walk))
     if skipped:
         catalog = catalog.without([each._replace(image_id=catalog[entry].first_id) for entry, each in skipped.items()])
     _check(catalog, options)
     return catalog
-
-
-def _each_image_once(described: Iterable[Described]) -> Iterator[Described]:
-    """Any file of an OME set stands for the whole set, so only the first met counts. GDAL's .msk files are masks."""
-    met: dict[str, File] = {}
-    for each in described:
-        if isinstance(each, Source) and (leader := getattr(each.layout.read, "leader", None)):
-            if met.setdefault(os.path.realpath(leader), each.file) == each.file:
-                yield each
-        elif isinstance(each, Sources) or not each.name.endswith(".msk"):
-            yield each
 
 
 def _check(catalog: Catalog, options: ReadOptions) -> None:

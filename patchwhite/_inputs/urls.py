@@ -7,21 +7,9 @@ from typing import IO, Any
 
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.files import File, Store
+from patchwhite._names import without_secrets
 
 FETCHED_WHOLE = 2**25  # bytes: a smaller file comes in one request, which any server can answer
-
-
-def is_url(name: str) -> bool:
-    return "://" in name and bool(re.match(r"([\w+.-]+::)*[\w+.-]+://", name))
-
-
-def without_secrets(name: str) -> str:
-    """A password or a signed query must not reach a report or a list of sources.
-
-    >>> without_secrets("https://me:secret@example.org/a.png?signature=123")
-    'https://example.org/a.png'
-    """
-    return re.sub(r"(?<=://)[^/]*@", "", re.sub(r"(https?://[^?]*)\?.*", r"\1", name)) if is_url(name) else name
 
 
 @dataclass(frozen=True)

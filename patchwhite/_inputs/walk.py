@@ -2,28 +2,25 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import spans
-from patchwhite._formats.source import ReadOptions
-from patchwhite._inputs.datasets import (
-    as_items,
-    image_and_label,
-    is_dataset,
-    is_path,
-    is_picture,
-    is_single,
-)
+from patchwhite._arrays import Array, spans
+from patchwhite._formats.files import File
+from patchwhite._formats.source import ReadOptions, Source, Sources
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.clips import as_clips
+from patchwhite._inputs.datasets import as_items, image_and_label, is_dataset, is_path, is_picture, is_single
 from patchwhite._inputs.find import Listing, Search, is_container, numbered_names
-from patchwhite._inputs.headers import FILES_AT_ONCE, Described, Found, Headers, ListingHeaders
+from patchwhite._inputs.headers import FILES_AT_ONCE, UNREADABLE, Described, Found, Headers, ListingHeaders
 from patchwhite._inputs.items import Entry, Items, describe_items
 from patchwhite._inputs.labels import Labels
-from patchwhite._inputs.memory import describe_arrays
-from patchwhite._inputs.urls import is_url
+from patchwhite._inputs.memory import NO_FILE, describe_arrays
+from patchwhite._inputs.on_error import Skipped
+from patchwhite._names import is_url
 
 Inputs = Any
 """A path, a URL, an array, a tensor, a PIL image or encoded bytes; or a list, dataset or generator of these."""
@@ -38,6 +35,29 @@ class Walk:
     search: Search
     labels: Labels
     mapper: Mapper
+    _named_files: list[Array] = field(init=False, default_factory=list)
+
+    def catalog(self, inputs: Inputs) -> tuple[Catalog, dict[int, Skipped]]:
+        """All the sources and, by their places, the unreadable files. Each of those stands there as one image."""
+        skipped: dict[int, Skipped] = {}
+        described = self.sources(inputs)
+        catalog = Catalog.of(self._noting(_each_image_once(described) if self.search.once else described, skipped))
+        return replace(catalog, named_files=tuple(self._named_files), passed_over=self.search.passed_over), skipped
+
+    def _noting(self, described: Iterable[Described], skipped: dict[int, Skipped]) -> Iterator[Source | Sources]:
+        """The sources. Their labels are gathered on the way, and the unreadable files are put into `skipped`."""
+        entry = 0
+        for each in described:
+            if isinstance(each, Skipped):
+                skipped[entry] = each
+                labels = () if each.label is None else [each.label]
+                each = Source(NO_FILE._replace(name=each.name), UNREADABLE, labels=labels, key_start=each.key_start)
+            elif self.headers.options.clips:
+                assert isinstance(each, Source)
+                each = as_clips(each)
+            self.labels.add(each, readable=entry not in skipped)
+            yield each
+            entry += len(each.files) if isinstance(each, Sources) else 1
 
     def sources(self, inputs: Inputs) -> Iterator[Described]:
         if type(inputs).__name__ == "TensorDataset":
@@ -88,6 +108,8 @@ class Walk:
                 yield from self._from_listing(listing, [label for _, label in some], several=len(given) > 1)
 
     def _from_listing(self, listing: Listing, labels: list[Any], several: bool) -> Iterator[Described]:
+        is_named = np.array([root is None for root in listing.roots])[listing.files["owner"]]
+        self._named_files.append(listing.files["name"][is_named])
         at_once = 1 if is_container(os.fsdecode(listing.files["name"][0])) else FILES_AT_ONCE
         batches = [listing.files[some] for some in spans(len(listing.files), at_once)]
         several = several or (at_once == 1 and len(batches) > 1)
@@ -116,3 +138,14 @@ def _kind_of(image: Any, listed: bool) -> str:
 def _stack_axes(tensor: Any, options: ReadOptions) -> str | None:
     """Three axes of a dataset's tensor are images, even if there are three of them."""
     return options.axes or ({4: "NTHW"} if options.clips else {3: "NHW"}).get(tensor.ndim)
+
+
+def _each_image_once(described: Iterable[Described]) -> Iterator[Described]:
+    """Any file of an OME set stands for the whole set, so only the first met counts. GDAL's .msk files are masks."""
+    met: dict[str, File] = {}
+    for each in described:
+        if isinstance(each, Source) and (leader := getattr(each.layout.read, "leader", None)):
+            if met.setdefault(os.path.realpath(leader), each.file) == each.file:
+                yield each
+        elif isinstance(each, Sources) or not each.name.endswith(".msk"):
+            yield each

@@ -10,6 +10,7 @@ import numpy as np
 
 from patchwhite._arrays import Array, spans
 from patchwhite._formats.files import File
+from patchwhite._names import is_url, without_secrets
 from patchwhite.settings import recorded
 
 NOT_A_FILE = "given in Python"
@@ -25,13 +26,19 @@ def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
         if value is not None and name not in ("workers", "scheduler")
     }
     if "mask" in record:
-        mask = record["mask"]
-        record["mask"] = str(Path(mask).expanduser().absolute()) if isinstance(mask, str) else NOT_A_FILE
+        record["mask"] = _place_of(record["mask"])
     if "positions" in record:
         record["positions"] = "positions.npy"
     if "patch_size" in record and not isinstance(record.get("labels", ""), str):  # a table's labels are its columns
         record["labels"] = "off" if record["labels"] is False else NOT_A_FILE
     return record
+
+
+def _place_of(given: object) -> str:
+    """Where some files are, from any working folder."""
+    if not isinstance(given, str):
+        return NOT_A_FILE
+    return without_secrets(given) if is_url(given) else str(Path(given).expanduser().absolute())
 
 
 def write_config(settings: Mapping[str, Any], path: Path, *, applied: bool) -> None:

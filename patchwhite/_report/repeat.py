@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from patchwhite._inputs.urls import without_secrets
+from patchwhite._names import without_secrets
 from patchwhite._outputs.records import NOT_A_FILE, settings_in_force
 from patchwhite._resolving import resolve
 

@@ -1,0 +1,235 @@
+"""The one rule that pairs images with their masks, targets, labels and positions. Those are called partners here.
+
+What the user has put in order is taken in order. Files are matched by key, or else by stem, less any ending that all
+the names on one side share.
+"""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from itertools import accumulate, pairwise, product, takewhile
+from operator import eq
+from typing import NamedTuple
+
+import numpy as np
+
+from patchwhite._errors import PatchwhiteError, some_of
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._names import PathParts, unpacked_names
+
+UNPAIRED = -1
+PIECE = re.compile(r"[0-9]+|.", re.DOTALL)  # a number is never cut: img1 has nothing to do with img10_mask
+NUMBER = re.compile(r"[0-9]+")
+NAMES_TRIED = 200  # to choose the endings by
+
+
+class Endings(NamedTuple):
+    """What an image's stem ends in, where its partner's has the other."""
+
+    image: str
+    partner: str
+
+    def partner_stem(self, stem: str) -> str:
+        return stem.removesuffix(self.image) + self.partner
+
+
+def pair_by_name(
+    images: Sequence[PathParts],
+    partners: Sequence[PathParts],
+    *,
+    what: str,
+    where: str,
+    optional: Iterable[int] = (),
+    may_share: bool = False,
+) -> list[int]:
+    """For each image, the place of its partner. Only an `optional` image may be left UNPAIRED.
+
+    `what` a partner is, and `where` they are, is for the messages. Unless images `may_share`, each needs its own.
+    """
+    is_optional, index = set(optional), _Index(images, partners)
+    paired = []
+    for place, image in enumerate(images):
+        best = index.best_for(image)
+        if len(best) != 1 and place not in is_optional:
+            if not best:
+                raise _missing(image, index, what, where)
+            names = some_of([partners[each].name for each in best])
+            raise PatchwhiteError(f"several {what}s in {where} fit {image.name}: {names}. Keep one")
+        paired.append(best[0] if len(best) == 1 else UNPAIRED)
+    if not may_share:
+        _refuse_sharing(images, partners, paired, is_optional, what)
+    return paired
+
+
+def are_related(images: Sequence[PathParts], partners: Sequence[PathParts]) -> bool:
+    """Whether any name on one side goes with one on the other, or is the beginning of one."""
+    ours, theirs = ({each.stem for each in side} for side in (images, partners))
+    endings = _choose_endings(images, partners)
+    if any(endings.partner_stem(stem) in theirs for stem in ours if stem != endings.image):
+        return True
+    return _any_begins_with(ours, theirs) or _any_begins_with(theirs, ours)
+
+
+def require_given_order(catalog: Catalog, what: str, remedy: str) -> None:
+    """Raise unless the order of these images is beyond doubt, for `what` is to be paired with them in order."""
+    found = catalog.files[~np.isin(catalog.files, np.concatenate([catalog.files[:0], *catalog.named_files]))]
+    names = unpacked_names(found)
+    if (place := first_out_of_number_order(names)) is not None:
+        raise PatchwhiteError(
+            f"the {what} would be paired in order, but files are sorted as text, so {names[place]} comes before "
+            f"{names[place + 1]}: list the images yourself in the order that you mean, or {remedy} to pair them by name"
+        )
+
+
+def first_out_of_number_order(names: Sequence[str]) -> int | None:
+    """The place of a name that sorts before the next as text, and after it by its numbers.
+
+    >>> first_out_of_number_order(["1.png", "10.png", "2.png"])
+    1
+    """
+    for place, (name, following) in enumerate(pairwise(names)):
+        if len(name) != len(following) and name < following and NUMBER.sub("", name) == NUMBER.sub("", following):
+            numbers, following_numbers = (list(map(int, NUMBER.findall(each))) for each in (name, following))
+            if numbers > following_numbers:
+                return place
+    return None
+
+
+class _Index:
+    """Finds an image's partner."""
+
+    def __init__(self, images: Sequence[PathParts], partners: Sequence[PathParts]) -> None:
+        self.images = images
+        self.partners = partners
+        self._endings = _choose_endings(images, partners)
+        self._by_key = _places(each.key for each in partners)
+        self._is_beside = cache(_is_beside)
+
+    def best_for(self, image: PathParts) -> list[int]:
+        """The places of the partners that fit this image best."""
+        best = self._by_key.get((image.subfolders, self._endings.partner_stem(image.stem), image.number))
+        if best is None:
+            fitting = [place for place in self.namesakes(image) if not self.other_folder(image, self.partners[place])]
+            ranks = [_closeness(image, self.partners[place]) for place in fitting]
+            highest = max(ranks, default=None)
+            best = [place for place, rank in zip(fitting, ranks, strict=True) if rank == highest]
+        if len(best) > 1 and self._images_by_key[image.key] > 1:  # as for a.jpg beside a.png
+            return [place for place in best if self.partners[place].suffix == image.suffix] or best
+        return best
+
+    def namesakes(self, image: PathParts) -> list[int]:
+        """The partners of this image's stem: those in a folder that is called as its own is, if there are any."""
+        stem = self._endings.partner_stem(image.stem), image.number
+        return self._by_folder_and_stem.get((image.folders[-1:], stem)) or self._by_stem.get(stem, [])
+
+    def other_folder(self, image: PathParts, partner: PathParts) -> str | None:
+        """A subfolder that shows this partner to be meant for other images: they have one of that name."""
+        for folder in partner.subfolders:
+            if folder not in image.folders and (folder in self._subfolders or self._is_beside(image.folders, folder)):
+                return folder
+        return None
+
+    @cached_property
+    def _by_stem(self) -> dict[object, list[int]]:
+        return _places((each.stem, each.number) for each in self.partners)
+
+    @cached_property
+    def _by_folder_and_stem(self) -> dict[object, list[int]]:
+        return _places((each.folders[-1:], (each.stem, each.number)) for each in self.partners)
+
+    @cached_property
+    def _images_by_key(self) -> Counter[object]:
+        return Counter(each.key for each in self.images)
+
+    @cached_property
+    def _subfolders(self) -> set[str]:
+        return {folder for each in self.images for folder in each.subfolders}
+
+
+def _places(keys: Iterable[object]) -> dict[object, list[int]]:
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return places
+
+
+def _is_beside(folders: tuple[str, ...], name: str) -> bool:
+    """Whether any folder on this path has one of this name beside it."""
+    return any(os.path.isdir("/".join([*folders[:depth], name])) for depth in range(1, len(folders)))
+
+
+def _closeness(image: PathParts, partner: PathParts) -> tuple[bool, int, int]:
+    """Whether the image lies in all the partner's subfolders; how many last folders they share; how many at all."""
+    shared = [folder in image.folders for folder in partner.subfolders]
+    return all(shared), _common_length(image.folders[::-1], partner.folders[::-1]), sum(shared)
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many items two sequences begin with alike."""
+    return sum(takewhile(bool, map(eq, first, second, strict=False)))
+
+
+def _choose_endings(images: Sequence[PathParts], partners: Sequence[PathParts]) -> Endings:
+    """The shortest endings with which the most images find a partner."""
+    stems = {each.stem for each in partners}
+    tried = [each.stem for each in images[:: -(-len(images) // NAMES_TRIED)]]
+    if stems.issuperset(tried):
+        return Endings("", "")
+    are_several = _are_several(images) and _are_several(partners)
+    candidates = []
+    for ours, theirs in product(_shared_endings(images), _shared_endings(partners)):
+        # Any two names are alike but for their endings, and endings that differ just in a number mark two things.
+        if not (ours and theirs) or (are_several and NUMBER.sub("", ours) != NUMBER.sub("", theirs)):
+            candidates.append(Endings(ours, theirs))
+    return max(candidates, key=lambda endings: sum(endings.partner_stem(stem) in stems for stem in tried))
+
+
+def _are_several(names: Sequence[PathParts]) -> bool:
+    return any((each.subfolders, each.stem) != (names[0].subfolders, names[0].stem) for each in names)
+
+
+def _shared_endings(names: Sequence[PathParts]) -> list[str]:
+    """What all the stems end in, from nothing to the longest."""
+    stems = {each.stem for each in names}
+    backwards = [stem[::-1] for stem in stems]
+    longest = min(backwards)[: _common_length(min(backwards), max(backwards))][::-1]
+    endings = ["", *accumulate(reversed(PIECE.findall(longest)), lambda ending, piece: piece + ending)]
+    if longest[:1].isdigit() and any(stem.removesuffix(longest)[-1:].isdigit() for stem in stems):
+        endings.pop()  # it begins within a number
+    if len(stems) == 1:  # nothing shows where one name's ending begins, so it must not be within a word
+        return [each for each in endings if not (each[:1].islower() and longest.removesuffix(each)[-1:].isalpha())]
+    return endings
+
+
+def _any_begins_with(stems: set[str], others: set[str]) -> bool:
+    return any(not others.isdisjoint(_beginnings(stem)) for stem in stems)
+
+
+def _beginnings(stem: str) -> Iterator[str]:
+    return accumulate(re.findall(r"[0-9]+|[^\W\d_]+|.", stem))
+
+
+def _missing(image: PathParts, index: _Index, what: str, where: str) -> PatchwhiteError:
+    fault = f"{where} has no {what} for {image.name}"
+    if namesakes := index.namesakes(image):
+        other = index.partners[namesakes[0]]
+        folder = index.other_folder(image, other)
+        return PatchwhiteError(f"{fault}: {other.name} is for the images in {folder}. Add one with the image's folders")
+    return PatchwhiteError(
+        f"{fault}, only names like {index.partners[-1].name}: add one with the image's stem. "
+        f"All {what}s may add the same ending to that, such as _{what}"
+    )
+
+
+def _refuse_sharing(
+    images: Sequence[PathParts], partners: Sequence[PathParts], paired: list[int], optional: set[int], what: str
+) -> None:
+    owners: dict[int, PathParts] = {}
+    for place, (image, partner) in enumerate(zip(images, paired, strict=True)):
+        if place not in optional and (owner := owners.setdefault(partner, image)).name != image.name:
+            raise PatchwhiteError(
+                f"the {what} {partners[partner].name} fits both {owner.name} and {image.name}: "
+                "give each its own, with the same subfolders as the images have"
+            )

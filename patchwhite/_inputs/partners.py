@@ -1,0 +1,91 @@
+"""Listing masks or targets, and giving each image its own by the rule in `pairing.py`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from patchwhite._arrays import Array, changes
+from patchwhite._errors import PatchwhiteError
+from patchwhite._formats.source import ReadOptions
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.find import Search
+from patchwhite._inputs.labels import Labels
+from patchwhite._inputs.on_error import OnError, Skipped
+from patchwhite._inputs.pairing import pair_by_name, require_given_order
+from patchwhite._inputs.walk import Walk
+from patchwhite._names import PathParts, without_secrets
+
+
+@dataclass(frozen=True)
+class Partners:
+    """All the masks or targets that were given. One that cannot be read matters only if an image needs it."""
+
+    what: str
+    catalog: Catalog
+    unreadable: dict[int, Skipped]
+
+    @classmethod
+    def of(cls, what: str, given: Any, walk: Walk, options: ReadOptions) -> Partners:
+        """They are listed as the images of this `walk` were, but with these options."""
+        headers = replace(walk.headers, options=options, on_error=OnError(True), by_folder=False, own_labels=False)
+        try:
+            listed = Walk(headers, Search(options.clips, once=False), Labels(False), walk.mapper).catalog(given)
+        except PatchwhiteError as error:
+            raise PatchwhiteError(f"cannot list the {what}s: {error}") from error
+        return cls(what, *listed)
+
+    def by_name(self, images: Catalog, where: str, *, may_share: bool = False) -> Catalog:
+        """A source for each source of the images. Those within one file are taken in order."""
+        if not images.names().are_paths:
+            raise PatchwhiteError(
+                f"an array or a dataset has no file names to find its {self.what}s by: "
+                "give them as a list, in the order of the images"
+            )
+        ours, theirs = _first_sources(images), _first_sources(self.catalog)
+        files = pair_by_name(
+            _names_at(images, ours),
+            _names_at(self.catalog, theirs),
+            what=self.what,
+            where=without_secrets(where),
+            optional=np.flatnonzero(~images.is_readable[ours]).tolist(),
+            may_share=may_share,
+        )
+        sizes = np.diff(ours, append=len(images))
+        firsts, lasts = theirs[files], np.append(theirs[1:], len(self.catalog))[files] - 1
+        entries = np.minimum(np.arange(len(images)) + (firsts - ours).repeat(sizes), lasts.repeat(sizes))
+        self.require_readable(entries[images.is_readable])
+        return self.catalog.only(entries)
+
+    def in_order(self, images: Catalog) -> Catalog:
+        """The catalog of one partner for each image."""
+        paired = min(self.catalog.n_images, images.n_images)
+        needed = np.flatnonzero(images.is_readable.repeat(images.counts)[:paired])
+        self.require_readable(self.catalog.entries_of(needed))
+        if self.catalog.n_images != images.n_images:
+            odd_one = (
+                f"{images.name_of(paired)} has none"
+                if paired < images.n_images
+                else f"{self.catalog.name_of(paired)} is left over"
+            )
+            raise PatchwhiteError(
+                f"there are {self.catalog.n_images:,} {self.what}s for {images.n_images:,} images, so {odd_one}: "
+                "give one for each, in order"
+            )
+        require_given_order(images, f"{self.what}s", "give their folder")
+        return self.catalog
+
+    def require_readable(self, entries: Array) -> None:
+        for entry, fault in self.unreadable.items():
+            if entry in entries:
+                raise PatchwhiteError(f"cannot read the {self.what} {fault.name}: {fault.reason}")
+
+
+def _first_sources(catalog: Catalog) -> Array:
+    """The place of each file's first source."""
+    return np.flatnonzero(changes(catalog.sources["file_id"]))
+
+
+def _names_at(catalog: Catalog, entries: Array) -> list[PathParts]:
+    names = catalog.names().of_sources()
+    return [names[entry] for entry in entries.tolist()]
