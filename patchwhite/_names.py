@@ -41,6 +41,10 @@ class PathParts(NamedTuple):
     def key(self) -> tuple[tuple[str, ...], str, int]:
         return self.subfolders, self.stem, self.number
 
+    def whole_file(self) -> PathParts:
+        """The name of the file that this numbered image is in."""
+        return self._replace(name=self.name.rpartition("[")[0], number=UNNUMBERED)
+
 
 def parse_paths(names: Iterable[str], key_starts: Iterable[int]) -> Iterator[PathParts]:
     """The parts of these names, each of which has so many characters before its key.

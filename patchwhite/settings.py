@@ -246,5 +246,10 @@ def patch_size(settings: Mapping[str, Any]) -> tuple[int, ...]:
     return (size, size) if isinstance(size, int) else size
 
 
+def is_label_file(labels: object) -> bool:
+    """Whether this value of `labels` is the path of a table."""
+    return isinstance(labels, str) and labels.lower().endswith((".csv", ".tsv"))
+
+
 # A model does not impose these on other files: its own count only where the files need them.
 OF_THE_FILES = {"axes", "variable", "max_value"}

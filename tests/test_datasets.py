@@ -282,9 +282,7 @@ def test_bad_labels_and_splits(stack, pets, images):
             pw.sample(inputs, **settings)
 
 
-def test_labels_that_are_no_small_numbers_are_numbered(stack):
-    result = pw.sample(stack[:2], labels=[7, -1], count=2)
-    assert (result.labels.tolist(), result.classes) == ([1, 0], ["-1", "7"])
+def test_a_label_map_is_no_label(stack):
     assert pw.sample(Dataset(lambda at: (stack[at], stack[at] > 9)), count=2).labels is None
 
 

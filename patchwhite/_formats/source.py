@@ -162,6 +162,10 @@ class Source(NamedTuple):
     def name(self) -> str:
         return self.file.name
 
+    @property
+    def n_images(self) -> int:
+        return self.layout.shape[0]
+
     def name_of(self, index: int) -> str:
         return self.name if self.first is None else f"{self.name}[{self.first + index}]"
 
@@ -188,6 +192,10 @@ class Sources(NamedTuple):
     labels: Sequence[Any]
     """None for one that has none of its own."""
     key_starts: Sequence[int]
+
+    @property
+    def n_images(self) -> int:
+        return len(self.files)
 
     def name_of(self, index: int) -> str:
         return self.files.at(index).name

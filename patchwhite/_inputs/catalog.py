@@ -15,7 +15,7 @@ from patchwhite._formats.decoder import PictureDecoder
 from patchwhite._formats.files import File, Files, Store
 from patchwhite._formats.source import ARRAY, OTHER_SIZE, Layout, Source, Sources, Stored, decoding
 from patchwhite._inputs.on_error import Skipped
-from patchwhite._names import NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names
+from patchwhite._names import IN_MEMORY, NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names
 
 PADDED_SIDE = 160  # up to here, padding an image to its neighbours' size costs less than a stack of its own
 SOURCE = np.dtype(
@@ -172,6 +172,11 @@ class Catalog:
     def names(self) -> ImageNames:
         sources = self.sources
         return ImageNames(self.files, sources["number"], self.counts, sources["first_id"], sources["key_start"])
+
+    def found_files(self) -> Array:
+        """The names of the files that a search or an archive gave, in an order that is not the user's own."""
+        named = np.isin(self.files, np.concatenate([self.files[:0], *self.named_files]))
+        return np.asarray(self.files[~named & (self.sources["key_start"] != IN_MEMORY)])
 
     def images_outside(self, skipped: Sequence[Skipped]) -> Array:
         """For each image, whether it is in none of these files."""

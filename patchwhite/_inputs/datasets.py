@@ -2,13 +2,13 @@
 
 import numbers
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import is_tensor
-from patchwhite._errors import PatchwhiteError, some_of
+from patchwhite._inputs.columns import Columns, image_column, label_column
 from patchwhite._inputs.labels import as_label
 from patchwhite._inputs.memory import is_array
 
@@ -34,43 +34,19 @@ def is_dataset(item: object) -> bool:
     return hasattr(item, "__len__") and hasattr(item, "__getitem__") and not streams
 
 
-def as_items(inputs: Any) -> tuple[Any, Sequence[str]]:
-    """A list, a dataset or a stream, and the names of its classes. Known datasets are read at their files."""
-    if getattr(inputs, "ndim", 0) == 1 and not is_tensor(inputs) and len(inputs) and is_path(next(iter(inputs))):
-        return list(inputs), ()  # a table's column of file names
-    if is_single(inputs):
-        return [inputs], ()
-    features, kind = getattr(inputs, "features", None), type(inputs).__name__
-    classes = getattr(inputs, "classes", None) or getattr(getattr(inputs, "dataset", None), "classes", ())
-    if isinstance(features, Mapping) and hasattr(inputs, "cast_column"):  # Hugging Face
-        column, classes = next((key for key in ("image", "img") if key in features), None), ()
-        if getattr(features.get(column), "mode", "") is None and getattr(inputs, "format", {}).get("type") is None:
-            inputs = inputs.cast_column(column, type(features[column])(decode=False))
-        return inputs, getattr(features.get("label"), "names", ())
-    if kind == "ImageFolder" and not (inputs.transform or inputs.target_transform):
-        return (inputs.samples if getattr(inputs.loader, "__name__", "") == "default_loader" else inputs), classes
-    if isinstance(inputs, Collection) and not hasattr(inputs, "__getitem__"):
-        return list(inputs), ()
-    return inputs, classes if isinstance(classes, list | tuple) else ()
-
-
-def image_and_label(item: Any, listed: bool = False) -> tuple[Any, Any]:
+def image_and_label(item: Any, columns: Columns, listed: bool = False) -> tuple[Any, Any]:
     """An item's image, and a copy of its label. In a plain list, two arrays that are `listed` together are images."""
     if isinstance(item, (np.ndarray, str)):  # the usual items, which the tests below would take long over
         return item, None
     label = None
     pair = isinstance(item, (tuple, list)) and item and _may_be_image(item[0])
     if pair and (not listed or (len(item) == 2 and as_label(item[1]) is not None)):
-        item, label = item[0], item[1] if len(item) > 1 else None
+        item, label = item[0], item[1] if len(item) > 1 and columns.takes_bare_labels else None
     if is_picture(item) or isinstance(item, (np.ndarray, str)):
         return item, own_copy(label)
     if isinstance(item, Mapping) and "bytes" not in item:
-        if not (key := next((key for key in ("image", "img") if key in item), None)):
-            raise PatchwhiteError(
-                f'a mapping needs "image" or "img", and this has {some_of([*map(str, item)], 8)}: '
-                "give one split of a dataset, or rename its column"
-            )
-        item, label = item[key], item.get("label")
+        names = tuple(item)
+        item, label = item[image_column(names, columns)], item.get(label_column(names, columns))
     if isinstance(item, Mapping):  # as Hugging Face keeps an image that it has not decoded
         item = item["bytes"] or item.get("path")
     return (bytes(item) if isinstance(item, (bytearray, memoryview)) else item), own_copy(label)

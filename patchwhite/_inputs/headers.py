@@ -20,7 +20,9 @@ from patchwhite._formats.files import SMALL_FILE, Disk, File, Files
 from patchwhite._formats.source import Layout, ReadOptions, Source, Sources, UnreadableError, decoding
 from patchwhite._inputs.archives import list_archive
 from patchwhite._inputs.archives.members import MISSING, Member
+from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.find import is_container, is_image, is_zarr, name_start
+from patchwhite._inputs.labels import ClassNames
 from patchwhite._inputs.memory import describe_zarr
 from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.spool import Spool
@@ -41,7 +43,8 @@ class Found:
     """What some names stand for."""
 
     images: list[Described] = field(default_factory=list)
-    classes: Sequence[str] = ()
+    class_lists: list[ClassNames] = field(default_factory=list)
+    """Of the tables that name their classes."""
     others: list[str] = field(default_factory=list)
     """The names of an archive's members that are no images."""
 
@@ -53,7 +56,7 @@ class Headers:
     options: ReadOptions
     on_error: OnError
     by_folder: bool
-    own_labels: bool
+    columns: Columns
     spool: Spool
     """It may keep small pictures, so that they need not be opened again."""
 
@@ -176,7 +179,7 @@ class ListingHeaders:
         headers = self.headers
         with decoding(name):
             archive = self.store.file(name)
-        contents = list_archive(archive, partial(is_image, clips=headers.options.clips), headers.options.variable)
+        contents = list_archive(archive, partial(is_image, clips=headers.options.clips), headers.columns)
         images: list[Described] = [headers.on_error.handle(contents.fault)] if contents.fault else []
         if not (contents.members or images):
             raise PatchwhiteError(f"no images in {name}")
@@ -186,14 +189,15 @@ class ListingHeaders:
         labels = [label if own is None else own for own in labels]
         for some in spans(len(labels), FILES_AT_ONCE):
             images += self._some_members(contents.members[some], labels[some], key_start)
-        found.classes = contents.classes or found.classes
+        if contents.classes and not headers.by_folder:
+            found.class_lists.append(contents.classes)
         found.others += contents.others
         return images
 
     def _some_members(self, members: list[Member], labels: list[Any], key_start: int) -> Iterator[Described]:
         headers = self.headers
         faults = [
-            member.fault or ("its label is missing" if label is MISSING and headers.own_labels else None)
+            member.fault or ("its label is missing" if label is MISSING and headers.columns.with_labels else None)
             for member, label in zip(members, labels, strict=True)
         ]
 

@@ -25,6 +25,7 @@ from patchwhite._formats.source import (
     UnreadableError,
     decoding,
 )
+from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.datasets import image_and_label, is_picture, own_copy
 from patchwhite._inputs.headers import Described, Headers
 from patchwhite._inputs.labels import labels_of
@@ -73,8 +74,7 @@ class Items(Store):
 
     dataset: Any
     options: ReadOptions
-    with_labels: bool
-    """Whether the items' own labels are used."""
+    columns: Columns
     _listed: list[_Listed | None] = field(default_factory=list)
     """By index. Equal ones are shared."""
     _kinds: dict[_Listed, _Listed] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class Items(Store):
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Items, (self.dataset, self.options, self.with_labels, self._listed)
+        return Items, (self.dataset, self.options, self.columns, self._listed)
 
     def note(self, index: int, layout: Layout | None, label: Any) -> None:
         """Record what an item is like. An encoded image has no layout."""
@@ -123,13 +123,13 @@ class Items(Store):
     def _item(self, index: int) -> tuple[Any, Any]:
         """Copies of an item's image and label, since the dataset may put its next item into the same memory."""
         with self._lock:
-            image, label = image_and_label(self.dataset[index])
+            image, label = image_and_label(self.dataset[index], self.columns)
             return own_copy(image), label
 
     def _describe(self, layout: Layout | None, label: Any) -> _Listed:
         pixels = None if layout is None else (layout.shape, pixel_type(layout.dtype, layout.full_scale))
         count = 1 if layout is None else layout.shape[0]
-        return _Listed(pixels, tuple(labels_of([label], count)) if self.with_labels else ())
+        return _Listed(pixels, tuple(labels_of([label], count)) if self.columns.with_labels else ())
 
     def _require_as_listed(self, index: int, layout: Layout | None, label: Any) -> None:
         before, now = self._listed[index], self._describe(layout, label)

@@ -1,8 +1,10 @@
-"""Each image's class."""
+"""Each image's class. Classes that have names go by those until all inputs are listed, and are numbered then."""
 
+import re
 from array import array
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,14 +12,21 @@ from patchwhite._arrays import Array, from_tensor
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import ARRAY, Source, Sources
 
-MOST_CLASSES = 10**6
-UNLABELLED = array("i", [-1])
+MOST_CLASSES = 10**6  # above this, bare numbers get no list of classes
+UNLABELLED = -1
+WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(?:[.,]0*)?")
+
+Label = int | str
+ClassNames = tuple[str, ...]
 
 
-def as_label(value: Any) -> int | str | None:
+def as_label(value: Any) -> Label | None:
     """A whole number or a name. Anything else, such as a box or a label map, is no class."""
     if type(value) in (int, str):
         return value  # type: ignore[no-any-return]
+    if isinstance(value, bytes):  # a WebDataset's .cls file that is not decoded, or else no label
+        label = label_in_text(value[:32].decode("latin-1"))
+        return label if isinstance(label, int) else None
     value = from_tensor(value)
     value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
     if isinstance(value, int | float) and value % 1 == 0:
@@ -25,7 +34,16 @@ def as_label(value: Any) -> int | str | None:
     return str(value) if isinstance(value, str) else None
 
 
-def labels_of(given: Sequence[Any], count: int) -> list[int | str | None]:
+def label_in_text(text: str) -> Label | None:
+    """
+    >>> label_in_text("3\\n"), label_in_text("-1.0"), label_in_text("cat"), label_in_text(" ")
+    (3, -1, 'cat', None)
+    """
+    number = WHOLE_NUMBER.fullmatch(text.strip())
+    return int(number[1]) if number else text.strip() or None
+
+
+def labels_of(given: Sequence[Any], count: int) -> list[Label | None]:
     """The labels that came with a source of so many images."""
     return [as_label(each) for each in _unbatched(given, count)]
 
@@ -38,72 +56,99 @@ def _unbatched(labels: Sequence[Any], count: int) -> Sequence[Any]:
     return labels
 
 
-class Labels:
-    """Gathers the sources' own labels, at four bytes an image."""
+def distinct_names(names: Iterable[object]) -> ClassNames:
+    """An input's classes, no two with one name.
 
-    def __init__(self, setting: Any) -> None:
-        if isinstance(setting, str) and setting not in ("folder", "off"):
-            raise PatchwhiteError(f'labels cannot be {setting!r}: choose "folder" or "off", or give one for each image')
-        self.by_folder = isinstance(setting, str) and setting == "folder"
-        self.own = setting is None or self.by_folder
-        self._given = None if self.own or setting is False or isinstance(setting, str) else setting
-        self.names: Sequence[str] = ()
-        """What a dataset calls its classes."""
+    >>> distinct_names(["crane", "dog", "crane"])
+    ('crane', 'dog', 'crane (2)')
+    """
+    seen, distinct = Counter[str](), []
+    for name in map(str, names):
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return tuple(distinct)
+
+
+def named(label: Any, classes: ClassNames) -> Any:
+    """The name of a label that is a place among these classes. Any other stays as it is."""
+    return classes[label] if isinstance(label, int) and 0 <= label < len(classes) else label
+
+
+class ImageLabels(NamedTuple):
+    """A label for each image."""
+
+    values: list[Label]
+    """Each label once."""
+    codes: Array
+    """For each image, the place of its label there."""
+    class_lists: Sequence[ClassNames] = ()
+    """The classes of each input that names them."""
+
+    @classmethod
+    def of(cls, labels: Sequence[Label]) -> ImageLabels:
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        return cls(list(places), np.array([places[label] for label in labels]))
+
+    def only_of(self, images: Array) -> ImageLabels:
+        """The same with no label that none of the images has for which this is true."""
+        used = set(np.unique(self.codes[images]).tolist())
+        return self._replace(values=[each if code in used else UNLABELLED for code, each in enumerate(self.values)])
+
+    def numbered(self, known: Sequence[str]) -> tuple[Array, list[str] | None]:
+        """Each image's number, and the name of each number. Names among the `known` classes keep their places there."""
+        declared = {name for classes in self.class_lists for name in classes}
+        names = {value for value in self.values if isinstance(value, str)}
+        by_name: set[Label] = {*declared}
+        if not names <= declared:  # among plain names, a number is one more name
+            by_name |= set(self.values) - {UNLABELLED}
+        classes = _in_order(by_name, self.class_lists)
+        if not set(known).isdisjoint(classes):
+            classes = list(dict.fromkeys([*known, *classes]))
+        places = {name: place for place, name in enumerate(classes)}
+        numbers = [places[str(value)] if value in by_name else int(value) for value in self.values]
+        if max(map(abs, numbers)) >= 2**63:
+            raise PatchwhiteError(f"the label {max(numbers, key=abs)} is too large for int64: give the labels as text")
+        per_image = np.array(numbers, np.int64)[self.codes]
+        if max(numbers) >= max(MOST_CLASSES, len(classes)):
+            return per_image, None
+        return per_image, [*classes, *map(str, range(len(classes), max(numbers) + 1))]
+
+
+def _in_order(labels: set[Label], class_lists: Sequence[ClassNames]) -> list[str]:
+    """In the order of the first input that has all these classes, or else sorted."""
+    for classes in class_lists:
+        if labels.issubset(classes):
+            return list(classes)
+    return list(dict.fromkeys(map(str, sorted(labels, key=lambda label: (isinstance(label, str), label)))))
+
+
+class OwnLabels:
+    """Gathers the labels that sources bring along, at four bytes an image."""
+
+    def __init__(self) -> None:
+        self.class_lists: dict[ClassNames, None] = {}
+        self.has_any = False
+        """Whether any readable image has a label."""
+        self.first_unlabelled = ""
+        """The name of the first readable image that has none."""
         self._codes = array("i")
-        self._values = dict[int | str, int]()
-        self._unlabelled = ""
+        self._values: dict[Label, int] = {UNLABELLED: 0}
 
     def add(self, source: Source | Sources, readable: bool = True) -> None:
-        count = len(source.files) if isinstance(source, Sources) else source.layout.shape[0]
-        labels = labels_of(source.labels, count) if self.own and any(each is not None for each in source.labels) else []
-        if labels and None not in labels:
+        count = source.n_images
+        labels = labels_of(source.labels, count) if any(each is not None for each in source.labels) else [None]
+        if None not in labels:
             codes = [self._values.setdefault(label, len(self._values)) for label in labels]  # type: ignore[arg-type]
             self._codes.extend(codes * (count // len(codes)))
+            self.has_any |= readable
             return
         if isinstance(source, Sources):  # each is a source of its own, so the others' labels still count
-            for label in labels:
-                if label is not None:
-                    self._values.setdefault(label, len(self._values))
-        if readable and not self._unlabelled:
-            place = labels.index(None) if labels else 0
+            self.has_any |= any(label is not None for label in labels)
+        if readable and not self.first_unlabelled:
+            place = labels.index(None)
             name = source.name_of(place)
-            self._unlabelled = f"{ARRAY}[{len(self._codes) + place}]" if name == ARRAY else name
-        self._codes.extend(UNLABELLED * count)
+            self.first_unlabelled = f"{ARRAY}[{len(self._codes) + place}]" if name == ARRAY else name
+        self._codes.extend(array("i", [self._values[UNLABELLED]]) * count)
 
-    def numbered(self, known: Sequence[str]) -> tuple[Array | None, list[str] | None]:
-        """Each image's label, and the name of each label.
-
-        Whole numbers from 0 up stay as they are. Names that are among the `known` classes keep their places there.
-        """
-        codes, values = np.array(self._codes), list(self._values)
-        if self._given is not None:
-            values, codes = self._from_given(len(codes))
-        elif self._unlabelled and (self.by_folder or values):
-            remedy = "put it in a subfolder for its class" if self.by_folder else "give it one, or pass labels=False"
-            raise PatchwhiteError(f"{self._unlabelled} has no label: {remedy}")
-        if not values or (values == [-1] and self._given is None):  # as Hugging Face marks a hidden test set
-            return None, None
-        if all(isinstance(value, int) and 0 <= value < MOST_CLASSES for value in values):
-            names = self.names if self._given is None else ()
-            classes = [*map(str, names), *map(str, range(len(names), int(max(values)) + 1))]
-            return np.array(values, np.int64)[codes], classes
-        classes = [*map(str, sorted(values, key=lambda value: (isinstance(value, str), value)))]
-        classes = list(dict.fromkeys(classes if set(known).isdisjoint(classes) else [*known, *classes]))
-        places = {name: place for place, name in enumerate(classes)}
-        return np.array([places[str(value)] for value in values], np.int64)[codes], classes
-
-    def _from_given(self, count: int) -> tuple[list[Any], Array]:
-        given = from_tensor(self._given)
-        if isinstance(given, Mapping) or not np.iterable(given):
-            raise PatchwhiteError(f"labels cannot be a {type(given).__name__}: give a list, or (image, label) pairs")
-        labels = [as_label(each) for each in given]
-        if len(labels) != count:
-            raise PatchwhiteError(
-                f"labels has {len(labels):,} entries for {count:,} images: give one for each, in order"
-            )
-        if None in labels:
-            raise PatchwhiteError(
-                f"labels[{labels.index(None)}] is neither a whole number nor a name: give each a class"
-            )
-        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-        return list(places), np.array([places[label] for label in labels])
+    def of_images(self) -> ImageLabels:
+        return ImageLabels(list(self._values), np.array(self._codes), list(self.class_lists))

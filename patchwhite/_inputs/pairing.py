@@ -13,8 +13,6 @@ from itertools import accumulate, pairwise, product, takewhile
 from operator import eq
 from typing import NamedTuple
 
-import numpy as np
-
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._names import PathParts, unpacked_names
@@ -74,8 +72,7 @@ def are_related(images: Sequence[PathParts], partners: Sequence[PathParts]) -> b
 
 def require_given_order(catalog: Catalog, what: str, remedy: str) -> None:
     """Raise unless the order of these images is beyond doubt, for `what` is to be paired with them in order."""
-    found = catalog.files[~np.isin(catalog.files, np.concatenate([catalog.files[:0], *catalog.named_files]))]
-    names = unpacked_names(found)
+    names = unpacked_names(catalog.found_files())
     if (place := first_out_of_number_order(names)) is not None:
         raise PatchwhiteError(
             f"the {what} would be paired in order, but files are sorted as text, so {names[place]} comes before "

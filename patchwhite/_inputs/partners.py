@@ -9,8 +9,8 @@ from patchwhite._arrays import Array, changes
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.find import Search
-from patchwhite._inputs.labels import Labels
 from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.pairing import pair_by_name, require_given_order
 from patchwhite._inputs.walk import Walk
@@ -28,9 +28,10 @@ class Partners:
     @classmethod
     def of(cls, what: str, given: Any, walk: Walk, options: ReadOptions) -> Partners:
         """They are listed as the images of this `walk` were, but with these options."""
-        headers = replace(walk.headers, options=options, on_error=OnError(True), by_folder=False, own_labels=False)
+        no_labels = Columns(with_labels=False)
+        headers = replace(walk.headers, options=options, on_error=OnError(True), by_folder=False, columns=no_labels)
         try:
-            listed = Walk(headers, Search(options.clips, once=False), Labels(False), walk.mapper).catalog(given)
+            listed = Walk(headers, Search(options.clips, once=False), walk.mapper).catalog(given)
         except PatchwhiteError as error:
             raise PatchwhiteError(f"cannot list the {what}s: {error}") from error
         return cls(what, *listed)

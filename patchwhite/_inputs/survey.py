@@ -9,7 +9,7 @@ from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.find import Search
 from patchwhite._inputs.headers import Headers
-from patchwhite._inputs.labels import Labels
+from patchwhite._inputs.label_sources import columns_for, is_by_folder, labels_for
 from patchwhite._inputs.masks import masks_for
 from patchwhite._inputs.on_error import OnError
 from patchwhite._inputs.spool import Spool
@@ -31,14 +31,14 @@ def survey(
 
     A `private` catalog is for one job of this process. Its small images are then read only once, and kept.
     """
-    gathered, search = Labels(labels), Search(options.clips, (mask,) if isinstance(mask, str) else ())
-    headers = Headers(options, on_error, gathered.by_folder, gathered.own, Spool(private))
-    walk = Walk(headers, search, gathered, mapper)
+    headers = Headers(options, on_error, is_by_folder(labels), columns_for(labels, options.variable), Spool(private))
+    walk = Walk(headers, Search(options.clips, (mask,) if isinstance(mask, str) else ()), mapper)
     catalog, skipped = walk.catalog(inputs)
     if not len(catalog):
         raise PatchwhiteError("no images given")
-    numbers, classes = gathered.numbered(known_classes)
-    catalog = replace(catalog, labels=numbers, classes=classes)
+    if found := labels_for(catalog, labels, walk.labels):
+        numbers, classes = found.numbered(known_classes)
+        catalog = replace(catalog, labels=numbers, classes=classes)
     if mask is not None:
         catalog = replace(catalog, masks=masks_for(catalog, mask, walk))
     if skipped:

@@ -11,13 +11,14 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._formats.files import File
 from patchwhite._formats.source import ReadOptions, Source, Sources
+from patchwhite._inputs.adapters import Stacked, classes_of, items_of
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import as_clips
-from patchwhite._inputs.datasets import as_items, image_and_label, is_dataset, is_path, is_picture, is_single
+from patchwhite._inputs.datasets import image_and_label, is_dataset, is_path, is_picture, is_single
 from patchwhite._inputs.find import Listing, Search, is_container, numbered_names
 from patchwhite._inputs.headers import FILES_AT_ONCE, UNREADABLE, Described, Found, Headers, ListingHeaders
 from patchwhite._inputs.items import Entry, Items, describe_items
-from patchwhite._inputs.labels import Labels
+from patchwhite._inputs.labels import ClassNames, OwnLabels, as_label, labels_of, named
 from patchwhite._inputs.memory import NO_FILE, describe_arrays
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._names import is_url
@@ -33,14 +34,14 @@ class Walk:
 
     headers: Headers
     search: Search
-    labels: Labels
     mapper: Mapper
+    labels: OwnLabels = field(init=False, default_factory=OwnLabels)
     _named_files: list[Array] = field(init=False, default_factory=list)
 
     def catalog(self, inputs: Inputs) -> tuple[Catalog, dict[int, Skipped]]:
         """All the sources and, by their places, the unreadable files. Each of those stands there as one image."""
         skipped: dict[int, Skipped] = {}
-        described = self.sources(inputs)
+        described = self._sources(inputs)
         catalog = Catalog.of(self._noting(_each_image_once(described) if self.search.once else described, skipped))
         return replace(catalog, named_files=tuple(self._named_files), passed_over=self.search.passed_over), skipped
 
@@ -59,20 +60,23 @@ class Walk:
             yield each
             entry += len(each.files) if isinstance(each, Sources) else 1
 
-    def sources(self, inputs: Inputs) -> Iterator[Described]:
-        if type(inputs).__name__ == "TensorDataset":
-            (stack,) = describe_arrays(
-                [inputs.tensors[0]],
-                [None],
-                self.headers.options._replace(axes=_stack_axes(inputs.tensors[0], self.headers.options)),
-            )
-            yield stack._replace(labels=inputs.tensors[1].tolist() if len(inputs.tensors) > 1 else ())
-            return
-        items, names = as_items(inputs)
-        self.labels.names = names or self.labels.names
-        listed = isinstance(items, list | tuple)
-        dataset = Items(items, self.headers.options, self.headers.own_labels) if is_dataset(items) else None
+    def _sources(self, inputs: Inputs) -> Iterable[Described]:
+        """With the names of their classes for labels, if the inputs tell those."""
+        columns = self.headers.columns
+        described, classes = self._from_items(items_of(inputs, columns)), classes_of(inputs, columns)
+        if not classes:
+            return described
+        self.labels.class_lists[classes] = None
+        return (_with_class_names(each, classes) for each in described)
 
+    def _from_items(self, items: Any) -> Iterator[Described]:
+        if isinstance(items, Stacked):
+            options = self.headers.options._replace(axes=_stack_axes(items.images, self.headers.options))
+            (stack,) = describe_arrays([items.images], [None], options)
+            yield stack._replace(labels=items.labels)
+            return
+        listed = isinstance(items, list | tuple)
+        dataset = Items(items, self.headers.options, self.headers.columns) if is_dataset(items) else None
         for kind, run in groupby(self._entries(items), lambda entry: _kind_of(entry[1], listed)):
             if kind == "path":
                 yield from self._from_paths([(os.fspath(path), label) for _, path, label in run])
@@ -80,7 +84,7 @@ class Walk:
                 _, arrays, labels = zip(*run, strict=True)
                 yield from describe_arrays(arrays, labels, self.headers.options)
             elif kind == "collection":
-                yield from chain.from_iterable(self.sources(each) for _, each, _ in run)
+                yield from chain.from_iterable(self._sources(each) for _, each, _ in run)
             else:
                 yield from describe_items(run, dataset, self.headers)
 
@@ -89,12 +93,12 @@ class Walk:
         if isinstance(items, list | tuple) or not is_dataset(items):
             listed = isinstance(items, list | tuple)
             for index, item in enumerate(items):
-                image, label = image_and_label(item, listed)
+                image, label = image_and_label(item, self.headers.columns, listed)
                 yield index, image, label
             return
         for index in range(len(items)):
             try:
-                image, label = image_and_label(items[index])
+                image, label = image_and_label(items[index], self.headers.columns)
             except Exception as error:  # `describe_items` raises it again, under the item's name
                 image, label = error, None
             yield index, image, label
@@ -114,10 +118,17 @@ class Walk:
         batches = [listing.files[some] for some in spans(len(listing.files), at_once)]
         several = several or (at_once == 1 and len(batches) > 1)
         for found in self.mapper(ListingHeaders(self.headers, listing.store, listing.roots, labels, several), batches):
-            self.labels.names = found.classes or self.labels.names
+            self.labels.class_lists |= dict.fromkeys(found.class_lists)
             for other in found.others:
                 self.search.takes(other)
             yield from found.images
+
+
+def _with_class_names(described: Described, classes: ClassNames) -> Described:
+    if isinstance(described, Skipped):
+        return described._replace(label=named(as_label(described.label), classes))
+    labels = labels_of(described.labels, described.n_images)
+    return described._replace(labels=[named(label, classes) for label in labels])
 
 
 def _kind_of(image: Any, listed: bool) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._formats.files import File
 from patchwhite._names import is_url, without_secrets
-from patchwhite.settings import recorded
+from patchwhite.settings import is_label_file, recorded
 
 NOT_A_FILE = "given in Python"
 GEOTIFF_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
@@ -29,6 +29,8 @@ def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
         record["mask"] = _place_of(record["mask"])
     if "positions" in record:
         record["positions"] = "positions.npy"
+    if is_label_file(record.get("labels")):
+        record["labels"] = _place_of(record["labels"])
     if "patch_size" in record and not isinstance(record.get("labels", ""), str):  # a table's labels are its columns
         record["labels"] = "off" if record["labels"] is False else NOT_A_FILE
     return record

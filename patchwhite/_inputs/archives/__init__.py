@@ -1,7 +1,6 @@
 """Files that hold image files: zip and tar archives, and Parquet tables. Nothing is unpacked to disk."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -12,25 +11,27 @@ from patchwhite._inputs.archives.members import MISSING, Contents, Member, sampl
 from patchwhite._inputs.archives.parquet import list_parquet
 from patchwhite._inputs.archives.tar import list_tar
 from patchwhite._inputs.archives.zip import list_zip
+from patchwhite._inputs.columns import Columns
+from patchwhite._inputs.labels import label_in_text
 
 ARCHIVE_SUFFIXES = (".zip", ".parquet", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz")
 
 
-def list_archive(archive: File, is_image: Callable[[str], bool], variable: str | None) -> Contents:
+def list_archive(archive: File, is_image: Callable[[str], bool], columns: Columns) -> Contents:
     """An archive's images, sorted by name, or a table's in the order of its rows."""
     contents, name = Contents(), archive.name.lower()
     try:
         with decoding(archive.name):
             if name.endswith(".parquet"):
-                list_parquet(archive, variable, contents)
+                list_parquet(archive, columns, contents)
             else:
                 (list_zip if name.endswith(".zip") else list_tar)(archive, is_image, contents)
     except UnreadableError as error:
         contents.fault = UnreadableError(error.name, error.reason)
     if not name.endswith(".parquet"):
         contents.members.sort(key=lambda member: os.fsencode(member.file.name))
-    if contents.labels:
-        contents.members = _with_webdataset_labels(archive, contents.members, contents.labels, variable)
+    if contents.labels and columns.label in (None, "cls"):
+        contents.members = _with_webdataset_labels(archive, contents.members, contents.labels, columns.image)
     return contents
 
 
@@ -46,7 +47,7 @@ def _with_webdataset_labels(
         )
 
     def labelled(member: Member) -> Member:
-        text = labels.get(sample_of(member.file.name), b"").decode(errors="replace").strip()
-        return member._replace(label=int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else text or MISSING)
+        label = label_in_text(labels.get(sample_of(member.file.name), b"").decode(errors="replace"))
+        return member._replace(label=MISSING if label is None else label)
 
     return [labelled(member) for member in members]

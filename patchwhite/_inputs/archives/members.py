@@ -1,6 +1,6 @@
 """What every kind of archive has: members with names and labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ class Member(NamedTuple):
 @dataclass
 class Contents:
     members: list[Member] = field(default_factory=list)
-    classes: Sequence[str] = ()
+    classes: tuple[str, ...] = ()
     labels: dict[str, bytes] = field(default_factory=dict)
     """The .cls file of each WebDataset sample."""
     others: list[str] = field(default_factory=list)

@@ -11,8 +11,8 @@ from patchwhite._errors import PatchwhiteError, needs_extra, some_of
 from patchwhite._formats.files import File, Store
 from patchwhite._formats.open_files import kept_open
 from patchwhite._inputs.archives.members import MISSING, Contents, Member
-
-LABELS = ("label", "labels", "cls")
+from patchwhite._inputs.columns import IMAGE_COLUMNS, Columns, label_column
+from patchwhite._inputs.labels import distinct_names, named
 
 
 @dataclass(frozen=True)
@@ -76,20 +76,27 @@ def _table(archive: File) -> Iterator[Any]:
         yield table
 
 
-def list_parquet(archive: File, variable: str | None, contents: Contents) -> None:
+def list_parquet(archive: File, columns: Columns, contents: Contents) -> None:
     with _table(archive) as table:
         schema = table.schema_arrow
-        binary = [each.name for each in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(each.type))]
-        named = [name for name in binary if name == variable] or [name for name in binary if name in ("image", "img")]
-        if len(named or binary) != 1 or (variable and variable not in binary):
-            choice = f"set variable to one of {some_of(binary, 8)}" if binary else "give a table of encoded images"
-            raise PatchwhiteError(f"{archive.name} has {len(binary)} columns that could hold images: {choice}")
-        store, column = _Parquet(archive, (named or binary)[0]), next(filter(schema.names.__contains__, LABELS), None)
+        store = _Parquet(archive, _image_column(archive.name, schema, columns.image))
+        column = label_column(tuple(schema.names), columns, archive.name)
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-        contents.classes = features[column].get("names", ()) if isinstance(features.get(column), dict) else ()
+        if isinstance(features.get(column), dict):
+            contents.classes = distinct_names(features[column].get("names", ()))
         for group in range(table.num_row_groups):
             rows = table.metadata.row_group(group).num_rows
             labels = table.read_row_group(group, [column]).column(0).to_pylist() if column else [None] * rows
             for row, label in enumerate(labels):
                 file = File(f"{archive.name}[{len(contents.members)}]", store, (group, row))
-                contents.members.append(Member(file, MISSING if column and label is None else label))
+                own = MISSING if column and label is None else named(label, contents.classes)
+                contents.members.append(Member(file, own))
+
+
+def _image_column(name: str, schema: Any, variable: str | None) -> str:
+    binary = [each.name for each in schema if re.match(r"(struct<.*bytes: )?(large_)?binary", str(each.type))]
+    called_so = [each for each in binary if each == variable] or [each for each in binary if each in IMAGE_COLUMNS]
+    if len(called_so or binary) != 1 or (variable and variable not in binary):
+        choice = f"set variable to one of {some_of(binary, 8)}" if binary else "give a table of encoded images"
+        raise PatchwhiteError(f"{name} has {len(binary)} columns that could hold images: {choice}")
+    return str((called_so or binary)[0])
