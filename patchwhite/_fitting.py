@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from patchwhite._moments.folds import SHRINKAGE_FOLDS, folds_of_matrix
 from patchwhite._moments.rounding import EPS64, Rounding, rounding_of
 from patchwhite._preprocessing import Preprocessing, require_same
 from patchwhite._shrinkage import shrunk
+from patchwhite._split_record import SplitRecord
 from patchwhite.settings import Settings
 from patchwhite.stages.pca import UNEVEN, Basis, FitOptions, decompose, fit_basis
 from patchwhite.stages.whiten import METHODS, dewhitening_matrix, whitening_matrix
@@ -40,6 +42,8 @@ class Statistics:
     feature_names: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     """The images' classes, so that a test set that lacks one is numbered alike."""
+    split_record: SplitRecord | None = None
+    """Which split each image was in, so that none that was fitted is ever held out."""
 
     @classmethod
     def of_matrix(cls, matrix: Array, dtype: DTypeLike, settings: Settings, first_row: int = 0) -> Statistics:
@@ -88,12 +92,14 @@ class Statistics:
         if self.feature_names and other.feature_names:
             require_same("columns", self.feature_names, other.feature_names)
         classes = self.classes if self.classes == other.classes else tuple(sorted({*self.classes, *other.classes}))
+        records = [each.split_record for each in (self, other) if each.split_record]
         return Statistics(
             moments=self.moments.fold_by_fold(other.moments),
             rounding=self.rounding.merged(other.rounding),
             preprocessing=preprocessing,
             feature_names=self.feature_names or other.feature_names,
             classes=classes,
+            split_record=reduce(add, records) if records else None,
         )
 
 

@@ -93,9 +93,9 @@ class ImageNames:
         """Whether every image is from a file."""
         return bool((self.key_starts != IN_MEMORY).all())
 
-    def of_sources(self) -> list[PathParts]:
-        """For each source, its file's name."""
-        return list(parse_paths(unpacked_names(self.files), self.key_starts.tolist()))
+    def of_sources(self, which: Array | slice = slice(None)) -> list[PathParts]:
+        """For each of these sources, its file's name."""
+        return list(parse_paths(unpacked_names(self.files[which]), self.key_starts[which].tolist()))
 
     def of_images(self) -> list[PathParts]:
         """For each image, its name. One that is not from a file has its id for a stem."""

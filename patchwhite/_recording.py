@@ -69,7 +69,7 @@ class Recorder:
             "n_images": job.catalog.n_images,
             "n_patches": sampled.plan.count if sampled.plan else model.n_samples,
             "classes": job.catalog.classes,
-            "splits": {name: [rows.start, rows.stop] for name, rows in sampled.split_rows.items()},
+            "splits": {name: [rows.start, rows.stop] for name, rows in sampled.split_rows(job).items()},
             **summarize(model, findings),
             "skipped": job.skipped(),
             "passed_over": dict(job.catalog.passed_over),

@@ -107,6 +107,8 @@ def _converted(name: str, given: object) -> object:
         raise PatchwhiteError(f"unknown setting '{name}': did you mean '{nearest}'?")
     if isinstance(given, str) and given == "none" and ABOUT[name].default is None:
         return None  # flags and TOML have no other way to unset what a preset sets
+    if name == "split" and isinstance(given, str) and given == "folder":
+        return given
     if name == "window" and given is not None:
         return _window(given)
     if name == "preprocess" and not (given is None or callable(given) or isinstance(given, str)):

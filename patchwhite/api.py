@@ -83,10 +83,11 @@ def run(
             in_float64 = partial(passes.measure_in_float64, job, sampled, output)
             statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64, chosen["workers"])  # 3. PCA
             model, folds = fit_whitening(statistics, basis, chosen), statistics.moments.folds
+        model = model._remembering(job.catalog.split_record)
         sampled = passes.whiten(job, model, output, recorder.n_examples, sampled)  # 4. whiten
 
         def whiteness() -> Whiteness:
-            return whiteness_of_run(model, folds, output.packed_rows(), sampled.split_rows, chosen["workers"])
+            return whiteness_of_run(model, folds, output.packed_rows(), sampled.split_rows(job), chosen["workers"])
 
         summary = recorder.finish(job, sampled, model, whiteness)  # 5. draw the figures, and write the summary
         fields = _sample_fields(job, sampled, output)
@@ -233,6 +234,6 @@ def _sample_fields(job: Job, sampled: Sampled, output: Output) -> dict[str, Any]
         "classes": job.catalog.classes,
         "skipped": job.skipped(),
         "_names": job.catalog.names(),
-        "_splits": sampled.split_rows,
+        "_splits": sampled.split_rows(job),
         "_preprocessing": job.preprocessing,
     }

@@ -133,8 +133,13 @@ class Settings(FitSettings, total=False):
         ),
     ]
     split: Annotated[
-        Shares | None,
-        About("sample", None, "shares of the images for train and test, or train, val and test, as in 0.8,0.2"),
+        Shares | str | None,
+        About(
+            "sample",
+            None,
+            "shares of the images for train and test, or train, val and test, as in 0.8,0.2; "
+            "or folder, for subfolders of those names",
+        ),
     ]
     shuffle: Annotated[bool, About("sample", False, "rows in a uniformly random order, within each split")]
     seed: Annotated[Whole, About("sample", 0, "the same seed draws the same patches")]
@@ -171,6 +176,7 @@ ABOUT: dict[str, About] = {
 TYPES: dict[str, Any] = {name: Annotated[hint[:-1]] if len(hint) > 2 else hint[0] for name, hint in _HINTS.items()}
 # Checked as a tuple alone: msgspec crashes on the union of constrained types.
 TYPES["patch_size"] = Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
+TYPES["split"] = Shares | None
 MATRIX_NAMES = [name for name in ABOUT if name in FitSettings.__annotations__]
 
 

@@ -146,8 +146,8 @@ def _may_dominate(job: Job, sampled: Sampled, moments: Moments) -> int | None:
         return None
     some = slice(None, None, -(-len(sampled.examples.patches) // 1024))
     rows, owners = job.preprocessing.normalize(sampled.examples.patches[some]), sampled.examples.positions[some, 0]
-    if len(splits := job.splits()) > 1:
-        fitted = np.isin(owners, splits["train"])
+    if job.is_split:
+        fitted = np.isin(owners, job.splits()["train"])
         rows, owners = rows[fitted], owners[fitted]
     rows = rows - moments.mean.astype(rows.dtype)
     energies = np.vecdot(rows, rows)

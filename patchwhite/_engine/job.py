@@ -31,11 +31,13 @@ from patchwhite._inputs.positions import Positions
 from patchwhite._inputs.preview import choose_slabs
 from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale
+from patchwhite._inputs.splits import Split, split_names
 from patchwhite._moments import exact, is_wide
 from patchwhite._moments.folds import FOLDS, SHRINKAGE_FOLDS, has_costly_folds
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import joined_ranges
 from patchwhite._preprocessing.step import nonlinear
+from patchwhite._split_record import NEW, SPLITS, SplitRecord
 from patchwhite.settings import DEFAULT_COUNT, patch_size
 from patchwhite.stages.sample import Grid, on_grid, over_windows, share_out, shuffled_rows, split_images
 
@@ -55,7 +57,7 @@ class Sampling:
     positions: Any
     seed: int
     min_contrast: float
-    split: tuple[float, ...] | None
+    split: Split
     shuffle: bool
     fit_on_all: bool
 
@@ -131,14 +133,31 @@ class Job:
 
     def splits(self) -> dict[str, Array]:
         """The ascending images of each split. Without `split`, all are in train."""
-        shares, labels, count = self.sampling.split, self.catalog.labels, self.catalog.n_images
+        split, labels, settled = self.sampling.split, self.catalog.labels, self.catalog.splits
         if self.given and self.given.splits:
             return {name: np.unique(self.given.rows[rows, 0]) for name, rows in self.given.splits.items()}
-        if not shares:
-            return {"train": np.arange(count)}
-        names = ("train", "test") if len(shares) == 2 else ("train", "val", "test")
-        parts = split_images(np.zeros(count, int) if labels is None else labels, shares, self.sampling.seed)
-        return dict(zip(names, parts, strict=True))
+        if not split:
+            return {"train": np.arange(self.catalog.n_images)}
+        asked_for = () if split == "folder" else split_names(split)
+        if settled is not None:
+            every = {name: np.flatnonzero(settled == place) for place, name in enumerate(SPLITS)}
+            return {name: images for name, images in every.items() if len(images) or name in asked_for}
+        assert split != "folder"
+        classes = np.zeros(self.catalog.n_images, int) if labels is None else labels
+        return dict(zip(asked_for, split_images(classes, split, self.sampling.seed), strict=True))
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self.sampling.split or (self.given and self.given.splits))
+
+    def split_record(self) -> SplitRecord | None:
+        """Which split each image is in, for a model to remember; None if they are not split."""
+        if not self.is_split:
+            return None
+        record = SplitRecord.of(self.catalog.names())
+        for name, images in self.splits().items():
+            record.splits[images] = SPLITS.index(name)
+        return SplitRecord(record.entries[record.splits != NEW])  # given positions may leave some out
 
     def draw_only_from(self, images: Array) -> None:
         """Let no other image give a patch."""

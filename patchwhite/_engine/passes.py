@@ -72,10 +72,9 @@ class Sampled:
         assert examples is not None
         return cls(plan, examples, joined_ranges(result.ranges), folding, cache)
 
-    @property
-    def split_rows(self) -> dict[str, slice]:
+    def split_rows(self, job: Job) -> dict[str, slice]:
         """The rows of each split; nothing if the images are not split."""
-        return self.plan.splits if self.plan and len(self.plan.splits) > 1 else {}
+        return self.plan.splits if self.plan and job.is_split else {}
 
 
 def measure(
@@ -84,6 +83,8 @@ def measure(
     """Sample and normalize the patches, and take their moments. They may be kept in the `output` for `whiten`."""
     n_folds = SHRINKAGE_FOLDS if shrinkage else 2  # a fit that is large enough to matter keeps no more
     limits.check_fit(job.most_fitted, job.sampler.width, SMALLER, n_folds)
+    if "train" not in job.splits():
+        raise PatchwhiteError("no image is in the split train, so there is nothing to fit: add some, or give a model")
     if job.sampling.fit_on_all:
         return _measure_every_patch(job, n_examples, output, shrinkage=shrinkage)
     dtype = _product_type(job, shrinkage=shrinkage)
@@ -257,4 +258,5 @@ def _statistics(job: Job, result: TaskResult, sampled: Sampled, product_type: st
     preprocessing = replace(
         job.preprocessing, scale=record_scale(job.catalog, job.reader, sampled.ranges, result.level)
     )
-    return Statistics(moments, rounding, preprocessing, classes=tuple(job.catalog.classes or ()))
+    classes = tuple(job.catalog.classes or ())
+    return Statistics(moments, rounding, preprocessing, classes=classes, split_record=job.split_record())

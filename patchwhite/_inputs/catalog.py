@@ -16,6 +16,7 @@ from patchwhite._formats.files import File, Files, Store
 from patchwhite._formats.source import ARRAY, OTHER_SIZE, Layout, Source, Sources, Stored, decoding
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._names import IN_MEMORY, NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names
+from patchwhite._split_record import SplitRecord
 
 PADDED_SIDE = 160  # up to here, padding an image to its neighbours' size costs less than a stack of its own
 SOURCE = np.dtype(
@@ -48,6 +49,10 @@ class Catalog:
     labels: Array | None = None
     """For each image, its place in `classes`."""
     classes: list[str] | None = None
+    splits: Array | None = None
+    """For each image, its place in SPLITS, if its folder or a model has settled that."""
+    split_record: SplitRecord | None = None
+    """If a model has, its record with the new images added."""
     skipped: tuple[Skipped, ...] = ()
     """The files that were left out."""
     passed_over: Counter[str] = field(default_factory=Counter)
@@ -191,9 +196,16 @@ class Catalog:
         if not kept.any():
             first = all_skipped[0]
             raise PatchwhiteError(f"no images among the inputs could be read; {first.name}: {first.reason}")
-        labels = None if self.labels is None else self.labels[kept.repeat(self.counts)]
+        others, images = self.only(kept), kept.repeat(self.counts)
         return replace(
-            self.only(kept), labels=labels, classes=self.classes, skipped=all_skipped, passed_over=self.passed_over
+            self,
+            files=others.files,
+            sources=others.sources,
+            table=others.table,
+            masks=others.masks,
+            labels=None if self.labels is None else self.labels[images],
+            splits=None if self.splits is None else self.splits[images],
+            skipped=all_skipped,
         )
 
     def only(self, entries: Array) -> Catalog:

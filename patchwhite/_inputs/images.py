@@ -15,7 +15,7 @@ from patchwhite._inputs.on_error import OnError
 from patchwhite._inputs.preview import preview
 from patchwhite._inputs.reader import ImageReader
 from patchwhite._inputs.scale_check import check_scale_early, pixel_types
-from patchwhite._inputs.survey import survey
+from patchwhite._inputs.survey import Annotations, survey
 from patchwhite._inputs.walk import Inputs, Mapper
 from patchwhite._preprocessing import Preprocessing
 from patchwhite._preprocessing.scale import default_full_scale, stated_full_scale
@@ -30,15 +30,13 @@ class InputOptions:
 
     decoding: ReadOptions
     preprocessing: Preprocessing
-    labels: Any
-    mask: Any
+    annotations: Annotations
     on_error: OnError
     has_min_contrast: bool
     has_epsilon: bool
     """As in `ImageReader`."""
     fitted: Preprocessing | None = None
-    fitted_classes: tuple[str, ...] = ()
-    """The model's preprocessing and classes, if one is applied."""
+    """The model's preprocessing, if one is applied."""
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], applied: Fit | None = None) -> InputOptions:
@@ -53,8 +51,9 @@ class InputOptions:
         options = cls(
             decoding=decoding,
             preprocessing=Preprocessing.of(settings),
-            labels=settings["labels"],
-            mask=settings["mask"],
+            annotations=Annotations(
+                labels=settings["labels"], mask=settings["mask"], split=settings["split"], seed=settings["seed"]
+            ),
             on_error=OnError(skips=settings["on_error"] == "skip"),
             has_min_contrast=settings["min_contrast"] > 0,
             has_epsilon=settings["epsilon"] > 0 and not FitOptions.of(settings).standardize,
@@ -68,7 +67,9 @@ class InputOptions:
             fitted_variable=applied.settings["variable"],
             fitted_extent=fitted.scale.extent,
         )
-        return replace(options, decoding=decoding, fitted=fitted, fitted_classes=applied._statistics.classes)
+        known = applied._statistics
+        annotations = replace(options.annotations, fitted_classes=known.classes, fitted_split=known.split_record)
+        return replace(options, decoding=decoding, annotations=annotations, fitted=fitted)
 
 
 def open_images(
@@ -84,16 +85,7 @@ def open_images(
         raise PatchwhiteError(
             f"preprocess is a function, and no file can bring it: in Python, pass preprocess={function}"
         )
-    catalog = survey(
-        inputs,
-        options.decoding,
-        labels=options.labels,
-        known_classes=options.fitted_classes,
-        mask=options.mask,
-        on_error=options.on_error,
-        mapper=mapper,
-        private=private,
-    )
+    catalog = survey(inputs, options.decoding, options.annotations, options.on_error, mapper, private=private)
     if preprocessing.nodata is not None and not (fitted and preprocessing.nodata == fitted.nodata):
         _check_nodata(catalog, preprocessing.nodata)
 

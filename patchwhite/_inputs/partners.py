@@ -14,7 +14,7 @@ from patchwhite._inputs.find import Search
 from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.pairing import pair_by_name, require_given_order
 from patchwhite._inputs.walk import Walk
-from patchwhite._names import PathParts, without_secrets
+from patchwhite._names import without_secrets
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Partners:
             )
         ours, theirs = _first_sources(images), _first_sources(self.catalog)
         files = pair_by_name(
-            _names_at(images, ours),
-            _names_at(self.catalog, theirs),
+            images.names().of_sources(ours),
+            self.catalog.names().of_sources(theirs),
             what=self.what,
             where=without_secrets(where),
             optional=np.flatnonzero(~images.is_readable[ours]).tolist(),
@@ -85,8 +85,3 @@ class Partners:
 def _first_sources(catalog: Catalog) -> Array:
     """The place of each file's first source."""
     return np.flatnonzero(changes(catalog.sources["file_id"]))
-
-
-def _names_at(catalog: Catalog, entries: Array) -> list[PathParts]:
-    names = catalog.names().of_sources()
-    return [names[entry] for entry in entries.tolist()]

@@ -1,7 +1,7 @@
 """From what the user gave to a catalog of images, by their headers alone."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from patchwhite._errors import PatchwhiteError
@@ -10,40 +10,69 @@ from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.find import Search
 from patchwhite._inputs.headers import Headers
 from patchwhite._inputs.label_sources import columns_for, is_by_folder, labels_for
+from patchwhite._inputs.labels import OwnLabels
 from patchwhite._inputs.masks import masks_for
 from patchwhite._inputs.on_error import OnError
+from patchwhite._inputs.splits import (
+    DividedSet,
+    Split,
+    refuse_fitted_images,
+    refuse_splits_as_classes,
+    with_recalled_splits,
+)
 from patchwhite._inputs.spool import Spool
 from patchwhite._inputs.walk import Inputs, Mapper, Walk
+from patchwhite._split_record import SplitRecord
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The settings for what goes with each image, and what an applied model knows of that."""
+
+    labels: Any
+    mask: Any
+    split: Split
+    seed: int
+    fitted_classes: Sequence[str] = ()
+    fitted_split: SplitRecord | None = None
 
 
 def survey(
-    inputs: Inputs,
-    options: ReadOptions,
-    *,
-    labels: Any,
-    known_classes: Sequence[str],
-    mask: Any,
-    on_error: OnError,
-    mapper: Mapper,
-    private: bool,
+    inputs: Inputs, options: ReadOptions, annotations: Annotations, on_error: OnError, mapper: Mapper, *, private: bool
 ) -> Catalog:
-    """The catalog of the inputs. `mapper` may read the files' headers elsewhere. Known classes keep their numbers.
+    """The catalog of the inputs. `mapper` may read the files' headers elsewhere.
 
     A `private` catalog is for one job of this process. Its small images are then read only once, and kept.
     """
+    labels, mask = annotations.labels, annotations.mask
     headers = Headers(options, on_error, is_by_folder(labels), columns_for(labels, options.variable), Spool(private))
     walk = Walk(headers, Search(options.clips, (mask,) if isinstance(mask, str) else ()), mapper)
     catalog, skipped = walk.catalog(inputs)
     if not len(catalog):
         raise PatchwhiteError("no images given")
-    if found := labels_for(catalog, labels, walk.labels):
-        numbers, classes = found.numbered(known_classes)
-        catalog = replace(catalog, labels=numbers, classes=classes)
+    catalog = _with_labels_and_splits(catalog, annotations, walk.labels)
     if mask is not None:
         catalog = replace(catalog, masks=masks_for(catalog, mask, walk))
     if skipped:
         catalog = catalog.without([each._replace(image_id=catalog[entry].first_id) for entry, each in skipped.items()])
     _check(catalog, options)
+    return catalog
+
+
+def _with_labels_and_splits(catalog: Catalog, annotations: Annotations, own: OwnLabels) -> Catalog:
+    split, record, by_folder = annotations.split, annotations.fitted_split, is_by_folder(annotations.labels)
+    divided = DividedSet(catalog) if split == "folder" else None
+    if labels := divided.labels() if divided and by_folder else labels_for(catalog, annotations.labels, own):
+        if by_folder and not divided:
+            refuse_splits_as_classes(catalog, [each for each in labels.values if isinstance(each, str)])
+        numbers, classes = labels.numbered(annotations.fitted_classes)
+        catalog = replace(catalog, labels=numbers, classes=classes)
+    if divided:
+        if record:
+            refuse_fitted_images(catalog, divided.splits(), record)
+        return replace(catalog, splits=divided.splits())
+    if record and split and split != "folder":
+        return with_recalled_splits(catalog, record, split, annotations.seed)
     return catalog
 
 

@@ -19,6 +19,7 @@ from patchwhite._preprocessing.scale import IntensityScale
 from patchwhite._preprocessing.step import nonlinear, step_names
 from patchwhite._preprocessing.user_function import Response, UserFunction
 from patchwhite._resolving import resolve
+from patchwhite._split_record import ENTRY, SPLITS, SplitRecord
 from patchwhite.settings import model_settings, patch_size, recorded
 from patchwhite.stages.pca import Basis, FitOptions
 
@@ -45,6 +46,8 @@ def saved_fields(fit: Fit) -> Fields:
     optional: Fields = {"scatter_factor": scatter.factor} if isinstance(scatter, Factored) else {"scatter": scatter}
     if statistics.rounding.decimal_steps is not None:
         optional["decimal_steps"] = statistics.rounding.decimal_steps
+    if statistics.split_record:
+        optional["split_record"] = statistics.split_record.entries
     function = fit._preprocessing.find(UserFunction)
     if function and function.response:
         optional["preprocess_response"] = msgspec.json.encode(function.response).decode()
@@ -124,6 +127,7 @@ def from_fields(fields: Fields) -> Fit:
         preprocessing=preprocessing,
         feature_names=tuple(fields["feature_names"].tolist()),
         classes=tuple(map(str, fields["classes"].tolist())),
+        split_record=SplitRecord(fields["split_record"]) if "split_record" in fields else None,
     )
     whole = Basis(fields["mean"], fields["scale"], fields["eigenvalues"], fields["eigenvectors"], slice(None))
     fit = Fit(settings, FitOptions.of(settings).cut(whole), statistics, (fields["whitening"], fields["dewhitening"]))
@@ -149,6 +153,9 @@ def _check_shapes(fit: Fit, fields: Fields) -> None:
     for name, wanted in expected.items():
         if fields[name].shape != wanted or fields[name].dtype != np.float64 or not np.isfinite(fields[name]).all():
             raise ValueError(f"its {name} does not fit the other arrays, or is not finite")
+    record = fit._statistics.split_record
+    if record and (record.entries.dtype != ENTRY or not np.isin(record.splits, range(len(SPLITS))).all()):
+        raise ValueError("its split_record is no record of splits")
     names = fit._statistics.feature_names
     if len(names) not in (0, size) or not all(isinstance(name, str) for name in names):
         raise ValueError("its feature_names do not fit its features")

@@ -25,9 +25,9 @@ PLACEHOLDERS = {
     "axes": "AXES",
     "patch_size": "SIZE",
     "window": "|".join(WINDOWS),
-    "labels": "folder",
+    "labels": "folder|off|FILE.csv|COLUMN",
     "positions": "FILE",
-    "split": "SHARES",
+    "split": "SHARES|folder",
 }
 
 

@@ -186,6 +186,38 @@ def split_images(classes: Array, shares: Sequence[float], seed: int) -> list[Arr
     return parts
 
 
+def deal_images(classes: Array, known: Array, shares: Sequence[float], seed: int) -> Array:
+    """For each image, the place of its share. Those that are `known` to have one keep it; the others have -1 there.
+
+    Those are dealt out toward the shares: of all the images first, and then of each class.
+
+    >>> np.bincount(deal_images(np.zeros(10), np.array([0, 1, 1, 1] + [-1] * 6), (0.6, 0.4), seed=0))
+    array([6, 4])
+    """
+    dealt, classes = known.copy(), np.unique(classes, return_inverse=True)[1]
+    order = np.lexsort((random_from(seed, Stream.SPLIT).random(len(classes)), classes))
+    for place in range(len(shares)):
+        waiting = order[dealt[order] < 0]
+        if not len(waiting):
+            break
+        share = shares[place] / sum(shares[place:])
+        # How many more images of each class this share would take.
+        due = np.bincount(classes, share * ((dealt < 0) | (dealt >= place)) - (dealt == place))
+        chances = (due[classes[waiting]] / np.bincount(classes[waiting])[classes[waiting]]).clip(0, 1)
+        running = np.floor(np.cumsum(_scaled_to(chances, float(due.sum().clip(0, len(waiting))))) + 0.5)
+        dealt[waiting[np.diff(running, prepend=0) > 0]] = place
+    return dealt
+
+
+def _scaled_to(chances: Array, total: float) -> Array:
+    """The chances moved toward 0 or 1, until they add up to this total."""
+    if chances.sum() > total:
+        return np.asarray(chances * total / chances.sum())
+    if chances.sum() < total:
+        return np.asarray(1 - (1 - chances) * (len(chances) - total) / (1 - chances).sum())
+    return chances
+
+
 def shuffled_rows(parts: Iterable[slice], seed: int) -> Array:
     """Where each row goes, uniformly at random within its part."""
     parts = list(parts)
