@@ -9,7 +9,7 @@ result.patches, result.positions, result.model
 from patchwhite._errors import PatchwhiteError
 from patchwhite._images.job import one_over_f
 from patchwhite._images.reassemble import reassemble
-from patchwhite._loading import load
+from patchwhite._loading import load, load_result
 from patchwhite._version import __version__
 from patchwhite._whiteness import Whiteness
 from patchwhite.api import fit, fit_matrix, merge, run, sample
@@ -34,6 +34,7 @@ __all__ = [
     "fit_matrix",
     "grid",
     "load",
+    "load_result",
     "merge",
     "one_over_f",
     "pca",

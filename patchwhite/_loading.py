@@ -1,16 +1,23 @@
-"""Models from their files."""
+"""Models and results from their files."""
 
 import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
+from patchwhite._outputs.folder import written_files
 from patchwhite._outputs.model_file import read_model
-from patchwhite._preprocessing.user_function import TEST_SIDES, UserFunction
+from patchwhite._outputs.result_folder import ResultFolder
+from patchwhite._preprocessing import Preprocessing
+from patchwhite._preprocessing.user_function import TEST_SIDES, Response, UserFunction
+from patchwhite._split_record import SPLITS, TRAIN, SplitRecord
 from patchwhite.model import Model
-from patchwhite.settings import name_of
+from patchwhite.results import Result, Sample
+from patchwhite.settings import name_of, patch_size
 
 ModelOrFile = Model | str | os.PathLike[str]
 
@@ -46,8 +53,60 @@ def load(path: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] |
 def load_without_function(path: str | os.PathLike[str]) -> Model:
     """The model in a file, with only the name of any `preprocess`. That is enough to merge it."""
     file = Path(os.path.expanduser(path))
-    fit = read_model(file / "model.npz" if os.path.isdir(file) else file)
-    return Model(fit.settings, fit.basis, fit._statistics, fit._saved_matrices)
+    file = file / "model.npz" if os.path.isdir(file) else file
+    fit = read_model(file)
+    statistics = fit._statistics
+    if statistics.split_record is None and file.name == "model.npz":
+        statistics = replace(statistics, split_record=_split_in_folder(file.parent, fit.n_samples))
+    return Model(fit.settings, fit.basis, statistics, fit._saved_matrices)
+
+
+def _split_in_folder(path: Path, n_fitted: int) -> SplitRecord | None:
+    """A model of version 2 has no record of its split, but the folder of its run tells which images were held out."""
+    if "positions.npy" not in written_files(path):
+        return None
+    folder = ResultFolder(path)
+    if not folder.splits or folder.summary.get("n_fitted") != n_fitted or folder.applied_model:
+        return None
+    record, positions = SplitRecord.of(folder.names, TRAIN), folder.mapped("positions.npy")
+    with folder.reading():
+        for name, rows in folder.splits.items():
+            record.splits[positions[rows, 0]] = SPLITS.index(name)
+    return record
+
+
+def load_result(folder: str | os.PathLike[str], *, preprocess: Callable[[Array], Array] | None = None) -> Sample:
+    """The `Result` of `run`, or the `Sample` of `sample`, that wrote this folder. Its arrays are memory-mapped.
+
+    A model with `preprocess` needs that function again only to read other images.
+    """
+    stored = ResultFolder(Path(os.path.expanduser(folder)))
+    if not stored.has_patches:
+        raise PatchwhiteError(f"{folder} holds no patches, which only run and sample write: for its model, use load")
+    with stored.reading():
+        fields = stored.arrays().as_fields() | {
+            "classes": stored.summary.get("classes"),
+            "skipped": stored.summary["skipped"],
+            "_names": stored.names,
+            "_extents": stored.extents,
+            "_splits": stored.splits,
+            "_preprocessing": _preprocessing_of(stored),
+        }
+        if not stored.is_whitened:
+            return Sample(**fields)
+        model = load(stored.path, preprocess=preprocess) if preprocess else load_without_function(stored.path)
+        folds = None if stored.applied_model else ()
+        return Result(**fields, model=model, summary=stored.summary, _folds=folds, _workers=None)
+
+
+def _preprocessing_of(folder: ResultFolder) -> Preprocessing:
+    """How its images were read."""
+    shape = (*folder.summary["patch_shape"], 1)[: len(patch_size(folder.settings)) + 1]
+    preprocessing = Preprocessing.of(folder.settings, shape)
+    function, response = preprocessing.find(UserFunction), folder.summary.get("preprocess_response")
+    if function and response:
+        return preprocessing.with_function(replace(function, response=msgspec.json.decode(response, type=Response)))
+    return preprocessing
 
 
 def as_model(model: ModelOrFile, preprocess: Callable[[Array], Array] | None = None) -> Model:

@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from patchwhite._arrays import Array
 NAMES_AT_ONCE = 4096  # that are held as strings before they are packed
 UNNUMBERED = -1
 IN_MEMORY = -1
+IN_MEMORY_NAME = re.compile(r"array\[([0-9]+)\]")
 NUMBERED = re.compile(r"(.*)\[([0-9]+)\]", re.DOTALL)
 
 
@@ -83,6 +86,20 @@ class ImageNames:
     key_starts: Array
     """How many characters of the file's name come before the key; IN_MEMORY for what has no path."""
 
+    @classmethod
+    def of_texts(cls, names: Sequence[str]) -> ImageNames:
+        """From the names alone. The keys are taken to begin below the folder that all of them share."""
+        in_memory = [IN_MEMORY_NAME.fullmatch(name) for name in names]
+        paths = [name.replace(os.sep, "/") for name, match in zip(names, in_memory, strict=True) if not match] or [""]
+        shared = min(paths)[: common_length(min(paths), max(paths))]
+        return cls(
+            files=packed_names(names),
+            numbers=np.full(len(names), UNNUMBERED),
+            counts=np.ones(len(names), np.int64),
+            first_ids=np.array([int(match[1]) if match else index for index, match in enumerate(in_memory)]),
+            key_starts=np.array([IN_MEMORY if match else shared.rfind("/") + 1 for match in in_memory]),
+        )
+
     def __iter__(self) -> Iterator[str]:
         """Each image's name."""
         for file, number, count in zip(self.files, self.numbers, self.counts, strict=True):
@@ -118,6 +135,11 @@ def _numbered(text: str, first: int, count: int) -> list[str]:
     if first == UNNUMBERED:
         return [text]
     return [f"{text}[{number}]" for number in range(first, first + count)]
+
+
+def common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many letters, or folders, two names begin with alike."""
+    return sum(takewhile(bool, map(eq, first, second, strict=False)))
 
 
 def is_url(name: str) -> bool:

@@ -9,6 +9,8 @@ from patchwhite._engine.threads import Threads
 from patchwhite._formats.open_files import OpenFiles
 from patchwhite._inputs.config import Config, read_config
 from patchwhite._inputs.images import InputOptions, open_images
+from patchwhite._inputs.positions import patch_size_of
+from patchwhite._inputs.splits import refuse_fitted_images
 from patchwhite._inputs.walk import Inputs
 from patchwhite._limits import short_of_memory
 from patchwhite._loading import ModelOrFile, as_model
@@ -22,12 +24,20 @@ def image_settings(
 ) -> tuple[Settings, Model | None]:
     """The settings, and the model: the one given or, if the job `applies` models, the one that the config names."""
     configured, arguments = read_config(config)
+    configured = _with_size_of_positions(configured, given)
     chosen = arguments.model if model is None and applies else model
     if chosen is None:
         return resolve(configured, given), None
     applied = as_model(chosen, given.get("preprocess"))
     applied._require_images()
     return under_model(applied.settings, configured, given), applied
+
+
+def _with_size_of_positions(configured: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Positions bring their patch size along, unless one is set."""
+    positions = resolve(configured, given)["positions"] if "positions" in {*configured, *given} else None
+    size = None if positions is None else patch_size_of(positions)
+    return configured if size is None else {"patch_size": size} | configured
 
 
 def matrix_settings(configured: Mapping[str, Any], given: Mapping[str, Any], model: Model | None = None) -> Settings:
@@ -51,7 +61,9 @@ def running(workers: int | None, scheduler: Any = None) -> Iterator[Threads]:
 
 
 @contextmanager
-def open_job(inputs: Inputs, settings: Settings, model: Model | None = None, *, private: bool = True) -> Iterator[Job]:
+def open_job(
+    inputs: Inputs, settings: Settings, model: Model | None = None, *, private: bool = True, whitens: bool = True
+) -> Iterator[Job]:
     """A job on the patches of these inputs. With a `model`, they are read as its own images were.
 
     Unless the job is `private`, its images can still be read after it, and by other processes.
@@ -59,4 +71,8 @@ def open_job(inputs: Inputs, settings: Settings, model: Model | None = None, *, 
     with running(settings["workers"], settings["scheduler"]) as executor:
         options = InputOptions.of(settings, model)
         catalog, reader = open_images(inputs, options, executor.survey, private=private and executor.local)
-        yield Job(catalog, reader, Sampling.of(settings), executor, wide_model=bool(model and model._is_wide))
+        wide_model = bool(model and model._is_wide)
+        job = Job(catalog, reader, Sampling.of(settings), executor, whitens=whitens, wide_model=wide_model)
+        if job.given and job.is_split and options.annotations.fitted_split:
+            refuse_fitted_images(job.catalog, job.split_of_each_image(), options.annotations.fitted_split)
+        yield job

@@ -8,6 +8,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from patchwhite import _limits as limits
@@ -18,7 +19,9 @@ from patchwhite._findings import Finding, findings_of, has_more_patches
 from patchwhite._inputs.walk import Inputs
 from patchwhite._outputs.folder import OutputFolder, output_folder
 from patchwhite._outputs.records import write_config, write_sources
+from patchwhite._outputs.result_folder import extents_as_text
 from patchwhite._preprocessing.image_steps import Downscale
+from patchwhite._preprocessing.user_function import UserFunction
 from patchwhite._report import PATCH_REPORT, warm_up
 from patchwhite._report.grids import shown_rows
 from patchwhite._report.run_record import RunRecord
@@ -26,10 +29,11 @@ from patchwhite._report.summary import summarize
 from patchwhite._report.verdict import Check, MeasuredOn, error_from_count
 from patchwhite._threads import algebra_threads
 from patchwhite._whiteness import Whiteness
+from patchwhite._whiteness.estimate import estimate_record
 from patchwhite.model import Model
 from patchwhite.settings import Settings
 
-RECORDS = ("model.npz", "config.toml", "sources.json")
+RECORDS = ("config.toml", "sources.json")
 
 
 @dataclass
@@ -49,7 +53,10 @@ class Recorder:
             return
         if self.with_rows and job.catalog.labels is not None:
             self.folder.claim(["labels.npy"])
-        self.folder.protect(map(os.fsdecode, job.catalog.files))
+        if self.with_rows and job.catalog.targets:
+            self.folder.claim(["targets.npy"])
+        for catalog in filter(None, (job.catalog, job.catalog.masks, job.catalog.targets)):
+            self.folder.protect(map(os.fsdecode, catalog.files))
         if not self.with_rows:  # otherwise the rows' output counts the model in
             limits.check_disk(limits.model_bytes(job.sampler.width), self.folder.path, "write to a larger disk")
         if self.drawing:
@@ -65,17 +72,8 @@ class Recorder:
         """
         n_positions = None if job.reader.fitted else job.count_fitted_positions()
         findings = findings_of_images(job, sampled, model) + findings_of(model, n_positions)
-        summary = {
-            "n_images": job.catalog.n_images,
-            "n_patches": sampled.plan.count if sampled.plan else model.n_samples,
-            "classes": job.catalog.classes,
-            "splits": {name: [rows.start, rows.stop] for name, rows in sampled.split_rows(job).items()},
-            **summarize(model, findings),
-            "skipped": job.skipped(),
-            "passed_over": dict(job.catalog.passed_over),
-        }
-        if len(job.sampler.grid.patch) == 3:
-            summary["n_clips"] = job.catalog.n_images
+        count = sampled.plan.count if sampled.plan else model.n_samples
+        summary = self._summary(job, sampled, count, summarize(model, findings))
         if self.folder is None:
             return summary
         if self.drawing:
@@ -87,10 +85,41 @@ class Recorder:
             with algebra_threads(len(model.mean)), ThreadPoolExecutor(1) as aside:
                 checking = aside.submit(copy_context().run, check)  # while the other figures are drawn
                 write_patch_report(self.folder, model, summary, self._record(job, sampled, model, findings), checking)
-        model.save(self.folder.new / "model.npz")
-        write_config(self.settings, self.folder.new / "config.toml", applied=job.reader.fitted is not None)
-        write_sources(job.catalog.names(), self.folder.new / "sources.json")
-        return self.folder.finish(summary)
+            summary |= estimate_record(checking.result().whiteness)
+        return self._complete(self.folder, job, model, summary)
+
+    def finish_sample(self, job: Job, sampled: Sampled, applied: Model | None) -> dict[str, Any]:
+        """The same for unwhitened patches, which have a summary only in a folder."""
+        if self.folder is None:
+            return {}
+        assert sampled.plan
+        *sides, channels = *job.sampler.grid.patch, job.reader.channels
+        about: dict[str, Any] = {"patch_shape": sides if channels == 1 else [*sides, channels]}
+        function = job.preprocessing.find(UserFunction)
+        if function and function.response:
+            about["preprocess_response"] = msgspec.json.encode(function.response).decode()
+        return self._complete(self.folder, job, applied, self._summary(job, sampled, sampled.plan.count, about))
+
+    def _summary(self, job: Job, sampled: Sampled, count: int, about_rows: dict[str, Any]) -> dict[str, Any]:
+        summary = {
+            "n_images": job.catalog.n_images,
+            "n_patches": count,
+            "classes": job.catalog.classes,
+            "splits": {name: [rows.start, rows.stop] for name, rows in sampled.split_rows(job).items()},
+            **about_rows,
+            "skipped": job.skipped(),
+            "passed_over": dict(job.catalog.passed_over),
+        }
+        if len(job.sampler.grid.patch) == 3:
+            summary["n_clips"] = job.catalog.n_images
+        return summary
+
+    def _complete(self, folder: OutputFolder, job: Job, model: Model | None, summary: dict[str, Any]) -> dict[str, Any]:
+        if model:
+            model.save(folder.new / "model.npz")
+        write_config(self.settings, folder.new / "config.toml", applied=job.reader.fitted is not None)
+        write_sources(job.catalog.names(), folder.new / "sources.json")
+        return folder.finish(summary | {"image_sizes": extents_as_text(job.image_extents())})
 
     def _record(self, job: Job, sampled: Sampled, model: Model, findings: list[Finding]) -> RunRecord:
         shown = shown_rows(model, len(sampled.examples.patches))
@@ -143,13 +172,15 @@ def recording(
     settings: Settings,
     out: str | os.PathLike[str] | None,
     overwrite: bool,
-    figures: bool,
     row_files: tuple[str, ...] = (),
+    *,
+    figures: bool = False,
+    with_model: bool = True,
 ) -> Iterator[Recorder]:
     """The recorder of one job. It holds the folder `out`, if there is one, until the block ends."""
     if out is None:
         yield Recorder(inputs, settings)
         return
-    files = [*row_files, *RECORDS, *(PATCH_REPORT if figures else [])]
+    files = [*row_files, *RECORDS, *(["model.npz"] if with_model else []), *(PATCH_REPORT if figures else [])]
     with output_folder(out, overwrite, files) as folder:
         yield Recorder(inputs, settings, folder, drawing=figures, with_rows=bool(row_files))

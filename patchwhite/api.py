@@ -40,6 +40,7 @@ from patchwhite.stages.pca import FitOptions, as_matrix, product_type
 from patchwhite.stages.whiten import METHODS
 
 Folder = str | os.PathLike[str]
+FIT_NAMES = [name for name in ABOUT if name not in ("format", "targets")]
 
 
 @documenting(ABOUT)
@@ -71,11 +72,11 @@ def run(
     chosen, model = image_settings(config, settings, model)
     row_files = _row_files(chosen["format"], out)
     with (
-        recording(inputs, chosen, out, overwrite, figures, row_files) as recorder,
+        recording(inputs, chosen, out, overwrite, row_files, figures=figures) as recorder,
         open_job(inputs, chosen, model) as job,
     ):
         recorder.begin(job)
-        output, sampled = _output_for(job, recorder, chosen, model), None
+        output, sampled = _output_for(job, recorder, _widest(job, chosen, model)), None
         folds: Iterable[Moments] | None = None
         if model is None:
             # 1. sample, and 2. normalize
@@ -83,7 +84,8 @@ def run(
             in_float64 = partial(passes.measure_in_float64, job, sampled, output)
             statistics, basis = fit_pca(statistics, FitOptions.of(chosen), in_float64, chosen["workers"])  # 3. PCA
             model, folds = fit_whitening(statistics, basis, chosen), statistics.moments.folds
-        model = model._remembering(job.catalog.split_record)
+        else:
+            model = _remembering(model, job)
         sampled = passes.whiten(job, model, output, recorder.n_examples, sampled)  # 4. whiten
 
         def whiteness() -> Whiteness:
@@ -94,7 +96,7 @@ def run(
         return Result(**fields, model=model, summary=summary, _folds=folds, _workers=chosen["workers"])
 
 
-@documenting(name for name in ABOUT if name != "format")
+@documenting(FIT_NAMES)
 def fit(
     inputs: Inputs,
     *,
@@ -112,8 +114,8 @@ def _fit(
     inputs: Inputs, out: Folder | None, config: Config, overwrite: bool, figures: bool, settings: Settings
 ) -> tuple[Model, dict[str, Any]]:
     """The model, and the summary that the command prints."""
-    chosen, _ = image_settings(config, _without_format(settings), applies=False)
-    with recording(inputs, chosen, out, overwrite, figures) as recorder, open_job(inputs, chosen) as job:
+    chosen, _ = image_settings(config, _without_rows(settings), applies=False)
+    with recording(inputs, chosen, out, overwrite, figures=figures) as recorder, open_job(inputs, chosen) as job:
         recorder.begin(job)
         statistics, sampled = passes.measure(job, recorder.n_examples, shrinkage=chosen["shrinkage"])
         in_float64 = partial(passes.measure_in_float64, job, sampled)
@@ -132,14 +134,38 @@ def _whiteness_of_fit(job: Job, model: Model, folds: Iterable[Moments]) -> White
     return model.whiteness(unseen.patches, prepared=True)
 
 
-@documenting(name for name in ABOUT if name != "format")
+@documenting(ABOUT)
 def sample(
-    inputs: Inputs, *, config: Config = None, model: ModelOrFile | None = None, **settings: Unpack[Settings]
+    inputs: Inputs,
+    *,
+    out: Folder | None = None,
+    config: Config = None,
+    model: ModelOrFile | None = None,
+    overwrite: bool = False,
+    **settings: Unpack[Settings],
 ) -> Sample:
-    """The patches that `run` would draw with the same arguments: read and cut, but not normalized."""
-    with open_job(inputs, *image_settings(config, _without_format(settings), model)) as job:
-        output = InMemory(job.sampler, job.sampler.width, job.executor)
-        return Sample(**_sample_fields(job, passes.write_prepared(job, output), output))
+    """The patches that `run` would draw with the same arguments: read and cut, but not normalized.
+
+    With `out`, they are streamed to that folder.
+    """
+    return _sample(inputs, out, config, model, overwrite, settings)[0]
+
+
+def _sample(
+    inputs: Inputs, out: Folder | None, config: Config, model: ModelOrFile | None, overwrite: bool, settings: Settings
+) -> tuple[Sample, dict[str, Any]]:
+    """The sample, and the summary of any folder."""
+    chosen, model = image_settings(config, settings, model)
+    row_files = _row_files(settings.get("format", "npy") if out is None else chosen["format"], out)
+    with (
+        recording(inputs, chosen, out, overwrite, row_files, with_model=model is not None) as recorder,
+        open_job(inputs, chosen, model, whitens=False) as job,
+    ):
+        recorder.begin(job)
+        output = _output_for(job, recorder, job.sampler.width)
+        sampled = passes.write_prepared(job, output)
+        summary = recorder.finish_sample(job, sampled, model and _remembering(model, job))
+        return Sample(**_sample_fields(job, sampled, output)), summary
 
 
 @documenting(MATRIX_NAMES)
@@ -208,32 +234,46 @@ def _row_files(format: str, out: Folder | None) -> tuple[str, ...]:
     return f"patches.{format}", "positions.npy"
 
 
-def _without_format(settings: Settings) -> Settings:
+def _without_rows(settings: Settings) -> Settings:
     if settings.get("format", "npy") != "npy":
         raise PatchwhiteError("format is for the patches that run writes to disk: leave it out")
+    if settings.get("targets") is not None:
+        raise PatchwhiteError("targets go with patches, and fit keeps none: use run, or leave targets out")
     return settings
 
 
-def _output_for(job: Job, recorder: Recorder, settings: Settings, model: Model | None) -> Output:
-    widest = job.sampler.width
+def _remembering(model: Model, job: Job) -> Model:
+    """An applied model that also knows the job's new images and classes, so that a later job leaves them in place."""
+    known, classes = model._statistics, tuple(job.catalog.classes or ())
+    if not known.classes or classes[: len(known.classes)] != known.classes:
+        classes = known.classes
+    record = job.catalog.split_record or known.split_record
+    if classes == known.classes and record is known.split_record:
+        return model
+    return replace(model, _statistics=replace(known, classes=classes, split_record=record))
+
+
+def _widest(job: Job, settings: Settings, model: Model | None) -> int:
+    """The most values that a whitened row can have."""
     if model:
-        widest = model._n_outputs
-    elif settings["components"] and not METHODS[settings["method"]].keeps_layout:
-        widest = min(widest, settings["components"])
+        return model._n_outputs
+    if settings["components"] and not METHODS[settings["method"]].keeps_layout:
+        return min(job.sampler.width, settings["components"])
+    return job.sampler.width
+
+
+def _output_for(job: Job, recorder: Recorder, widest: int) -> Output:
     if recorder.folder is None:
         return InMemory(job.sampler, widest, job.executor)
-    return OnDisk(job.sampler, widest, job.executor, recorder.folder, settings["format"])
+    return OnDisk(job.sampler, widest, job.executor, recorder.folder, recorder.settings["format"])
 
 
 def _sample_fields(job: Job, sampled: Sampled, output: Output) -> dict[str, Any]:
-    patches, positions, labels = output.open()
-    return {
-        "patches": patches,
-        "positions": positions,
-        "labels": labels,
+    return output.open().as_fields() | {
         "classes": job.catalog.classes,
         "skipped": job.skipped(),
         "_names": job.catalog.names(),
+        "_extents": job.image_extents(),
         "_splits": sampled.split_rows(job),
         "_preprocessing": job.preprocessing,
     }

@@ -1,6 +1,5 @@
 """The model: all that lies between a stored pixel and a whitened row."""
 
-import dataclasses
 import math
 import os
 from collections.abc import Callable
@@ -26,7 +25,6 @@ from patchwhite._preprocessing.patch_steps import Contrast
 from patchwhite._preprocessing.step import nonlinear, step_names
 from patchwhite._resolving import refuse_others, resolve
 from patchwhite._sample import Sample
-from patchwhite._split_record import SplitRecord
 from patchwhite._threads import by_blocks
 from patchwhite._whiteness import Whiteness
 from patchwhite._whiteness.measure import measure_whiteness
@@ -189,12 +187,6 @@ class Model(Fit):
         from patchwhite._report.card import card
 
         return card(self)
-
-    def _remembering(self, record: SplitRecord | None) -> Model:
-        """The same model with this record of its split, if there is one."""
-        if record is None or record is self._statistics.split_record:
-            return self
-        return dataclasses.replace(self, _statistics=dataclasses.replace(self._statistics, split_record=record))
 
     # From pixels to rows. The rest of the package goes through these too.
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+from patchwhite._arrays import Shape
 from patchwhite._errors import PatchwhiteError
 from patchwhite._moments import Moments
 from patchwhite._sample import Sample, view_of
 from patchwhite._whiteness import Whiteness
-from patchwhite._whiteness.estimate import estimate_whiteness
+from patchwhite._whiteness.estimate import estimate_whiteness, recorded_estimate
 from patchwhite._whiteness.measure import measure_written
 from patchwhite.model import Model
 
@@ -38,7 +39,7 @@ class Result(Sample):
     summary: dict[str, Any]
     """What summary.json holds."""
     _folds: Iterable[Moments] | None
-    """Those of the fit; None if it saw none of these patches."""
+    """Those of the fit; None if it saw none of these patches, and empty if they come from a folder."""
     _workers: int | None
 
     @cached_property
@@ -48,7 +49,13 @@ class Result(Sample):
         Under `model` it is measured on `patches`, as they are when it is first asked for, and under `split` on those
         of the test split. Otherwise it is estimated from the folds of the fit. No image is read again.
         """
+        if self._folds == () and "test" not in self._splits:
+            return recorded_estimate(self.model, self.summary)
         return whiteness_of_run(self.model, self._folds, self.patches, self._splits, self._workers)
+
+    @property
+    def _tile_shape(self) -> Shape | None:
+        return super()._tile_shape if self.model.keeps_layout else None
 
     def _part(self, rows: slice) -> Self:
         part = super()._part(rows)

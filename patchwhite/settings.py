@@ -109,8 +109,8 @@ class Settings(FitSettings, total=False):
         About(
             "read",
             None,
-            "folder takes each image's class from its folder, and off gives none; in Python, also one for each "
-            "image (unset: a dataset's own)",
+            "folder, for each image's subfolder; a .csv file of names and labels; a dataset's column; or off. In "
+            "Python, also a list, or a mapping by name (unset: a dataset's own)",
         ),
     ]
     on_error: Annotated[
@@ -145,8 +145,14 @@ class Settings(FitSettings, total=False):
     seed: Annotated[Whole, About("sample", 0, "the same seed draws the same patches")]
     border: Annotated[Whole, About("sample", 0, "pixels left out at each edge")]
     min_contrast: Annotated[Amount, About("sample", 0.0, "patches with a lower standard deviation are not drawn")]
-    mask: Annotated[
-        Any, About("sample", None, "a folder of masks matched by file stem, or one file; nonzero is usable")
+    mask: Annotated[Any, About("sample", None, "a folder of masks matched by name, or one file; nonzero is usable")]
+    targets: Annotated[
+        Any,
+        About(
+            "sample",
+            None,
+            "label maps, clean images or larger ones, matched by name and cut at the same places, as they are stored",
+        ),
     ]
     nodata: Annotated[float | None, About("sample", None, "a stored pixel value that is not data")]
     remove_mean: Annotated[

@@ -269,7 +269,7 @@ def test_positions_refuse_images_that_would_be_paired_wrongly(tmp_path, rng):
     for earlier in (left, tmp_path / "out", tmp_path / "out/positions.npy"):
         with refused("drawn from 3 images, and there are 4"):
             pw.sample(tmp_path / "more/*.npy", positions=earlier, patch_size=4)
-        with refused("b.npy would get the positions of .*a.npy"):
+        with refused("no source for .*d.npy"):
             pw.sample(tmp_path / "shifted/*.npy", positions=earlier, patch_size=4)
         with refused("drawn with downscale = 1"):
             pw.sample(tmp_path / "right/*.npy", positions=earlier, patch_size=4, downscale=2)

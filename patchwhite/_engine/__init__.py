@@ -6,6 +6,7 @@
 | `job`, `plan`                 | the images and what each can give; cutting a pass into tasks               |
 | `loop`                        | what one task does: cut each batch into blocks, for the sinks              |
 | `picking`, `sampler`, `slabs` | which patches of a batch are cut                                           |
+| `targets`                     | the second source, which is cut at the same places                         |
 | `sinks`, `output`             | where the blocks go                                                        |
 | `threads`, `dask`             | where the tasks run                                                        |
 | `folding`                     | which fold each patch of a fit is in                                       |

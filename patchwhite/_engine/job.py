@@ -21,6 +21,7 @@ from patchwhite._engine.plan import Plan, Task, plan_positions, plan_splits, pla
 from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import TaskResult
 from patchwhite._engine.slabs import SLAB_PIXELS, scan_image
+from patchwhite._engine.targets import target_sampler
 from patchwhite._engine.threads import Threads
 from patchwhite._engine.workload import gains_from_threads
 from patchwhite._errors import PatchwhiteError, format_shape, some_of
@@ -80,14 +81,26 @@ class Job:
     """The images of one job on patches. It learns of them as passes go over them, and plans each pass by that."""
 
     def __init__(
-        self, catalog: Catalog, reader: ImageReader, sampling: Sampling, executor: Threads, wide_model: bool = False
+        self,
+        catalog: Catalog,
+        reader: ImageReader,
+        sampling: Sampling,
+        executor: Threads,
+        *,
+        whitens: bool = True,
+        wide_model: bool = False,
     ) -> None:
+        """Unless it `whitens`, it only cuts the patches."""
         self.sampling = sampling
         self.executor = executor
-        self.sampler = Sampler(
-            reader, sampling.grid, sampling.seed, sampling.min_contrast, _byte_scale(catalog, reader)
-        )
+        byte_scale = _byte_scale(catalog, reader) if whitens else None
+        self.sampler = Sampler(reader, sampling.grid, sampling.seed, sampling.min_contrast, byte_scale, whitens=whitens)
         self.catalog = choose_slabs(catalog, partial(self.sampler.reads_in_slabs, masked=bool(catalog.masks)))
+        if catalog.targets:
+            targets = target_sampler(catalog, self.sampler)
+            self.sampler = replace(self.sampler, targets=targets)
+            in_slabs = partial(targets.reads_in_slabs, masked=False)
+            self.catalog = replace(self.catalog, targets=choose_slabs(catalog.targets, in_slabs))
         self._capacities_by_size = self._count_by_size()
         self.capacities = self._capacities_by_size.copy()
         """The most patches that each image can give, as far as is known."""
@@ -154,10 +167,15 @@ class Job:
         """Which split each image is in, for a model to remember; None if they are not split."""
         if not self.is_split:
             return None
-        record = SplitRecord.of(self.catalog.names())
+        record = SplitRecord.of(self.catalog.names(), self.split_of_each_image())
+        return SplitRecord(record.entries[record.splits != NEW])
+
+    def split_of_each_image(self) -> Array:
+        """Its place in SPLITS; NEW for one that given positions leave out."""
+        splits = np.full(self.catalog.n_images, NEW, np.int8)
         for name, images in self.splits().items():
-            record.splits[images] = SPLITS.index(name)
-        return SplitRecord(record.entries[record.splits != NEW])  # given positions may leave some out
+            splits[images] = SPLITS.index(name)
+        return splits
 
     def draw_only_from(self, images: Array) -> None:
         """Let no other image give a patch."""
@@ -191,7 +209,7 @@ class Job:
         if sizes.max() <= MOST_FROM_ONE_IMAGE * count:
             folding = Folding.of_images(images, sizes, n_folds, by_position=every_patch)
         else:
-            extent = tuple(self.catalog.per_image(self._extents())[images[sizes.argmax()]].tolist())
+            extent = tuple(self.image_extents()[images[sizes.argmax()]].tolist())
             folding = Folding.of_strips(self.sampler.grid, extent, count, n_folds, by_position=every_patch)
         if has_costly_folds(count, self.sampler.width) and not shrinkage:
             return folding.in_two()
@@ -252,6 +270,10 @@ class Job:
         """How many patches the images that are fitted on could give: by their sizes, if a stride hides the rest."""
         counts = self._count_without_stride() if self.sampler.grid.stride > 1 else self.capacities
         return int(counts[self.splits()["train"]].sum())
+
+    def image_extents(self) -> Array:
+        """(images, axes): their sizes as they are sampled."""
+        return self.catalog.per_image(self._extents().astype(np.int32))
 
     def skipped(self) -> list[dict[str, str]]:
         """The files that could not be read, and the images known to have no valid position."""
@@ -336,14 +358,15 @@ class Job:
     def _check_limits(self) -> None:
         """Raise if the patches cannot be worked on. Use fewer workers if memory is short."""
         width = self.sampler.width
-        limits.check_width(width, SMALLER)
-        for step in self.preprocessing.normalizing:
-            step.check()
+        if self.sampler.whitens:
+            limits.check_width(width, SMALLER)
+            for step in self.preprocessing.normalizing:
+                step.check()
         values_in_flight = max(
             (4 * SLAB_PIXELS if layout.chunks else math.prod(layout.extent)) * layout.shape[-1]
-            for layout in self.catalog.layouts
+            for layout in [*self.catalog.layouts, *(self.catalog.targets.layouts if self.catalog.targets else ())]
         )
-        moment_values = min(self.most_fitted, width) * width
+        moment_values = min(self.most_fitted, width) * width if self.sampler.whitens else 0
         task_bytes = BYTES_PER_DECODED_VALUE * values_in_flight + limits.TASK_MATRICES * 8 * moment_values
         self.executor.workers = limits.affordable_workers(self.executor.workers, task_bytes)
 
@@ -353,8 +376,8 @@ class Job:
         positions = Positions.of(self.sampling.positions)
         if self.reader.on_error.skips:
             raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
-        positions.check_pairs(self.catalog.names(), self.preprocessing.downscale)
-        positions.check_inside(self.catalog.per_image(self._extents()), self.sampler.grid.patch)
+        positions = positions.for_images(self.catalog, self.image_extents(), self.preprocessing.downscale)
+        positions.check_inside(self.image_extents(), self.sampler.grid.patch)
         return positions
 
 

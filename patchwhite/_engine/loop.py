@@ -14,9 +14,10 @@ from patchwhite._engine.picking import DrawnPatches, GivenPatches, Picker, Picks
 from patchwhite._engine.plan import RowSpan, Task
 from patchwhite._engine.sampler import Sampler
 from patchwhite._engine.sinks import Block, Sink, TaskResult
+from patchwhite._engine.targets import TargetPicker, target_type
 from patchwhite._formats.source import UnreadableError
 from patchwhite._inputs.batch import Batch
-from patchwhite._outputs.rows import Cache
+from patchwhite._outputs.rows import Cache, RowTarget
 from patchwhite._preprocessing.conversion import Conversion
 from patchwhite._preprocessing.stack import Stack
 from patchwhite.stages.sample import extract_patches
@@ -37,6 +38,8 @@ class Pass:
     """What is done to each block, in turn: `Preprocessing.normalize`, the whitening, both or neither."""
     sinks: tuple[Sink, ...] = ()
     picker: Callable[[Sampler, Task], Picker] = planned_patches
+    targets: RowTarget | None = None
+    """Where the patches' targets go, if they are wanted."""
 
 
 def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
@@ -44,11 +47,16 @@ def run_task(sampler: Sampler, work: Pass, task: Task) -> TaskResult:
     picker = work.picker(sampler, task)
     cutter = _Cutter(sampler, task)
     sinks = [sink.fresh() for sink in work.sinks]
+    targets = None if work.targets is None else _TargetWriter(sampler, task, work.targets)
     for stack, places in _picks(picker, picker.batches()):
         for block in cutter.cut(stack, places):
             _process(block, work.transforms, sinks)
+        if targets:
+            targets.add(stack.positions_of(places))
     if cutter.waiting:
         _process(cutter.take_block(), work.transforms, sinks)
+    if targets:
+        targets.finish()
     return _reported(sinks, picker.finish())
 
 
@@ -93,12 +101,35 @@ def _reported(sinks: list[Sink], result: TaskResult) -> TaskResult:
     return result
 
 
+class _TargetWriter:
+    """Cuts the targets of a task's patches into blocks of their own, and writes those."""
+
+    def __init__(self, sampler: Sampler, task: Task, rows: RowTarget) -> None:
+        assert sampler.targets
+        self._picker = TargetPicker(sampler, task)
+        self._cutter = _Cutter(sampler.targets, task)
+        self._dtype = target_type(sampler.targets)
+        self._rows = rows
+
+    def add(self, positions: Array) -> None:
+        for stack, places in self._picker.pick(positions):
+            for block in self._cutter.cut(stack, places):
+                self._write(block)
+
+    def finish(self) -> None:
+        if self._cutter.waiting:
+            self._write(self._cutter.take_block())
+
+    def _write(self, block: Block) -> None:
+        self._rows[block.rows] = block.patches.astype(self._dtype, copy=False)
+
+
 class _Cutter:
     """Cuts patches into blocks of a fixed size, so that no result depends on how images are batched."""
 
     def __init__(self, sampler: Sampler, task: Task) -> None:
         self._sampler = sampler
-        self._size = block_rows(sampler.width)
+        self._size = sampler.block_rows
         self._in_fit = task.in_fit
         self._first_row = task.rows.start
         self._positions: list[Array] = []

@@ -3,17 +3,18 @@
 import shutil
 import uuid
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from patchwhite import _limits as limits
-from patchwhite._arrays import Array, block_rows, spans
+from patchwhite._arrays import Array, Shape, spans
 from patchwhite._engine.plan import Plan
 from patchwhite._engine.sampler import Sampler
+from patchwhite._engine.targets import target_shape, target_type
 from patchwhite._engine.threads import Threads
 from patchwhite._outputs.folder import ZARR, OutputFolder
+from patchwhite._outputs.result_folder import ResultFolder, open_patches
 from patchwhite._outputs.rows import (
     Cache,
     InPlaceOf,
@@ -25,6 +26,7 @@ from patchwhite._outputs.rows import (
     in_order_of,
     stored_places,
 )
+from patchwhite._sample import SampleArrays
 
 CHUNK_BYTES = 2**24
 POSITION = np.dtype(np.int64)
@@ -34,11 +36,13 @@ TO_DISK = "lower count, or give out= a folder to stream the patches to disk"
 
 
 class Output:
-    """Room for a job's rows and positions: `begin` for a plan, `new_rows`, and at the end `pack` and `open`."""
+    """Room for a job's arrays: `begin` for a plan, `new_rows`, and at the end `pack` and `open`."""
 
     positions: RowTarget
+    targets: RowTarget | None = None
 
     def __init__(self, sampler: Sampler, widest: int, executor: Threads) -> None:
+        self.sampler = sampler
         self.columns = 1 + len(sampler.grid.patch)
         self.width = sampler.width
         """Of a patch."""
@@ -64,16 +68,18 @@ class Output:
         """Complete what was written, and label each row by its image."""
         raise NotImplementedError
 
-    def open(self) -> tuple[Any, Array, Array | None]:
-        """The patches, positions and labels."""
+    def open(self) -> SampleArrays:
         raise NotImplementedError
 
     def packed_rows(self) -> Any:
         """The patches, for a look before the job ends."""
-        return self.open()[0]
+        return self.open().patches
 
     def _bytes(self, plan: Plan) -> int:
-        return plan.count * (self.widest * self.dtype.itemsize + self.columns * POSITION.itemsize)
+        row = self.widest * self.dtype.itemsize + self.columns * POSITION.itemsize
+        if targets := self.sampler.targets:
+            row += targets.width * target_type(targets).itemsize
+        return plan.count * row
 
     def _worth_caching(self, plan: Plan, dtype: np.dtype) -> bool:
         return plan.count * self.width * dtype.itemsize <= BYTES_PER_PIXEL * plan.pixels
@@ -84,6 +90,7 @@ class InMemory(Output):
         # The rows are wanted in this process, so its own threads make them.
         super().__init__(sampler, widest, Threads(executor.workers))
         self._fits_locally = executor.local
+        self._targets: Array | None = None
 
     def check(self, plan: Plan) -> None:
         limits.check_memory(self._bytes(plan), f"a result of {plan.count:,} patches", TO_DISK)
@@ -93,6 +100,9 @@ class InMemory(Output):
         self.check(plan)
         self._positions = np.empty((plan.count, self.columns), POSITION)
         self.positions = in_order_of(plan.order, self._positions)
+        if targets := self.sampler.targets:
+            self._targets = np.empty((plan.count, *target_shape(targets)), target_type(targets))
+            self.targets = in_order_of(plan.order, self._targets.reshape(plan.count, -1))
         if cache_type is None or not self._fits_locally:
             return None
         # A cache costs nothing if the result is as wide, since it is then whitened in place.
@@ -117,8 +127,16 @@ class InMemory(Output):
     def pack(self, plan: Plan, labels: Array | None) -> None:
         self._labels = None if labels is None else labels[self._positions[:, 0]]
 
-    def open(self) -> tuple[Any, Array, Array | None]:
-        return self._rows, self._positions, self._labels
+    def open(self) -> SampleArrays:
+        return SampleArrays(self._rows, self._positions, self._labels, self._targets)
+
+
+class _Unpacked(NamedTuple):
+    """Rows in the scratch folder."""
+
+    rows: NpyRows | RowParts
+    blocks: list[slice]
+    """What was written at a time."""
 
 
 class OnDisk(Output):
@@ -128,7 +146,7 @@ class OnDisk(Output):
         super().__init__(sampler, widest, executor)
         self.folder = folder
         self.zarr = format == "zarr"
-        self._unpacked: dict[str, NpyRows | RowParts] = {}
+        self._unpacked: dict[str, _Unpacked] = {}
 
     def check(self, plan: Plan) -> None:
         self.executor.check_output(self.folder.new, "zarr" if self.zarr else "npy")
@@ -138,20 +156,24 @@ class OnDisk(Output):
         shutil.rmtree(self.folder.scratch)
         self.folder.scratch.mkdir()
         self.check(plan)
-        self.positions = self._new("positions", plan, self.columns, POSITION)
+        self.positions = self._new("positions", plan, self.sampler, (self.columns,), POSITION)
+        if targets := self.sampler.targets:
+            self.targets = self._new("targets", plan, targets, target_shape(targets), target_type(targets))
         if cache_type is None or not self._worth_caching(plan, cache_type):
             return None
         both = self._bytes(plan) + plan.count * self.width * cache_type.itemsize
-        return self._scratch(plan, self.width, cache_type) if both <= limits.free_disk(self.folder.path) else None
+        if both > limits.free_disk(self.folder.path):
+            return None
+        return self._scratch(plan, self.sampler, (self.width,), cache_type).rows
 
     def new_rows(self, plan: Plan, width: int) -> RowTarget:
-        return self._new("patches", plan, width, self.dtype)
+        return self._new("patches", plan, self.sampler, (width,), self.dtype)
 
     def pack(self, plan: Plan, labels: Array | None) -> None:
-        places = stored_places(plan.order, self._blocks(plan)) if plan.order is not None else None
-        for name, unpacked in self._unpacked.items():
-            # Several hosts may write a Zarr array, and only this one the positions.
-            executor = self.executor if name == "patches" else Threads(1)
+        for name, (unpacked, blocks) in self._unpacked.items():
+            places = None if plan.order is None else stored_places(plan.order, blocks)
+            # Several hosts may write a Zarr array, and only this one a .npy file.
+            executor = self.executor if name == "patches" else Threads(self.executor.workers)
             target, chunks = self._packed(name, unpacked)
             tasks = [(rows, None if places is None else places[rows]) for rows in chunks]
             executor.each(partial(copy_rows, unpacked, target), tasks, "packing")
@@ -160,57 +182,44 @@ class OnDisk(Output):
             file = NpyRows.create(self.folder.new / "labels.npy", (plan.count,), labels.dtype)
             for rows in spans(plan.count, 2**18):
                 file[rows] = labels[positions[rows][:, 0]]
-        self._labelled = labels is not None
 
-    def open(self) -> tuple[Any, Array, Array | None]:
-        """The finished folder's patches, positions and labels, read only and not loaded."""
-
-        def mapped(name: str) -> Any:
-            return np.load(self.folder.path / f"{name}.npy", mmap_mode="r")
-
-        return self._patches_in(self.folder.path), mapped("positions"), mapped("labels") if self._labelled else None
+    def open(self) -> SampleArrays:
+        """Those of the finished folder."""
+        return ResultFolder(self.folder.path).arrays()
 
     def packed_rows(self) -> Any:
-        return self._patches_in(self.folder.new)
+        return open_patches(self.folder.new, zarr=self.zarr)
 
-    def _patches_in(self, folder: Path) -> Any:
-        if self.zarr:
-            return import_zarr_rows().open_zarr(folder / ZARR)
-        return np.load(folder / "patches.npy", mmap_mode="r")
-
-    def _new(self, name: str, plan: Plan, width: int, dtype: np.dtype) -> RowTarget:
+    def _new(self, name: str, plan: Plan, cutter: Sampler, row_shape: Shape, dtype: np.dtype) -> RowTarget:
+        """Room for rows that come in the blocks of this `cutter`."""
         if not self.zarr and plan.order is None:
-            return NpyRows.create(self.folder.new / f"{name}.npy", (plan.count, width), dtype)
-        self._unpacked[name] = self._scratch(plan, width, dtype)
-        return self._unpacked[name] if plan.order is None else SortedWithinBlocks(self._unpacked[name], plan.order)
+            return NpyRows.create(self.folder.new / f"{name}.npy", (plan.count, *row_shape), dtype)
+        self._unpacked[name] = self._scratch(plan, cutter, row_shape, dtype)
+        rows = self._unpacked[name].rows
+        return rows if plan.order is None else SortedWithinBlocks(rows, plan.order)
 
-    def _scratch(self, plan: Plan, width: int, dtype: np.dtype) -> NpyRows | RowParts:
-        """Rows in the scratch folder, under a new name, so that a late task of an earlier plan does no harm."""
-        path, shape = self.folder.scratch / uuid.uuid4().hex, (plan.count, width)
+    def _scratch(self, plan: Plan, cutter: Sampler, row_shape: Shape, dtype: np.dtype) -> _Unpacked:
+        """Under a new name, so that a late task of an earlier plan does no harm."""
+        path, shape = self.folder.scratch / uuid.uuid4().hex, (plan.count, *row_shape)
+        blocks = [rows for task in plan.tasks for rows in spans(task.rows.stop, cutter.block_rows, task.rows.start)]
         if not self.zarr:
-            return NpyRows.create(path, shape, dtype)
+            return _Unpacked(NpyRows.create(path, shape, dtype), blocks)
         path.mkdir()
-        return RowParts(path, shape, dtype, np.array([rows.start for rows in self._blocks(plan)]))
+        return _Unpacked(RowParts(path, shape, dtype, np.array([rows.start for rows in blocks])), blocks)
 
     def _packed(self, name: str, unpacked: NpyRows | RowParts) -> tuple[RowTarget, list[slice]]:
         """Where the rows end up, and the runs of them that are put together at a time."""
-        count, width = unpacked.shape
-        chunk = min(count, max(1, CHUNK_BYTES // (width * unpacked.dtype.itemsize)))
+        count = unpacked.shape[0]
+        chunk = min(count, max(1, CHUNK_BYTES // unpacked.row_bytes))
         # Each run is read from all over the scratch rows. With few enough runs, those reads stay long.
         runs = spans(count, chunk * min(16, 2 + count // chunk // 256))
         if self.zarr and name == "patches":
-            return import_zarr_rows().create_zarr(self.folder.new / ZARR, unpacked.shape, chunk, unpacked.dtype), runs
-        return NpyRows.create(self.folder.new / f"{name}.npy", unpacked.shape, unpacked.dtype), runs
+            from patchwhite._outputs.zarr_rows import create_zarr
 
-    def _blocks(self, plan: Plan) -> list[slice]:
-        return [rows for task in plan.tasks for rows in spans(task.rows.stop, block_rows(self.width), task.rows.start)]
+            return create_zarr(self.folder.new / ZARR, unpacked.shape, chunk, unpacked.dtype), runs
+        return NpyRows.create(self.folder.new / f"{name}.npy", unpacked.shape, unpacked.dtype), runs
 
     def _bytes(self, plan: Plan) -> int:
         copies = 2 if self.zarr or plan.order is not None else 1
-        return super()._bytes(plan) * copies + limits.model_bytes(self.width)
-
-
-def import_zarr_rows() -> Any:
-    from patchwhite._outputs import zarr_rows
-
-    return zarr_rows
+        model = limits.model_bytes(self.width) if self.sampler.whitens else 0
+        return super()._bytes(plan) * copies + model

@@ -103,6 +103,7 @@ def measure(
             )
             if cache is not None:
                 sinks += [PositionSink(output.positions), RowSink(cache)]
+                measuring = replace(measuring, targets=output.targets)
         return replace(measuring, sinks=tuple(sinks))
 
     plan, result = job.run(job.plan_sample, work_for, "fitting")
@@ -132,7 +133,7 @@ def whiten(job: Job, model: Model, output: Output, n_examples: int, measured: Sa
     plan = measured.plan
     rows = RowSink(output.new_rows(plan, width))
     if measured.cache is None:
-        work = Pass(transforms, (rows, PositionSink(output.positions)))
+        work = Pass(transforms, (rows, PositionSink(output.positions)), targets=output.targets)
         require_unchanged(job.run_tasks(work, plan.tasks, "whitening", output.executor), job.catalog)
     else:
         # The cache holds normalized rows, or bytes. Either way, only the whitening is left.
@@ -144,7 +145,6 @@ def whiten(job: Job, model: Model, output: Output, n_examples: int, measured: Sa
 
 def write_prepared(job: Job, output: Output) -> Sampled:
     """Write the patches as they are after the reading steps."""
-    job.sampler = replace(job.sampler, byte_scale=None)
     return _write(job, (), job.sampler.width, output, 1, "sampling")
 
 
@@ -204,7 +204,8 @@ def _write(
     def work_for(plan: Plan) -> Pass:
         output.begin(plan)
         rows = RowSink(output.new_rows(plan, width))
-        return Pass(transforms, (rows, PositionSink(output.positions), _example_sink(job, plan, n_examples)))
+        sinks = (rows, PositionSink(output.positions), _example_sink(job, plan, n_examples))
+        return Pass(transforms, sinks, targets=output.targets)
 
     plan, result = job.run(job.plan_sample, work_for, label, output.executor)
     output.pack(plan, job.catalog.labels)

@@ -34,6 +34,8 @@ class Task:
     """Whether its rows count toward the fit."""
     positions: Array | None = None
     """Where its patches are, if they are not to be drawn."""
+    targets: Batch | None = None
+    """Its images' targets, under the indices of those images."""
 
     @property
     def images(self) -> Array:
@@ -46,7 +48,7 @@ class Task:
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets this task's sources, and not the whole catalog."""
-        return vars(self) | {"batch": self.batch.narrowed()}
+        return vars(self) | {"batch": self.batch.narrowed(), "targets": self.targets and self.targets.narrowed()}
 
 
 class RowSpan(NamedTuple):
@@ -140,7 +142,10 @@ def plan_positions(catalog: Catalog, positions: Array, splits: dict[str, slice],
 
 def task_of(catalog: Catalog, images: Array, quotas: Array, first_row: int) -> Task:
     rows = slice(first_row, first_row + int(quotas.sum()))
-    return Task(Batch.of(catalog, images), quotas, np.broadcast_to(0, len(images)), quotas, rows)
+    targets = None
+    if catalog.targets:
+        targets = replace(Batch.of(catalog.targets, catalog.target_images[images]), images=images)
+    return Task(Batch.of(catalog, images), quotas, np.broadcast_to(0, len(images)), quotas, rows, targets=targets)
 
 
 def _part(task: Task, rows: slice) -> Task:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import BLOCK_VALUES, Array, block_rows
 from patchwhite._formats.source import Layout
 from patchwhite._inputs.batch import Batch
 from patchwhite._inputs.reader import ImageReader
@@ -41,11 +41,20 @@ class Sampler:
     """If patches stay the bytes that they are stored as, the full scale of those."""
     scans: dict[int, Scan] = field(default_factory=dict)
     """By image id."""
+    whitens: bool = True
+    """Whether the patches are for a fit or a model, and are not just cut."""
+    targets: Sampler | None = None
+    """What cuts their targets."""
 
     @property
     def width(self) -> int:
         """How many values a patch has."""
         return math.prod(self.grid.patch) * self.reader.channels
+
+    @property
+    def block_rows(self) -> int:
+        """How many patches make a block. Only their products need many wide ones at a time."""
+        return block_rows(self.width) if self.whitens else max(1, BLOCK_VALUES // max(self.width, 16))
 
     @cached_property
     def allows_padding(self) -> bool:

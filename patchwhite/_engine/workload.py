@@ -29,6 +29,8 @@ def gains_from_threads(catalog: Catalog, sampler: Sampler, count: int) -> bool:
     """Whether taking so many patches from these images is mostly work that threads can do side by side."""
     if sampler.reader.preprocessing.find(UserFunction) or is_url(catalog[0].name):  # either may take any time
         return True
+    if catalog.targets and sampler.targets and gains_from_threads(catalog.targets, sampler.targets, count):
+        return True
     pixel_costs = np.array([_pixel_cost(sampler, *kind, masked=bool(catalog.masks)) for kind in catalog.table])
     of_sources = (pixel_costs * catalog.extents.prod(axis=1))[catalog.kinds] * catalog.counts
     share_read = min(1, count / catalog.n_images)

@@ -30,6 +30,8 @@ def axes_of(
             "clips need 3 to 5 axes, with the frames stacked along one" if options.clips else "images need 2 to 5 axes"
         )
         raise PatchwhiteError(f"{name} has shape {tuple(shape)}: {needs}, and none of them empty")
+    if options.as_stored:
+        return _targets(shape, options, matlab).replace("T", "N")
     given, fitted = options.axes, options.fitted_axes or ""
     if len(shape) == 2:
         if given != "HW" and not (fitted == "HW" and tuple(shape) == options.fitted_extent):
@@ -48,6 +50,23 @@ def axes_of(
     as_what = " as a clip" if options.clips else ""
     fault = f"does not fit axes '{given}'{as_what}" if given else "is ambiguous"
     raise PatchwhiteError(f"the shape {tuple(shape)} of {name} {fault}: set axes to {choices[len(shape)]} ({LEGEND})")
+
+
+def _targets(shape: Sequence[int], options: ReadOptions, matlab: bool) -> str:
+    """Their images tell how many there are, so only the place of any channels is open. Sizes are checked later."""
+    sides, given = "THW" if options.clips else "HW", options.axes or ""
+    n_others = len(shape) - len(sides)
+    counting = "N" if n_others > 1 or (n_others == 1 and options.stacked) else ""
+    has_channels = n_others > len(counting)
+    if len(given) == len(shape) and ("C" in given) == has_channels:
+        return given
+    if not has_channels:
+        return "HWN" if matlab and len(shape) == 3 else counting + sides
+    if matlab and not options.clips:
+        return f"HWC{counting}"
+    is_square_if_last, is_square_if_first = shape[-3] == shape[-2], shape[-2] == shape[-1]
+    are_last = shape[-1] <= shape[len(counting)] if is_square_if_last == is_square_if_first else is_square_if_last
+    return f"{counting}{sides}C" if are_last else f"{counting}C{sides}"
 
 
 def _image(shape: Sequence[int], bands: bool, matlab: bool, tensor: bool) -> str | None:

@@ -15,7 +15,7 @@ CHANNELS = {("L", "L"): 1, ("RGB", "BGR"): 3}  # by what Pillow calls the pixels
 def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     image = OPENERS["bmp"](stream)
     ((codec, _, offset, storage),) = image.tile
-    read: Reader = PictureReader("bmp")
+    read: Reader = PictureReader("bmp", options.as_stored)
     if codec == "raw" and isinstance(storage, tuple) and (image.mode, storage[0]) in CHANNELS:
         mode, row_bytes, direction = storage
         channels = CHANNELS[image.mode, mode]

@@ -35,6 +35,7 @@ from patchwhite._formats.metadata import (
 from patchwhite._formats.open_files import kept_open
 from patchwhite._formats.playback import Playback
 from patchwhite._formats.source import (
+    NO_STORED_FRAMES,
     Layout,
     Reader,
     ReadOptions,
@@ -54,6 +55,7 @@ OPENERS: dict[str, type[ImageFile.ImageFile]] = {
 DEEP_MODES = {"I": "i4", "F": "f4"} | dict.fromkeys(("I;16", "I;16L", "I;16B", "I;16N"), "u2")
 GRAY_MODES = ("1", "L", "LA", "La", *DEEP_MODES)
 METADATA_KEYS = frozenset(["exif", "xmp", "icc_profile", "gamma", "transparency"])  # those of `info` that are read
+NUMBERED_MODES = {"P": 255.0, "1": 1.0}  # whose stored numbers are not what they show, with the largest of those
 ALPHA_MODES = ("LA", "La", "PA", "RGBA", "RGBa")
 
 
@@ -78,7 +80,7 @@ def describe_image(image: Image.Image, options: ReadOptions) -> tuple[Layout, St
         if not data or not SIGNATURES.match(data):
             image.load()  # which turns a TIFF upright
             orientation = _orientation(image)
-            return layout_of(image, _no_file, orientation, options), stored_of(image, orientation)
+            return layout_of(image, _no_file, orientation, options), stored_of(image, orientation, options.as_stored)
         source = describe_file(File("a PIL image", Bytes(data)), options._replace(axes=None))[0]
         shape = (source.layout.shape[0] if options.clips else 1, *source.layout.shape[1:])
         stored = source.layout.read(source.file, np.arange(shape[0]), None)
@@ -133,6 +135,8 @@ def layout_of(image: Image.Image, read: Reader, orientation: int, options: ReadO
     channels, dtype = (1 if image.mode in GRAY_MODES else 3) + (image.mode in ALPHA_MODES), _dtype(image)
     width, height = image.size
     shape = (1, *turned_size(height, width, orientation), channels)
+    if options.as_stored and image.mode in NUMBERED_MODES:
+        return Layout((*shape[:-1], 1), dtype, read, full_scale=NUMBERED_MODES[image.mode])
     full_scale = float(np.iinfo(dtype).max) if dtype.kind == "u" else None
     all_valid = not (_is_transparent(image) or dtype.kind == "f")
     return picture_layout(shape, dtype, read, _encoding(image), options, full_scale=full_scale, all_valid=all_valid)
@@ -142,10 +146,12 @@ def _is_transparent(image: Image.Image) -> bool:
     return image.mode in ALPHA_MODES or image.has_transparency_data
 
 
-def stored_of(image: Image.Image, orientation: int) -> Stored:
+def stored_of(image: Image.Image, orientation: int, as_stored: bool = False) -> Stored:
     def turned(pixels: Any) -> Array:
         return upright(np.atleast_3d(np.asarray(pixels))[None], orientation)
 
+    if as_stored and image.mode in NUMBERED_MODES:
+        return Stored(turned(image).astype(np.uint8))
     if image.mode in DEEP_MODES:
         pixels, key = turned(image).astype(_dtype(image), copy=False), image.info.get("transparency")
         return Stored(pixels, valid=None if key is None else pixels[..., 0] != key)
@@ -162,8 +168,10 @@ def stored_of(image: Image.Image, orientation: int) -> Stored:
 
 def gif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
     image: Any = OPENERS["gif"](stream if options.clips else io.BytesIO(_undisposed(stream.read())))
-    layout = layout_of(image, PictureReader("gif"), 1, options)
+    layout = layout_of(image, PictureReader("gif", options.as_stored), 1, options)
     if options.clips and image.n_frames > 1:  # later frames may bring colors
+        if options.as_stored:
+            raise ValueError(NO_STORED_FRAMES)
         return [animated(replace(layout, shape=(*layout.shape[:3], 3)), "gif", image.n_frames, 1)]
     return [layout]
 
@@ -210,10 +218,11 @@ def avif(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout]:
 @dataclass(frozen=True, slots=True)
 class PictureReader:
     kind: str
+    as_stored: bool
 
     def __call__(self, file: File, indices: Array, region: Region | None) -> Stored:
         data = _undisposed(file.read()) if self.kind == "gif" else file.read()
-        return stored_of(open_picture(self.kind, data), 1)
+        return stored_of(open_picture(self.kind, data), 1, self.as_stored)
 
 
 def animated(first: Layout, kind: str, count: int, orientation: int) -> Layout:

@@ -16,10 +16,10 @@ from patchwhite._formats.axes import turned_size
 from patchwhite._formats.decoder import PictureDecoder, stack_of
 from patchwhite._formats.files import File
 from patchwhite._formats.metadata import UNSTATED, Encoding, by_codes, by_gamma, by_icc, orientation_of, picture_layout
-from patchwhite._formats.source import Layout, ReadOptions, Stored
+from patchwhite._formats.source import NO_STORED_FRAMES, Layout, ReadOptions, Stored
 
 CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by color type
-INDEXED = 3
+GRAY, INDEXED = 0, 3
 CHUNK_FRAME = 12  # bytes of a chunk's size, type and checksum
 END = b"\0\0\0\0IEND\xaeB`\x82"
 TEXTS = (b"tEXt", b"zTXt", b"iTXt")
@@ -37,6 +37,11 @@ def describe(file: File, stream: IO[bytes], options: ReadOptions) -> list[Layout
     opaque, dtype = channels in (1, 3) and b"tRNS" not in chunks, np.dtype("u2" if bits > 8 else "u1")
     shape, read = (1, *turned_size(height, width, orientation), channels), PngReader(color_type == INDEXED, orientation)
     full_scale = 65535.0 if bits > 8 else 255.0
+    if options.as_stored and (color_type == INDEXED or bits < 8):
+        if options.clips and b"acTL" in chunks:
+            raise ValueError(NO_STORED_FRAMES)
+        full_scale = full_scale if color_type == INDEXED else 2.0**bits - 1
+        return [Layout((*shape[:-1], 1), dtype, StoredNumbersReader(bits, orientation), full_scale=full_scale)]
     layout = picture_layout(shape, dtype, read, _encoding(chunks), options, full_scale=full_scale, all_valid=opaque)
     if options.clips and b"acTL" in chunks:
         from patchwhite._formats.pictures import animated
@@ -133,3 +138,26 @@ class PngReader(PictureDecoder):
             assert marked
             masks.append(marked())
         return padded_stack(masks)
+
+
+@dataclass(frozen=True)
+class StoredNumbersReader(PictureDecoder):
+    """Reads a palette's indices, or gray of under 8 bits, as the numbers that they are."""
+
+    bits: int
+    orientation: int
+
+    def decode(self, files: list[bytes]) -> Stored:
+        stored = stack_of((imagecodecs.png_decode(_as_plain_gray(data)) for data in files), self.orientation)
+        if self.bits == 8:
+            return stored
+        return stored._replace(pixels=stored.pixels >> (8 - self.bits))  # libpng has repeated them to fill a byte
+
+
+def _as_plain_gray(data: bytes) -> bytes:
+    """The file with a header that says gray, and without its palette. Indices are stored just as gray is."""
+    header = data[12:25] + bytes([GRAY]) + data[26:29]
+    start = 8
+    while data[start + 4 : start + 8] not in (b"IDAT", b""):
+        start += CHUNK_FRAME + int.from_bytes(data[start : start + 4])
+    return b"".join([data[:12], header, zlib.crc32(header).to_bytes(4), data[start:]])

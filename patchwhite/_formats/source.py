@@ -18,6 +18,7 @@ Region = tuple[slice, ...]
 
 ARRAY = "array"  # the name of images in memory
 OTHER_SIZE = "its pixels do not have the size that its header gives"
+NO_STORED_FRAMES = "an animation shows colors, and not its palette's indices: save the frames as a TIFF or an array"
 LAYOUTS_KEPT = 4096  # by each cache of layouts: enough for a dataset of mixed sizes
 
 
@@ -33,6 +34,10 @@ class ReadOptions(NamedTuple):
     """Whether patches have three sides. A file's frames, pages or slices are then wanted, all in one layout."""
     linear: bool = False
     """Whether the pixels will be decoded to linear light, so that their `curve` is needed."""
+    as_stored: bool = False
+    """Whether these are targets, of which the stored numbers are wanted: a palette's indices, and not its colors."""
+    stacked: bool = False
+    """For targets, whether an array holds those of several images."""
     fitted_axes: str | None = None
     fitted_variable: str | None = None
     """What an applied model was fitted with. They count only for data that are not plain without them."""

@@ -360,7 +360,8 @@ class Series:
         tiff, channels = (self.described or self.key).parent, 1 if self.planes is None else self.planes.shape[1]
         depths = _attribute("SignificantBits", tiff.ome_metadata) if self.kind == "ome" else []
         depth = depths[tiff.series.index(self.described) if len(depths) == len(tiff.series) else 0] if depths else ""
-        measured, bands = tiff.is_imagej or tiff.is_ome or tiff.is_lsm, self.options.color == "bands"
+        measured = self.options.as_stored or tiff.is_imagej or tiff.is_ome or tiff.is_lsm
+        bands = self.options.color == "bands"
         return Samples.of(self.key, channels, measured, bands, int(depth) if depth.isdigit() else None)
 
     @cached_property

@@ -192,7 +192,7 @@ class _FileFilter:
 def _open_whole(inputs: Inputs, settings: Settings, model: Model | None) -> tuple[Catalog, ImageReader]:
     """The images, each to be decoded whole. A config's settings for patches are passed over."""
     no_patches = {"patch_size": 1, "min_contrast": 0, "contrast": None, "epsilon": 0}
-    no_training_set = {"labels": False, "split": None}
+    no_training_set = {"labels": False, "split": None, "targets": None}
     catalog, reader = open_images(inputs, InputOptions.of({**settings, **no_patches, **no_training_set}, model))
     return choose_slabs(catalog), reader
 

@@ -46,6 +46,9 @@ class Catalog:
     table: list[tuple[Store, Layout]]
     masks: Catalog | None = None
     """Its sources are the masks of these, one for each."""
+    targets: Catalog | None = None
+    target_images: Array = field(default_factory=lambda: np.empty(0, int))
+    """For each image, the index of its target there. These ascend."""
     labels: Array | None = None
     """For each image, its place in `classes`."""
     classes: list[str] | None = None
@@ -203,6 +206,7 @@ class Catalog:
             sources=others.sources,
             table=others.table,
             masks=others.masks,
+            target_images=self.target_images[images] if self.targets else self.target_images,
             labels=None if self.labels is None else self.labels[images],
             splits=None if self.splits is None else self.splits[images],
             skipped=all_skipped,

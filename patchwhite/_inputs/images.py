@@ -52,7 +52,11 @@ class InputOptions:
             decoding=decoding,
             preprocessing=Preprocessing.of(settings),
             annotations=Annotations(
-                labels=settings["labels"], mask=settings["mask"], split=settings["split"], seed=settings["seed"]
+                labels=settings["labels"],
+                mask=settings["mask"],
+                targets=settings["targets"],
+                split=settings["split"],
+                seed=settings["seed"],
             ),
             on_error=OnError(skips=settings["on_error"] == "skip"),
             has_min_contrast=settings["min_contrast"] > 0,

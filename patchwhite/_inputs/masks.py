@@ -137,12 +137,11 @@ def _from_files(catalog: Catalog, given: Any, walk: Walk) -> Catalog:
     axes = walk.headers.options.axes
     options = ReadOptions("rgb", axes if axes in ("NHW", "HWN", "THW", "HWT") else None)
     masks = Partners.of("mask", given, walk, options)
-    if not isinstance(given, str):
-        if len(catalog) != catalog.n_images:
-            raise PatchwhiteError("a list of mask files is for single images: give a stack's masks as an array")
-        return masks.in_order(catalog)
-    if not is_one_file(given):
-        return masks.by_name(catalog, given, may_share=True)
+    if not (isinstance(given, str) and is_one_file(given)):
+        paired = masks.by_name(catalog, given, may_share=True) if isinstance(given, str) else masks.in_order(catalog)
+        if len(paired) != len(catalog):
+            raise PatchwhiteError("a stack of images takes its masks from one array or file: stack them too")
+        return paired
     first = np.zeros(1, int)
     masks.require_readable(first)
     return masks.catalog.only(first)

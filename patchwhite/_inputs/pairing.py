@@ -9,13 +9,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import accumulate, pairwise, product, takewhile
-from operator import eq
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._names import PathParts, unpacked_names
+from patchwhite._names import PathParts, common_length, unpacked_names
 
 UNPAIRED = -1
 PIECE = re.compile(r"[0-9]+|.", re.DOTALL)  # a number is never cut: img1 has nothing to do with img10_mask
@@ -68,6 +67,12 @@ def are_related(images: Sequence[PathParts], partners: Sequence[PathParts]) -> b
     if any(endings.partner_stem(stem) in theirs for stem in ours if stem != endings.image):
         return True
     return _any_begins_with(ours, theirs) or _any_begins_with(theirs, ours)
+
+
+def agree_in_order(images: Sequence[PathParts], partners: Sequence[PathParts]) -> bool:
+    """Whether each image's stem goes with that of the partner at its place."""
+    endings = _choose_endings(images, partners)
+    return [endings.partner_stem(each.stem) for each in images] == [each.stem for each in partners]
 
 
 def require_given_order(catalog: Catalog, what: str, remedy: str) -> None:
@@ -160,12 +165,7 @@ def _is_beside(folders: tuple[str, ...], name: str) -> bool:
 def _closeness(image: PathParts, partner: PathParts) -> tuple[bool, int, int]:
     """Whether the image lies in all the partner's subfolders; how many last folders they share; how many at all."""
     shared = [folder in image.folders for folder in partner.subfolders]
-    return all(shared), _common_length(image.folders[::-1], partner.folders[::-1]), sum(shared)
-
-
-def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many items two sequences begin with alike."""
-    return sum(takewhile(bool, map(eq, first, second, strict=False)))
+    return all(shared), common_length(image.folders[::-1], partner.folders[::-1]), sum(shared)
 
 
 def _choose_endings(images: Sequence[PathParts], partners: Sequence[PathParts]) -> Endings:
@@ -191,7 +191,7 @@ def _shared_endings(names: Sequence[PathParts]) -> list[str]:
     """What all the stems end in, from nothing to the longest."""
     stems = {each.stem for each in names}
     backwards = [stem[::-1] for stem in stems]
-    longest = min(backwards)[: _common_length(min(backwards), max(backwards))][::-1]
+    longest = min(backwards)[: common_length(min(backwards), max(backwards))][::-1]
     endings = ["", *accumulate(reversed(PIECE.findall(longest)), lambda ending, piece: piece + ending)]
     if longest[:1].isdigit() and any(stem.removesuffix(longest)[-1:].isdigit() for stem in stems):
         endings.pop()  # it begins within a number
@@ -215,8 +215,8 @@ def _missing(image: PathParts, index: _Index, what: str, where: str) -> Patchwhi
         folder = index.other_folder(image, other)
         return PatchwhiteError(f"{fault}: {other.name} is for the images in {folder}. Add one with the image's folders")
     return PatchwhiteError(
-        f"{fault}, only names like {index.partners[-1].name}: add one with the image's stem. "
-        f"All {what}s may add the same ending to that, such as _{what}"
+        f"{fault}, only names like {index.partners[-1].name}: give both the same stem. "
+        "One side may add the same ending to all its stems, such as _mask"
     )
 
 

@@ -12,7 +12,7 @@ from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.find import Search
 from patchwhite._inputs.on_error import OnError, Skipped
-from patchwhite._inputs.pairing import pair_by_name, require_given_order
+from patchwhite._inputs.pairing import agree_in_order, pair_by_name, require_given_order
 from patchwhite._inputs.walk import Walk
 from patchwhite._names import without_secrets
 
@@ -37,25 +37,30 @@ class Partners:
         return cls(what, *listed)
 
     def by_name(self, images: Catalog, where: str, *, may_share: bool = False) -> Catalog:
-        """A source for each source of the images. Those within one file are taken in order."""
-        if not images.names().are_paths:
-            raise PatchwhiteError(
-                f"an array or a dataset has no file names to find its {self.what}s by: "
-                "give them as a list, in the order of the images"
-            )
-        ours, theirs = _first_sources(images), _first_sources(self.catalog)
+        """A source for each source of the images, or for each image if they have no files.
+
+        Those within one file are taken in order.
+        """
+        names, readable = images.names(), images.is_readable
+        if names.are_paths:
+            ours = _first_sources(images)
+            parsed = names.of_sources(ours)
+        else:
+            ours, readable = np.arange(images.n_images), readable.repeat(images.counts)
+            parsed = names.of_images()
+        theirs = _first_sources(self.catalog)
         files = pair_by_name(
-            images.names().of_sources(ours),
+            parsed,
             self.catalog.names().of_sources(theirs),
             what=self.what,
             where=without_secrets(where),
-            optional=np.flatnonzero(~images.is_readable[ours]).tolist(),
+            optional=np.flatnonzero(~readable[ours]).tolist(),
             may_share=may_share,
         )
-        sizes = np.diff(ours, append=len(images))
+        sizes = np.diff(ours, append=len(readable))
         firsts, lasts = theirs[files], np.append(theirs[1:], len(self.catalog))[files] - 1
-        entries = np.minimum(np.arange(len(images)) + (firsts - ours).repeat(sizes), lasts.repeat(sizes))
-        self.require_readable(entries[images.is_readable])
+        entries = np.minimum(np.arange(len(readable)) + (firsts - ours).repeat(sizes), lasts.repeat(sizes))
+        self.require_readable(entries[readable])
         return self.catalog.only(entries)
 
     def in_order(self, images: Catalog) -> Catalog:
@@ -73,7 +78,9 @@ class Partners:
                 f"there are {self.catalog.n_images:,} {self.what}s for {images.n_images:,} images, so {odd_one}: "
                 "give one for each, in order"
             )
-        require_given_order(images, f"{self.what}s", "give their folder")
+        ours, theirs = images.names(), self.catalog.names()
+        if not (ours.are_paths and theirs.are_paths and agree_in_order(ours.of_sources(), theirs.of_sources())):
+            require_given_order(images, f"{self.what}s", "give their folder")
         return self.catalog
 
     def require_readable(self, entries: Array) -> None:

@@ -1,21 +1,45 @@
 """Positions that the user gives, to cut the same places from other images."""
 
-import json
-import tomllib
-from collections import Counter
-from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from patchwhite._arrays import Array, Shape, as_numbers
 from patchwhite._errors import PatchwhiteError, format_shape
-from patchwhite._formats.source import ARRAY
+from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.pairing import (
+    agree_in_order,
+    are_related,
+    first_out_of_number_order,
+    pair_by_name,
+    require_given_order,
+)
 from patchwhite._names import ImageNames
 from patchwhite._outputs.folder import SUMMARY
+from patchwhite._outputs.result_folder import ResultFolder
+from patchwhite._sample import Sample
+from patchwhite.settings import patch_size
 
 UNCHECKED = "To cut them all the same, give the bare array of positions, or a copy of positions.npy in another folder"
+
+
+def patch_size_of(positions: Any) -> Shape | None:
+    """The sides of the patches that these positions were drawn for; None if they are bare."""
+    if isinstance(positions, Sample):
+        return positions._preprocessing.shape and positions._preprocessing.shape[:-1]
+    folder = _folder_of(positions)
+    return folder and patch_size(folder.settings)
+
+
+def _folder_of(given: Any) -> ResultFolder | None:
+    """The output folder that is named, or whose positions.npy is."""
+    if not isinstance(given, str):
+        return None
+    path = Path(given).expanduser()
+    folder = path.parent if path.name == "positions.npy" else path
+    return ResultFolder(folder) if (folder / SUMMARY).is_file() else None
 
 
 @dataclass(frozen=True)
@@ -23,51 +47,52 @@ class Positions:
     """Unless they came as a bare array, they know how they were drawn."""
 
     rows: Array
-    sources: list[str] | None = None
-    downscale: float | None = None
+    sources: ImageNames | None = None
+    extents: Array | None = None
+    """Of those images, as they were sampled."""
+    downscale: float = 1
     splits: dict[str, slice] = field(default_factory=dict)
 
     @classmethod
     def of(cls, given: Any) -> Positions:
         """The positions in an array, a result, a .npy file or an output folder."""
-        if hasattr(given, "positions"):
-            return cls(np.asarray(given.positions), given.sources, given._preprocessing.downscale, given._splits)
+        if isinstance(given, Sample):
+            downscale = given._preprocessing.downscale
+            return cls(np.asarray(given.positions), given._names, given._extents, downscale, given._splits)
+        if folder := _folder_of(given):
+            rows = np.asarray(folder.mapped("positions.npy"))
+            return cls(rows, folder.names, folder.extents, folder.settings["downscale"], folder.splits)
         if not isinstance(given, str):
             return cls(as_numbers(given, "positions"))
         from patchwhite._formats.array_files import read_array
 
         path = Path(given).expanduser()
-        path = path / "positions.npy" if path.is_dir() else path
-        rows = as_numbers(read_array(path, None), "positions")
-        if path.name != "positions.npy" or not path.with_name(SUMMARY).exists():
-            return cls(rows)
-        try:
-            summary, sources = (json.loads(path.with_name(name).read_bytes()) for name in (SUMMARY, "sources.json"))
-            config = tomllib.loads(path.with_name("config.toml").read_text("utf-8"))
-        except (OSError, ValueError) as error:
-            raise PatchwhiteError(f"the output folder of {path} is incomplete ({error}). {UNCHECKED}") from error
-        splits = {name: slice(*ends) for name, ends in summary.get("splits", {}).items()}
-        return cls(rows, sources, config.get("downscale", 1), splits)
+        return cls(as_numbers(read_array(path / "positions.npy" if path.is_dir() else path, None), "positions"))
 
-    def check_pairs(self, images: ImageNames, downscale: float) -> None:
-        """Raise unless these are the images that the positions are for. They are paired by their order."""
+    def for_images(self, catalog: Catalog, extents: Array, downscale: float) -> Positions:
+        """The same places in these images, which have these `extents` after this `downscale`."""
         if self.sources is None:
+            return self
+        paired = _pair(catalog, self.sources)
+        self._check_sizes(catalog, extents, downscale, paired)
+        rows = self.rows.copy()
+        rows[:, 0] = np.argsort(paired)[rows[:, 0]]
+        return replace(self, rows=rows)
+
+    def _check_sizes(self, catalog: Catalog, extents: Array, downscale: float, paired: Array) -> None:
+        drawn = None if self.extents is None else self.extents[paired]
+        if drawn is not None and np.array_equal(drawn, extents):
             return
-        names = list(images)
-        if len(self.sources) != len(names):
-            raise PatchwhiteError(
-                f"the positions were drawn from {len(self.sources):,} images, and there are {len(names):,}: "
-                f"give one for each of that result's sources, in the same order. {UNCHECKED}"
-            )
-        theirs, ours = _places_by_stem(self.sources), _places_by_stem(names)
-        if shifted := [place for stem, place in ours.items() if theirs.get(stem, place) != place]:
-            raise PatchwhiteError(
-                f"{names[shifted[0]]} would get the positions of {self.sources[shifted[0]]}, and not those of the "
-                f"image with its own name: give the same images on both sides. {UNCHECKED}"
-            )
         if self.downscale != downscale:
             raise PatchwhiteError(
                 f"the positions were drawn with downscale = {self.downscale}, not {downscale}: set that. {UNCHECKED}"
+            )
+        if drawn is not None and drawn.shape == extents.shape:
+            image = int((drawn != extents).any(axis=1).argmax())
+            raise PatchwhiteError(
+                f"{catalog.name_of(image)} is {format_shape(extents[image])}, but its positions were drawn from an "
+                f"image of {format_shape(drawn[image])}: give images of the same sizes. "
+                "To cut larger ones at the same places, give them as targets"
             )
 
     def check_inside(self, extents: Array, patch: Shape) -> None:
@@ -95,8 +120,30 @@ class Positions:
             )
 
 
-def _places_by_stem(names: list[str]) -> dict[str, int]:
-    """The place of each file whose name, without folder and suffix, occurs once."""
-    stems = [PurePath(name).stem for name in names]
-    uses = Counter(stems)
-    return {stem: place for place, stem in enumerate(stems) if uses[stem] == 1 and not stem.startswith(ARRAY)}
+def _pair(catalog: Catalog, sources: ImageNames) -> Array:
+    """For each image, the index of the one that its positions were drawn from."""
+    count, names = int(sources.counts.sum()), catalog.names()
+    if count != catalog.n_images:
+        raise PatchwhiteError(
+            f"the positions were drawn from {count:,} images, and there are {catalog.n_images:,}"
+            f"{_odd_one(names, sources)}: give one for each of that result's sources. {UNCHECKED}"
+        )
+    if names.are_paths and sources.are_paths:
+        ours, theirs = names.of_images(), sources.of_images()
+        if are_related(ours, theirs):
+            try:
+                return np.array(pair_by_name(ours, theirs, what="source", where="the result of the positions"))
+            except PatchwhiteError:
+                if not agree_in_order(ours, theirs):  # as they do where a list of folders repeats the same names
+                    raise
+    if first_out_of_number_order(list(sources)) is None:  # or else both sides were sorted as text
+        require_given_order(catalog, "positions", "give both the same stems")
+    return np.arange(count)
+
+
+def _odd_one(names: ImageNames, sources: ImageNames) -> str:
+    """For a message: an image of the longer side whose stem the other side lacks."""
+    fewer, more = sorted((names.of_images(), sources.of_images()), key=len)
+    stems = {(each.stem, each.number) for each in fewer}
+    odd = next((each for each in reversed(more) if (each.stem, each.number) not in stems), more[-1])
+    return f", so some have no partner, such as {odd.name}"

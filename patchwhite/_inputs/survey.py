@@ -21,6 +21,7 @@ from patchwhite._inputs.splits import (
     with_recalled_splits,
 )
 from patchwhite._inputs.spool import Spool
+from patchwhite._inputs.targets import with_targets
 from patchwhite._inputs.walk import Inputs, Mapper, Walk
 from patchwhite._split_record import SplitRecord
 
@@ -31,6 +32,7 @@ class Annotations:
 
     labels: Any
     mask: Any
+    targets: Any
     split: Split
     seed: int
     fitted_classes: Sequence[str] = ()
@@ -44,15 +46,18 @@ def survey(
 
     A `private` catalog is for one job of this process. Its small images are then read only once, and kept.
     """
-    labels, mask = annotations.labels, annotations.mask
+    labels, mask, targets = annotations.labels, annotations.mask, annotations.targets
     headers = Headers(options, on_error, is_by_folder(labels), columns_for(labels, options.variable), Spool(private))
-    walk = Walk(headers, Search(options.clips, (mask,) if isinstance(mask, str) else ()), mapper)
+    partner_paths = tuple(each for each in (mask, targets) if isinstance(each, str))
+    walk = Walk(headers, Search(options.clips, partner_paths), mapper)
     catalog, skipped = walk.catalog(inputs)
     if not len(catalog):
         raise PatchwhiteError("no images given")
     catalog = _with_labels_and_splits(catalog, annotations, walk.labels)
     if mask is not None:
         catalog = replace(catalog, masks=masks_for(catalog, mask, walk))
+    if targets is not None:
+        catalog = with_targets(catalog, targets, walk)
     if skipped:
         catalog = catalog.without([each._replace(image_id=catalog[entry].first_id) for entry, each in skipped.items()])
     _check(catalog, options)

@@ -25,8 +25,8 @@ def settings_in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in recorded(settings).items()
         if value is not None and name not in ("workers", "scheduler")
     }
-    if "mask" in record:
-        record["mask"] = _place_of(record["mask"])
+    for name in record.keys() & {"mask", "targets"}:
+        record[name] = _place_of(record[name])
     if "positions" in record:
         record["positions"] = "positions.npy"
     if is_label_file(record.get("labels")):

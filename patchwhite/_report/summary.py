@@ -32,7 +32,7 @@ def headline(summary: Mapping[str, Any]) -> str:
     if "patch_shape" not in summary:
         rows = counted(summary.get("n_rows", summary["n_fitted"]), "row")
         return f"{rows} of {counted(summary['n_features'], 'feature')}"
-    patches = counted(summary.get("n_patches", summary["n_fitted"]), "patch", "patches")
+    patches = counted(summary.get("n_patches") or summary["n_fitted"], "patch", "patches")
     noun = "clip" if "n_clips" in summary else "image"
     images = f" from {counted(summary['n_images'], noun)}" if "n_images" in summary else ""
     return f"{patches} of {format_shape(summary['patch_shape'])}{images}"

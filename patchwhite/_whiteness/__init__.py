@@ -34,6 +34,7 @@ class Whiteness:
     """How many rows it rests on; 0 if a fit had none to set aside."""
     _fold_means: tuple[float, ...] = ()
     """For an estimate, the mean variance in each fold."""
+    _why_no_rows: str = "The fit had too little data to set a part aside."
 
     @property
     def variances(self) -> Array:
@@ -73,7 +74,7 @@ class Whiteness:
 
     def _why_unchecked(self) -> str | None:
         if not self.count:
-            return "The fit had too little data to set a part aside."
+            return self._why_no_rows
         if self.count == 1:
             return "A covariance cannot be told from 1 sample."
         if not self.gain:

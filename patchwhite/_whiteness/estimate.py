@@ -1,9 +1,10 @@
 """Whiteness on new data, estimated from the folds of a fit."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from patchwhite._moments.folds import has_costly_folds
 from patchwhite._whiteness import Whiteness, squared_miss, white_shape
 
 BLANK = 0.01  # the gain of a fold that tells nothing of the others
+NOT_RECORDED = "The folder holds no estimate: measure on other images, with model.whiteness."
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,23 @@ def estimate_whiteness(fit: Fit, folds: Iterable[Moments], workers: int | None =
     fold_means = tuple(float(np.mean(aims * miss.variances / miss.eigenvalues)) for miss in misses)
     # No fold can tell which components new data will correlate, so the covariance to expect is diagonal.
     return Whiteness(error, 0.0, np.diag(aims * shares), aims, sum(counts), fold_means)
+
+
+def estimate_record(whiteness: Whiteness) -> dict[str, Any]:
+    """What a summary keeps of an estimate, since no file has the folds to make it again; nothing of a measurement."""
+    if not whiteness._fold_means:
+        return {}
+    figures = {"error": whiteness.error, "count": whiteness.count, "fold_means": list(whiteness._fold_means)}
+    return {"whiteness_estimate": figures | {"variances": whiteness.variances.tolist()}}
+
+
+def recorded_estimate(fit: Fit, summary: Mapping[str, Any]) -> Whiteness:
+    """The reverse."""
+    aims, record = fit._aims, summary.get("whiteness_estimate")
+    if record is None:
+        return Whiteness(math.nan, 0.0, np.diag(aims), aims, count=0, _why_no_rows=NOT_RECORDED)
+    variances = np.diag(record["variances"])
+    return Whiteness(record["error"], 0.0, variances, aims, record["count"], tuple(record["fold_means"]))
 
 
 def _fold_miss(fit: Fit, fold: HeldOut) -> _FoldMiss | None:

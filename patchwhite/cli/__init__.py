@@ -106,6 +106,7 @@ def _build() -> Parser:
 
     commands.run_arguments(command("run", commands.run, "INPUT... [-o DIR] [-c CONFIG] [--model FILE] [settings]"))
     commands.fit_arguments(command("fit", commands.fit, "INPUT... [-o DIR] [-c CONFIG] [settings]"))
+    commands.sample_arguments(command("sample", commands.sample, "INPUT... [-o DIR] [-c CONFIG] [settings]"))
     commands.demo_arguments(command("demo", commands.demo, "[-o DIR] [-c CONFIG] [settings]"))
     _table.table_arguments(
         command("table", _table.table, "FILE [-o DIR] [--samples rows|columns] [--model FILE] [settings]")

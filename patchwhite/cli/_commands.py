@@ -11,7 +11,7 @@ from patchwhite._inputs.config import read_config
 from patchwhite._options import image_settings
 from patchwhite._report.summary import terminal_summary
 from patchwhite.cli._flags import add_inputs, add_model, add_output, add_settings, settings_in
-from patchwhite.settings import ABOUT, MATRIX_NAMES
+from patchwhite.settings import ABOUT, MATRIX_NAMES, in_stages
 
 DEMO_PHOTOGRAPHS = ["astronaut", "camera", "chelsea", "coffee", "grass", "gravel"]
 
@@ -37,6 +37,17 @@ def fit(options: Namespace) -> str:
     """Fit the model that run would, without writing patches."""
     _, summary = api._fit(
         options.inputs, options.out, options.config, options.overwrite, options.figures, settings_in(options)
+    )
+    return terminal_summary(summary, options.out)
+
+
+def sample(options: Namespace) -> str:
+    """Cut patches from images, without whitening them.
+
+    Writes patches.npy and positions.npy to DIR, with any labels.npy and targets.npy.
+    """
+    _, summary = api._sample(
+        options.inputs, options.out, options.config, options.model, options.overwrite, settings_in(options)
     )
     return terminal_summary(summary, options.out)
 
@@ -99,7 +110,14 @@ def demo_arguments(parser: ArgumentParser) -> None:
 def fit_arguments(parser: ArgumentParser) -> None:
     add_inputs(parser)
     add_output(parser)
-    add_settings(parser, [name for name in ABOUT if name not in ("format", "shuffle")])
+    add_settings(parser, [name for name in api.FIT_NAMES if name != "shuffle"])
+
+
+def sample_arguments(parser: ArgumentParser) -> None:
+    add_inputs(parser)
+    add_output(parser, figures=False)
+    add_model(parser, "read the images as this model's were, and keep its classes and its split")
+    add_settings(parser, in_stages("read", "sample", "run"))
 
 
 def filter_arguments(parser: ArgumentParser) -> None:

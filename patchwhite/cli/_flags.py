@@ -20,6 +20,7 @@ GROUPS = {
 }
 PLACEHOLDERS = {
     "mask": "PATH",
+    "targets": "PATH",
     "scheduler": "ADDRESS",
     "variable": "NAME",
     "axes": "AXES",
@@ -39,12 +40,13 @@ def add_model(parser: Any, purpose: str) -> None:
     parser.add_argument("--model", metavar="FILE", help=purpose)
 
 
-def add_output(parser: ArgumentParser) -> None:
+def add_output(parser: ArgumentParser, *, figures: bool = True) -> None:
     add = parser.add_argument
     add("-o", "--out", type=Path, default="patchwhite-out", metavar="DIR", help="(default: patchwhite-out)")
     add("-c", "--config", help=f"a TOML file or a preset: {', '.join(preset_names())}. Flags override it")
     add("--overwrite", action="store_true", help="replace an earlier result in DIR, once the new one is complete")
-    add("--no-figures", dest="figures", action="store_false", help="draw nothing")
+    if figures:
+        add("--no-figures", dest="figures", action="store_false", help="draw nothing")
 
 
 def add_settings(parser: ArgumentParser, names: Iterable[str]) -> None:
