@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from patchwhite._arrays import Array, Shape, as_numbers
+from patchwhite._arrays import Array, Shape, as_numbers, is_tensor
 from patchwhite._errors import PatchwhiteError
 
 BACKGROUND = 32  # far from mid-gray, so that an empty cell is not taken for a flat patch
@@ -33,7 +33,7 @@ def grid(
     """Draw patches side by side, as a uint8 picture in which zero is mid-gray. A clip is a strip of its frames.
 
     Args:
-        patches: (n, d) rows or (n, [frames,] h, w[, c]) tiles.
+        patches: (n, d) rows or (n, [frames,] h, w[, c]) tiles. A tensor has its channels first.
         patch_shape: ([frames,] h, w[, c]) of the rows. Square gray and RGB patches need none.
         scale: whether the largest magnitude of each "tile", or the "shared" one, reaches black or white.
         columns: tiles in a row; by default the grid is about square.
@@ -63,6 +63,12 @@ def as_tiles(
 ) -> Array:
     """(n, [frames,] h, w, c), from rows or tiles."""
     array = as_numbers(patches, "patches")
+    if (
+        is_tensor(patches)
+        and array.ndim >= 4 + clips
+        and (array.shape[1] in (1, 3) or (bands and array.shape[1] < array.shape[-1]))
+    ):
+        array = np.moveaxis(array, 1, -1)
     if not 2 <= array.ndim <= 5 or not array.size:
         raise PatchwhiteError(f"patches must be (n, d) or (n, [frames,] h, w[, c]), with n > 0, not {array.shape}")
     given = (patch_shape, patch_shape) if isinstance(patch_shape, int | np.integer) else patch_shape
