@@ -4,7 +4,7 @@ import json
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from patchwhite.model import Model
 from patchwhite.settings import DEFAULTS, model_settings, recorded
 
 Sides = int | tuple[int, ...]
+PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]
 
 PIXEL_TYPES = (
     torch.bool,
@@ -248,7 +249,8 @@ class WhitenPatches(_OnPatches):
 class WhiteningConv2d(_Layer):
     """`model.transform` at every position of (n, c, H, W) images, with one channel for each of its outputs.
 
-    The weights are buffers, so no optimizer changes them.
+    The weights are buffers, so no optimizer changes them. `padding` and `padding_mode` are those of `Conv2d`. Zeros
+    make an edge around the image, which whitening amplifies; "reflect" and "replicate" do not.
     """
 
     weight: Tensor
@@ -260,11 +262,15 @@ class WhiteningConv2d(_Layer):
         *,
         stride: Sides = 1,
         padding: Sides | Literal["same", "valid"] = 0,
+        padding_mode: PaddingMode = "zeros",
         prepared: bool | None = None,
         max_value: float | None = None,
     ) -> None:
         model = as_model(model)
-        super().__init__(model, prepared, max_value, stride=stride, padding=padding)
+        if padding_mode not in get_args(PaddingMode):
+            modes = ", ".join(get_args(PaddingMode))
+            raise PatchwhiteError(f"padding_mode cannot be {padding_mode!r}: choose one of {modes}")
+        super().__init__(model, prepared, max_value, stride=stride, padding=padding, padding_mode=padding_mode)
         weight, bias = model.conv_weights(prepared=True)
         self._keep(weight=weight, bias=bias)
 
@@ -272,9 +278,21 @@ class WhiteningConv2d(_Layer):
         _check_images(images, self.patch_shape)
         values, dtype = self._prepared(images, self.weight.dtype), _exact_type(self.weight, "conv")
         convolve = nn.functional.conv2d if len(self.patch_shape) == 3 else nn.functional.conv3d
+        padding, mode = self._state["padding"], self._state.get("padding_mode", "zeros")
         with _no_autocast(values):
+            if mode != "zeros":
+                values, padding = nn.functional.pad(values, _margins(padding, self.patch_shape[1:]), mode), 0
             tensors = values.to(dtype), self.weight.to(dtype), self.bias.to(dtype)
-            return convolve(*tensors, self._state["stride"], self._state["padding"]).to(values.dtype)
+            return convolve(*tensors, self._state["stride"], padding).to(values.dtype)
+
+
+def _margins(padding: Sides | str, patch: tuple[int, ...]) -> list[int]:
+    """What a convolution's `padding` adds before and after each axis, from the last axis on, as `pad` takes it."""
+    if isinstance(padding, str):
+        totals = [{"same": side - 1, "valid": 0}[padding] for side in patch]
+    else:
+        totals = [2 * each for each in ([padding] * len(patch) if isinstance(padding, int) else padding)]
+    return [margin for total in reversed(totals) for margin in (total // 2, total - total // 2)]
 
 
 def _is_traced() -> bool:
