@@ -126,6 +126,9 @@ class Settings(FitSettings, total=False):
     stride: Annotated[
         Count | None, About("sample", None, "cut on a regular grid, last row and column included, instead of count")
     ]
+    whole_images: Annotated[
+        bool, About("sample", False, "refuse images that are not exactly one patch each, in size and in color")
+    ]
     positions: Annotated[
         Any,
         About(

@@ -55,6 +55,7 @@ class Sampling:
     count: int | None
     whole_grid: bool
     """Whether every valid position of the grid is taken, and not a `count` of them."""
+    whole_images: bool
     positions: Any
     seed: int
     min_contrast: float
@@ -68,6 +69,7 @@ class Sampling:
             grid=Grid(patch_size(settings), settings["border"], settings["stride"] or 1),
             count=settings["count"],
             whole_grid=settings["stride"] is not None,
+            whole_images=settings["whole_images"],
             positions=settings["positions"],
             seed=settings["seed"],
             min_contrast=settings["min_contrast"],
@@ -96,6 +98,8 @@ class Job:
         byte_scale = _byte_scale(catalog, reader) if whitens else None
         self.sampler = Sampler(reader, sampling.grid, sampling.seed, sampling.min_contrast, byte_scale, whitens=whitens)
         self.catalog = choose_slabs(catalog, partial(self.sampler.reads_in_slabs, masked=bool(catalog.masks)))
+        if sampling.whole_images:
+            self._require_whole_images()
         if catalog.targets:
             targets = target_sampler(catalog, self.sampler)
             self.sampler = replace(self.sampler, targets=targets)
@@ -354,6 +358,20 @@ class Job:
                 self.sampler.scans[batch.first_id] = scan
                 result.counted.append(np.array([[image], [sum(scan.counts)]]))
         self._learn(result)
+
+    def _require_whole_images(self) -> None:
+        patch, layouts = self.sampler.grid.patch, self.catalog.layouts
+        for layout, extent in zip(layouts, self._extents().tolist(), strict=True):
+            if tuple(extent) != patch:
+                raise PatchwhiteError(
+                    f"each image is to be one patch of {format_shape(patch)}, but {self.catalog.first_of(layout).name} "
+                    f"is {format_shape(extent)}: set patch_size to the size of all the images, or whole_images to false"
+                )
+        if self.preprocessing.color == "rgb" and not self.reader.fitted and all(each.shape[-1] < 3 for each in layouts):
+            raise PatchwhiteError(
+                f"each image is to be one RGB patch, but {self.catalog[0].name} and all others are gray: "
+                'set color to "gray"'
+            )
 
     def _check_limits(self) -> None:
         """Raise if the patches cannot be worked on. Use fewer workers if memory is short."""
