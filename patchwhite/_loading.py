@@ -84,7 +84,7 @@ def load_result(folder: str | os.PathLike[str], *, preprocess: Callable[[Array],
     if not stored.has_patches:
         raise PatchwhiteError(f"{folder} holds no patches, which only run and sample write: for its model, use load")
     with stored.reading():
-        fields = stored.arrays().as_fields() | {
+        fields: dict[str, Any] = stored.arrays().as_fields() | {
             "classes": stored.summary.get("classes"),
             "skipped": stored.summary["skipped"],
             "_names": stored.names,

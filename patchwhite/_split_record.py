@@ -108,5 +108,5 @@ def _mixed(entries: Array, fields: tuple[str, ...]) -> Array:
 def _look_up(wanted: Array, keys: Array, values: Array, default: int) -> Array:
     """For each wanted key, the value where it first stands."""
     distinct, firsts = np.unique(keys, return_index=True)
-    found = np.append(values[firsts], default)[np.searchsorted(distinct, wanted)]
-    return np.where(np.isin(wanted, distinct), found, default)
+    places = np.where(np.isin(wanted, distinct), np.searchsorted(distinct, wanted), len(distinct))
+    return np.asarray(np.concatenate([values[firsts], [default]])[places])

@@ -11,7 +11,7 @@ from patchwhite import _limits as limits
 from patchwhite._arrays import Array, Shape, spans
 from patchwhite._engine.plan import Plan
 from patchwhite._engine.sampler import Sampler
-from patchwhite._engine.targets import target_shape, target_type
+from patchwhite._engine.targets import empty_targets, target_shape, target_type
 from patchwhite._engine.threads import Threads
 from patchwhite._outputs.folder import ZARR, OutputFolder
 from patchwhite._outputs.result_folder import ResultFolder, open_patches
@@ -90,7 +90,6 @@ class InMemory(Output):
         # The rows are wanted in this process, so its own threads make them.
         super().__init__(sampler, widest, Threads(executor.workers))
         self._fits_locally = executor.local
-        self._targets: Array | None = None
 
     def check(self, plan: Plan) -> None:
         limits.check_memory(self._bytes(plan), f"a result of {plan.count:,} patches", TO_DISK)
@@ -100,8 +99,8 @@ class InMemory(Output):
         self.check(plan)
         self._positions = np.empty((plan.count, self.columns), POSITION)
         self.positions = in_order_of(plan.order, self._positions)
-        if targets := self.sampler.targets:
-            self._targets = np.empty((plan.count, *target_shape(targets)), target_type(targets))
+        self._targets = empty_targets(self.sampler, plan.count)
+        if self._targets is not None:
             self.targets = in_order_of(plan.order, self._targets.reshape(plan.count, -1))
         if cache_type is None or not self._fits_locally:
             return None

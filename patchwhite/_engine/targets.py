@@ -58,6 +58,12 @@ def target_type(targets: Sampler) -> np.dtype:
     return np.dtype(targets.reader.preprocessing.dtype)
 
 
+def empty_targets(sampler: Sampler, count: int) -> Array | None:
+    """Memory for the targets of so many of this sampler's patches, if they have any."""
+    targets = sampler.targets
+    return None if targets is None else np.empty((count, *target_shape(targets)), target_type(targets))
+
+
 class TargetPicker:
     """Reads the targets of one task, each batch once, as the patches come."""
 

@@ -30,7 +30,7 @@ def patch_size_of(positions: Any) -> Shape | None:
     if isinstance(positions, Sample):
         return positions._preprocessing.shape and positions._preprocessing.shape[:-1]
     folder = _folder_of(positions)
-    return folder and patch_size(folder.settings)
+    return patch_size(folder.settings) if folder else None
 
 
 def _folder_of(given: Any) -> ResultFolder | None:

@@ -56,7 +56,7 @@ def target_layout(catalog: Catalog) -> Layout:
     """The layout of the first target, with a type that holds them all. It raises unless they are of one kind."""
     layouts, kinds = _layouts_of(catalog)
     distinct, firsts = np.unique(kinds, return_index=True)
-    first = layouts[kinds[0]]
+    first = layouts[int(kinds[0])]
     for kind, image in zip(distinct.tolist(), firsts.tolist(), strict=True):
         if _pixels_in_words(layouts[kind]) != _pixels_in_words(first):
             raise PatchwhiteError(

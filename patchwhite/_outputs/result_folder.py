@@ -76,10 +76,11 @@ class ResultFolder:
             patches = open_patches(self.path, zarr=ZARR in self.files)
             labels = self.mapped("labels.npy") if "labels.npy" in self.files else None
             targets = self.mapped("targets.npy") if "targets.npy" in self.files else None
-            arrays = SampleArrays(patches, self.mapped("positions.npy"), labels, targets)
-            if any(each.shape[0] != self.summary["n_patches"] for each in arrays if each is not None):
-                raise ValueError(f"its arrays do not all have {self.summary['n_patches']:,} rows")
-        return arrays._replace(stored=StoredRows(self.path.absolute(), self._identity, slice(0, len(arrays.positions))))
+            positions, count = self.mapped("positions.npy"), self.summary["n_patches"]
+            if any(each.shape[0] != count for each in (patches, positions, labels, targets) if each is not None):
+                raise ValueError(f"its arrays do not all have {count:,} rows")
+        stored = StoredRows(self.path.absolute(), self._identity, slice(0, count))
+        return SampleArrays(patches, positions, labels, targets, stored)
 
     def mapped(self, name: str) -> Array:
         with self.reading():
@@ -103,6 +104,13 @@ class ResultFolder:
             ) from error
         if identity_of(self.path / SUMMARY) != self._identity:
             raise PatchwhiteError(f"{self.path} was replaced while it was read: try again")
+
+
+def map_again(stored: StoredRows) -> SampleArrays:
+    """The same rows in another process. It raises if the folder now holds others."""
+    if identity_of(stored.folder / SUMMARY) != stored.identity:
+        raise PatchwhiteError(f"{stored.folder} was replaced or removed after this result was made: load it again")
+    return ResultFolder(stored.folder).arrays().some(stored.rows)
 
 
 def open_patches(folder: Path, *, zarr: bool) -> Any:

@@ -1,33 +1,104 @@
 """Patches as PyTorch datasets."""
 
-from collections.abc import Iterator
-from typing import Any, Unpack
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, Shape
 from patchwhite._engine.epochs import Epochs
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.config import Config
 from patchwhite._inputs.walk import Inputs
 from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
+from patchwhite._outputs.result_folder import map_again
 from patchwhite._resolving import refuse_others
+from patchwhite._sample import Sample, SampleArrays, StoredRows
+from patchwhite._split_record import SPLITS
 from patchwhite.settings import ABOUT, Settings
+
+NEW_IMAGES_TO_TRAIN = (1.0, 0.0)  # as shares
+
+
+def as_dataset(sample: Sample) -> Dataset[Any]:
+    """The patches of a `Sample` or a `Result`, or of one of its splits, as a map-style dataset.
+
+    An item is a (c, h, w) tensor, or (k,) for the pca methods. With labels or targets it is a tuple of the patch, its
+    label and its target. A target is (r h, r w), with its channels first if it has several.
+    """
+    if not isinstance(sample, Sample):
+        raise PatchwhiteError(
+            f"a {type(sample).__name__} is no sample: give what run, sample or load_result returned, or a split of it"
+        )
+    return SampleDataset(sample)
+
+
+class SampleDataset(Dataset[Any]):
+    """Reads a loader's whole batch at once. Its items are copies, so changing them changes nothing else."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.classes = sample.classes
+        self._arrays = sample._arrays
+        self._tile_shape = sample._tile_shape
+
+    def __len__(self) -> int:
+        return len(self._arrays.positions)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        return _items(self._arrays.take(np.asarray(indices)), self._tile_shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A memory map would be pickled whole, so a loader's worker maps the files for itself."""
+        return vars(self) | {"_arrays": self._arrays.stored or self._arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["_arrays"], StoredRows):
+            self._arrays = map_again(state["_arrays"])
+
+
+def _items(arrays: SampleArrays, tile_shape: Shape | None) -> list[Any]:
+    """An item for each of these rows, which are nobody else's."""
+    n_sides = arrays.positions.shape[1] - 1
+    patches = arrays.patches if tile_shape is None else arrays.patches.reshape(-1, *tile_shape)
+    columns: list[Sequence[Any]] = [_channels_first(patches, n_sides).unbind()]
+    if arrays.labels is not None:
+        columns.append(arrays.labels.tolist())
+    if arrays.targets is not None:
+        columns.append(_channels_first(arrays.targets, n_sides).unbind())
+    return list(columns[0] if len(columns) == 1 else zip(*columns, strict=True))
+
+
+def _channels_first(rows: Array, n_sides: int) -> Tensor:
+    has_channels = rows.ndim == n_sides + 2
+    return torch.from_numpy(np.ascontiguousarray(np.moveaxis(rows, -1, 1)) if has_channels else rows)
 
 
 class PatchDataset(IterableDataset[Any]):
-    """Fresh whitened patches, shuffled, each shaped as `Whiten` gives it; (patch, label) pairs if there are labels.
+    """Fresh whitened patches, shuffled. The items are like those of `as_dataset`.
 
     One pass yields `count` patches, which distributed ranks and a DataLoader's workers share out. Every pass draws
-    new ones, unless `set_epoch` says which. The other arguments are those of `run`; with `split`, only the
-    training images are drawn from.
+    new ones, unless `set_epoch` says which. The other arguments are those of `run`.
+
+    `subset` is the split to draw from: one of `split` or else of the model's own. With `split`, it is "train" unless
+    it is given. With neither, all the images are drawn from.
     """
 
     def __init__(
-        self, model: ModelOrFile, inputs: Inputs, *, config: Config = None, **settings: Unpack[Settings]
+        self,
+        model: ModelOrFile,
+        inputs: Inputs,
+        *,
+        subset: Literal["train", "val", "test"] | None = None,
+        config: Config = None,
+        **settings: Unpack[Settings],
     ) -> None:
         refuse_others(
             settings,
@@ -36,8 +107,12 @@ class PatchDataset(IterableDataset[Any]):
         )
         self.model = as_model(model, settings.get("preprocess"))
         chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "positions": None}
+        if subset not in (None, *SPLITS):
+            raise PatchwhiteError(f"subset cannot be {subset!r}: choose one of {', '.join(SPLITS)}")
+        if subset and not chosen["split"] and self.model._statistics.split_record:
+            chosen["split"] = NEW_IMAGES_TO_TRAIN
         with open_job(inputs, chosen, self.model, private=False) as job:
-            self._epochs = Epochs(job, self.model)
+            self._epochs = Epochs(job, self.model, subset or "train")
         self.classes = self._epochs.catalog.classes
         self._workers = chosen["workers"]
         self._passes = 0
@@ -68,18 +143,13 @@ class PatchDataset(IterableDataset[Any]):
         rank, _ = self._known_rank()
         place, places = (worker.id, worker.num_workers) if worker else (0, 1)
         share = slice(count * rank + count * place // places, count * rank + count * (place + 1) // places)
-        labels = self._epochs.catalog.labels
-        for rows, positions in self._epochs.shuffled(epoch, share, self._workers or (1 if worker else None)):
-            patches = self._shaped(rows).unbind()
-            yield from patches if labels is None else zip(patches, labels[positions[:, 0]].tolist(), strict=True)
+        tile_shape = self.model._preprocessing.shape if self.model.keeps_layout else None
+        for arrays in self._epochs.shuffled(epoch, share, self._workers or (1 if worker else None)):
+            yield from _items(arrays, tile_shape)
 
     def _known_rank(self) -> tuple[int, int]:
         self._rank = _rank() or self._rank
         return self._rank or (0, 1)
-
-    def _shaped(self, rows: Array) -> Tensor:
-        white, shape = torch.from_numpy(rows), self.model._preprocessing.shape
-        return white.unflatten(1, shape).movedim(-1, 1).contiguous() if shape and self.model.keeps_layout else white
 
 
 def _rank() -> tuple[int, int] | None:
