@@ -1,4 +1,4 @@
-"""What a model remembers of its split: for each image, checksums of its name, and which split it was in."""
+"""What a model remembers of its split: checksums of each image's name or pixels, and the split that it was in."""
 
 import os
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ SPLITS = ("train", "val", "test")
 TRAIN, NEW = 0, -1
 ENTRY = np.dtype([("stem", "<u4"), ("key", "<u4"), ("parent", "<u4"), ("grandparent", "<u2"), ("split", "i1")])
 # An image's key changes when its files are given in another way, as a list and not as their folder, and then several
-# may have the same key. So it is known by the most that agrees besides its stem, among the entries that are left.
+# may have the same key. So it is known by the most fields that agree, among the entries that are left.
+# An image without a file has its contents for a stem, so it is known even if it has moved to another index.
+EVERY_FIELD = ("stem", "key", "parent", "grandparent")
 AGREEMENTS = (
-    [("key", "parent", "grandparent")],
-    [("key", "parent"), ("parent", "grandparent")],
-    [("key",), ("parent",)],
-    [()],
+    [EVERY_FIELD],
+    [("stem", "key", "parent"), ("stem", "parent", "grandparent")],
+    [("key",), ("stem", "parent")],
+    [("stem",)],
 )
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -30,14 +32,17 @@ class SplitRecord:
     """An ENTRY for each image. Its split is a place in SPLITS."""
 
     @classmethod
-    def of(cls, names: ImageNames, splits: Array | int = NEW) -> SplitRecord:
-        """The record of these images."""
-        checksums = _checksums(names).repeat(names.counts, axis=0)
+    def of(cls, names: ImageNames, contents: Array | None, splits: Array | int = NEW) -> SplitRecord:
+        """The record of these images. `contents` has a checksum, or else 0, for each that has no file."""
+        stems, subfolders, parents, grandparents = _checksums(names).repeat(names.counts, axis=0).T
         # The images within one file differ in their numbers, and those that have no file in their ids.
-        numbers = names.numbers.clip(0).repeat(names.counts) + names.places
-        checksums[:, 0] += np.where(names.key_starts.repeat(names.counts) == IN_MEMORY, names.ids, numbers)
-        entries = np.empty(len(checksums), ENTRY)
-        entries["stem"], entries["key"], entries["parent"], entries["grandparent"] = checksums.T
+        in_memory = names.key_starts.repeat(names.counts) == IN_MEMORY
+        stems += np.where(in_memory, names.ids, names.numbers.clip(0).repeat(names.counts) + names.places)
+        entries = np.empty(len(stems), ENTRY)
+        entries["stem"] = stems if contents is None else np.where(contents != 0, contents, stems)
+        entries["key"] = stems + subfolders
+        entries["parent"] = parents
+        entries["grandparent"] = grandparents
         entries["split"] = splits
         return cls(entries)
 
@@ -56,7 +61,7 @@ class SplitRecord:
         splits = np.full(len(images.entries), NEW, np.int8)
         left = self.entries[np.argsort(self.splits, kind="stable")]
         for alternatives in AGREEMENTS:
-            is_sure = splits != NEW
+            is_sure = splits != NEW  # in the end, before the stems alone are compared
             wanted = images.entries[~is_sure]
             found, is_taken = np.full(len(wanted), len(SPLITS)), np.zeros(len(left), bool)
             for fields in alternatives:
@@ -69,8 +74,7 @@ class SplitRecord:
 
     def fitted_among_held_out(self, images: SplitRecord) -> Array:
         """The places of the images that are now outside train, though this record has them there and nowhere else."""
-        every_field = AGREEMENTS[0][0]
-        before, now = _mixed(self.entries, every_field), _mixed(images.entries, every_field)
+        before, now = _mixed(self.entries, EVERY_FIELD), _mixed(images.entries, EVERY_FIELD)
         explained = np.concatenate([before[self.splits > TRAIN], now[images.splits <= TRAIN]])
         return np.flatnonzero(np.isin(now, before) & ~np.isin(now, explained))
 
@@ -98,8 +102,8 @@ def _checksum(text: str) -> int:
 
 
 def _mixed(entries: Array, fields: tuple[str, ...]) -> Array:
-    """For each entry, one number that stands for its stem and these fields."""
-    mixed: Array = entries["stem"].astype(np.uint64)
+    """For each entry, one number that stands for these fields."""
+    mixed: Array = np.zeros(len(entries), np.uint64)
     for field in fields:
         mixed = mixed * MIXER + entries[field]
     return mixed

@@ -171,7 +171,7 @@ class Job:
         """Which split each image is in, for a model to remember; None if they are not split."""
         if not self.is_split:
             return None
-        record = SplitRecord.of(self.catalog.names(), self.split_of_each_image())
+        record = self.catalog.as_record(self.split_of_each_image())
         return SplitRecord(record.entries[record.splits != NEW])
 
     def split_of_each_image(self) -> Array:

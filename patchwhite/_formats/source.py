@@ -162,6 +162,8 @@ class Source(NamedTuple):
     first_id: int = 0
     key_start: int = IN_MEMORY
     """As in `ImageNames`. A source has its id once it is in a catalog."""
+    checksums: Sequence[int] = ()
+    """Of each image, if they were taken while a dataset's items were at hand."""
 
     @property
     def name(self) -> str:

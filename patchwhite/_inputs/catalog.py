@@ -16,7 +16,7 @@ from patchwhite._formats.files import File, Files, Store
 from patchwhite._formats.source import ARRAY, OTHER_SIZE, Layout, Source, Sources, Stored, decoding
 from patchwhite._inputs.on_error import Skipped
 from patchwhite._names import IN_MEMORY, NAMES_AT_ONCE, UNNUMBERED, ImageNames, packed_names
-from patchwhite._split_record import SplitRecord
+from patchwhite._split_record import NEW, SplitRecord
 
 PADDED_SIDE = 160  # up to here, padding an image to its neighbours' size costs less than a stack of its own
 SOURCE = np.dtype(
@@ -52,6 +52,8 @@ class Catalog:
     labels: Array | None = None
     """For each image, its place in `classes`."""
     classes: list[str] | None = None
+    checksums: Array | None = None
+    """If the images are split, that of each one's contents, or 0. Only those without a file have one."""
     splits: Array | None = None
     """For each image, its place in SPLITS, if its folder or a model has settled that."""
     split_record: SplitRecord | None = None
@@ -181,6 +183,9 @@ class Catalog:
         sources = self.sources
         return ImageNames(self.files, sources["number"], self.counts, sources["first_id"], sources["key_start"])
 
+    def as_record(self, splits: Array | int = NEW) -> SplitRecord:
+        return SplitRecord.of(self.names(), self.checksums, splits)
+
     def found_files(self) -> Array:
         """The names of the files that a search or an archive gave, in an order that is not the user's own."""
         named = np.isin(self.files, np.concatenate([self.files[:0], *self.named_files]))
@@ -208,6 +213,7 @@ class Catalog:
             masks=others.masks,
             target_images=self.target_images[images] if self.targets else self.target_images,
             labels=None if self.labels is None else self.labels[images],
+            checksums=None if self.checksums is None else self.checksums[images],
             splits=None if self.splits is None else self.splits[images],
             skipped=all_skipped,
         )

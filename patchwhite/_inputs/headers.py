@@ -59,6 +59,8 @@ class Headers:
     columns: Columns
     spool: Spool
     """It may keep small pictures, so that they need not be opened again."""
+    with_checksums: bool = False
+    """Whether a split will need those of the images that have no file."""
 
     def describe(self, file: File, stream: IO[bytes], label: Any, key_start: int) -> list[Source]:
         """A file's sources. The stream is closed afterwards."""

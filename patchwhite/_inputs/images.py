@@ -57,6 +57,7 @@ class InputOptions:
                 targets=settings["targets"],
                 split=settings["split"],
                 seed=settings["seed"],
+                has_positions=settings["positions"] is not None,
             ),
             on_error=OnError(skips=settings["on_error"] == "skip"),
             has_min_contrast=settings["min_contrast"] > 0,

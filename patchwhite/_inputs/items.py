@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from patchwhite._formats.source import (
     UnreadableError,
     decoding,
 )
+from patchwhite._inputs.checksums import checksums_of_pixels
 from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.datasets import image_and_label, is_picture, own_copy
 from patchwhite._inputs.headers import Described, Headers
@@ -163,7 +165,10 @@ def describe_items(entries: Iterable[Entry], items: Items | None, headers: Heade
                     run = _Run(index, image, label, items, headers)
                     continue
                 file = items.encoded(index, label) if items else headers.spool.add(name, image)
-                described: Sequence[Described] = headers.describe(file, io.BytesIO(image), label, IN_MEMORY)
+                sources = headers.describe(file, io.BytesIO(image), label, IN_MEMORY)
+                described: Sequence[Described] = sources
+                if headers.with_checksums:
+                    described = [each._replace(checksums=[crc32(image)]) for each in sources]
         except UnreadableError as error:
             described = [headers.on_error.handle(error)._replace(label=label)]
         yield from described
@@ -183,6 +188,7 @@ class _Run:
         self._axes: str | None = getattr(self._layout.read, "axes", None)
         """None for PIL images."""
         self._labels = [label]
+        self._checksums = list(checksums_of_pixels(stored.pixels)) if headers.with_checksums else []
         self._items = items
         self._spool = headers.spool
         self._size = stored.pixels.nbytes
@@ -203,6 +209,9 @@ class _Run:
             return False
         if self._items and self._spooled != self._spool.wants(self._size):
             return False
+        if self._checksums:
+            lines = np.frombuffer(self._bytes_of(image), np.uint8).reshape(1, self._layout.extent[0], -1)
+            self._checksums += checksums_of_pixels(lines)
         if self._spooled:
             self._spool.write(self._bytes_of(image))
         elif self._items:
@@ -213,7 +222,8 @@ class _Run:
     def source(self) -> Source:
         shape = (len(self._labels) * self._layout.shape[0], *self._layout.shape[1:])
         layout = replace(self._layout, shape=shape, read=self._read, chunks=None)
-        return Source(self._file, layout, labels=() if self._labels[0] is None else self._labels)
+        labels = () if self._labels[0] is None else self._labels
+        return Source(self._file, layout, labels=labels, checksums=self._checksums)
 
     def _bytes_of(self, image: Any) -> Any:
         """The bytes of an image's pixels, in the order (h, w, c)."""

@@ -1,6 +1,6 @@
 """Listing masks or targets, and giving each image its own by the rule in `pairing.py`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.find import Search
+from patchwhite._inputs.headers import Headers
 from patchwhite._inputs.on_error import OnError, Skipped
 from patchwhite._inputs.pairing import agree_in_order, pair_by_name, require_given_order
 from patchwhite._inputs.walk import Walk
@@ -29,7 +30,7 @@ class Partners:
     def of(cls, what: str, given: Any, walk: Walk, options: ReadOptions) -> Partners:
         """They are listed as the images of this `walk` were, but with these options."""
         no_labels = Columns(with_labels=False)
-        headers = replace(walk.headers, options=options, on_error=OnError(True), by_folder=False, columns=no_labels)
+        headers = Headers(options, OnError(skips=True), by_folder=False, columns=no_labels, spool=walk.headers.spool)
         try:
             listed = Walk(headers, Search(options.clips, once=False), walk.mapper).catalog(given)
         except PatchwhiteError as error:

@@ -29,7 +29,7 @@ def split_names(shares: Sequence[float]) -> tuple[str, ...]:
 
 def with_recalled_splits(catalog: Catalog, record: SplitRecord, shares: Sequence[float], seed: int) -> Catalog:
     """The catalog with each known image where it was, the others dealt out, and a record that has those too."""
-    images = SplitRecord.of(catalog.names())
+    images = catalog.as_record()
     splits, are_recorded = record.recall(images)
     if (splits == NEW).any():
         share_of = dict(zip(split_names(shares), shares, strict=True))
@@ -43,7 +43,7 @@ def with_recalled_splits(catalog: Catalog, record: SplitRecord, shares: Sequence
 
 def refuse_fitted_images(catalog: Catalog, splits: Array, record: SplitRecord) -> None:
     """Raise if these splits, which were given, hold an image out that the model of this record was fitted on."""
-    leaking = record.fitted_among_held_out(SplitRecord.of(catalog.names(), splits))
+    leaking = record.fitted_among_held_out(catalog.as_record(splits))
     if len(leaking):
         raise PatchwhiteError(
             f"{catalog.name_of(leaking[0])} would be in the split {SPLITS[splits[leaking[0]]]}, but the model was "

@@ -35,6 +35,8 @@ class Annotations:
     targets: Any
     split: Split
     seed: int
+    has_positions: bool
+    """They may bring a split along."""
     fitted_classes: Sequence[str] = ()
     fitted_split: SplitRecord | None = None
 
@@ -47,7 +49,14 @@ def survey(
     A `private` catalog is for one job of this process. Its small images are then read only once, and kept.
     """
     labels, mask, targets = annotations.labels, annotations.mask, annotations.targets
-    headers = Headers(options, on_error, is_by_folder(labels), columns_for(labels, options.variable), Spool(private))
+    headers = Headers(
+        options,
+        on_error,
+        by_folder=is_by_folder(labels),
+        columns=columns_for(labels, options.variable),
+        spool=Spool(private),
+        with_checksums=bool(annotations.split) or annotations.has_positions,
+    )
     partner_paths = tuple(each for each in (mask, targets) if isinstance(each, str))
     walk = Walk(headers, Search(options.clips, partner_paths), mapper)
     catalog, skipped = walk.catalog(inputs)

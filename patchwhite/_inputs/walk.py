@@ -1,6 +1,7 @@
 """Going through what the user gave, and describing each image by its header."""
 
 import os
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
@@ -13,6 +14,7 @@ from patchwhite._formats.files import File
 from patchwhite._formats.source import ReadOptions, Source, Sources
 from patchwhite._inputs.adapters import Stacked, classes_of, items_of
 from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.checksums import checksums_of
 from patchwhite._inputs.clips import as_clips
 from patchwhite._inputs.datasets import image_and_label, is_dataset, is_path, is_picture, is_single
 from patchwhite._inputs.find import Listing, Search, is_container, numbered_names
@@ -37,16 +39,18 @@ class Walk:
     mapper: Mapper
     labels: OwnLabels = field(init=False, default_factory=OwnLabels)
     _named_files: list[Array] = field(init=False, default_factory=list)
+    _checksums: array[int] = field(init=False, default_factory=lambda: array("I"))
 
     def catalog(self, inputs: Inputs) -> tuple[Catalog, dict[int, Skipped]]:
         """All the sources and, by their places, the unreadable files. Each of those stands there as one image."""
         skipped: dict[int, Skipped] = {}
         described = self._sources(inputs)
         catalog = Catalog.of(self._noting(_each_image_once(described) if self.search.once else described, skipped))
-        return replace(catalog, named_files=tuple(self._named_files), passed_over=self.search.passed_over), skipped
+        catalog = replace(catalog, named_files=tuple(self._named_files), passed_over=self.search.passed_over)
+        return replace(catalog, checksums=np.array(self._checksums) if self.headers.with_checksums else None), skipped
 
     def _noting(self, described: Iterable[Described], skipped: dict[int, Skipped]) -> Iterator[Source | Sources]:
-        """The sources. Their labels are gathered on the way, and the unreadable files are put into `skipped`."""
+        """The sources. Their labels and checksums are gathered on the way, and unreadable files go into `skipped`."""
         entry = 0
         for each in described:
             if isinstance(each, Skipped):
@@ -57,6 +61,8 @@ class Walk:
                 assert isinstance(each, Source)
                 each = as_clips(each)
             self.labels.add(each, readable=entry not in skipped)
+            if self.headers.with_checksums:
+                self._checksums.extend(checksums_of(each))
             yield each
             entry += len(each.files) if isinstance(each, Sources) else 1
 

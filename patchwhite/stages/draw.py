@@ -63,11 +63,7 @@ def as_tiles(
 ) -> Array:
     """(n, [frames,] h, w, c), from rows or tiles."""
     array = as_numbers(patches, "patches")
-    if (
-        is_tensor(patches)
-        and array.ndim >= 4 + clips
-        and (array.shape[1] in (1, 3) or (bands and array.shape[1] < array.shape[-1]))
-    ):
+    if is_tensor(patches) and array.ndim >= 4 + clips and _has_channels_first(array.shape[1:], bands):
         array = np.moveaxis(array, 1, -1)
     if not 2 <= array.ndim <= 5 or not array.size:
         raise PatchwhiteError(f"patches must be (n, d) or (n, [frames,] h, w[, c]), with n > 0, not {array.shape}")
@@ -89,6 +85,10 @@ def as_tiles(
             "PCA-whitened rows are not pixels: draw model.to_layout(rows)"
         )
     return array.reshape(len(array), *sides, -1)
+
+
+def _has_channels_first(shape: Shape, bands: bool) -> bool:
+    return shape[0] in (1, 3) or (bands and shape[0] < shape[-1])
 
 
 def _is_clip(shape: Shape) -> bool:
