@@ -1,5 +1,6 @@
 """A real cluster of worker processes on this host."""
 
+import functools
 import os
 import shutil
 import socket
@@ -96,6 +97,16 @@ def test_arrays_and_results_in_memory(client, rng):
     stack = rng.integers(0, 256, (4000, 32, 32), np.uint8)
     settings = {"patch_size": 5, "count": 9000, "mask": stack > 2}
     assert np.array_equal(pw.run(stack, scheduler=client, **settings).patches, pw.run(stack, **settings).patches)
+
+
+@pytest.mark.parametrize("job", [pw.sample, functools.partial(pw.run, figures=False)], ids=["sample", "run"])
+@pytest.mark.parametrize("kind", ["npy", "zarr"])
+def test_a_training_set_with_targets(client, images, tmp_path, job, kind):
+    files = [images / "chelsea.png", images / "coffee.png"]
+    settings = {"targets": images, "count": 30_000, "labels": {"coffee": "cup", "chelsea": "cat"}, "shuffle": True}
+    there, here = job(files, scheduler=client, out=tmp_path, format=kind, **settings), job(files, **settings)
+    for name in ("patches", "labels", "targets"):
+        assert np.array_equal(getattr(there, name), getattr(here, name))
 
 
 @pytest.mark.parametrize("settings", [{"format": "zarr"}, {"count": 20_000}], ids=str)

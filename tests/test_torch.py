@@ -1,19 +1,22 @@
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 from functools import partial
 
 import numpy as np
 import pytest
-from helpers import close, covariance, refused
+from helpers import close, covariance, cut, refused
 
 import patchwhite as pw
 from patchwhite._engine import epochs
 
 torch = pytest.importorskip("torch")
 
-from patchwhite.torch import PatchDataset, Whiten, WhiteningConv2d, WhitenPatches  # noqa: E402
+from torch.utils.data import DataLoader  # noqa: E402
+
+from patchwhite.torch import PatchDataset, Whiten, WhiteningConv2d, WhitenPatches, as_dataset  # noqa: E402
 
 multiprocessing.set_forkserver_preload(["patchwhite.torch"])  # or each worker of a loader takes seconds to import it
 
@@ -327,3 +330,77 @@ def test_images_that_were_normalized_for_a_network(camera, kind, mean, deviation
             call()
     for each in (kind(pw.fit(normalized, patch_size=4)), kind(model, max_value=1)):
         assert each(batch).isfinite().all()
+
+
+def test_a_result_goes_through_a_loader_as_it_is(cat, tmp_path):
+    strips = cat.reshape(6, 50, 451, 3)
+    annotations = {"labels": list("abcabc"), "targets": strips.repeat(2, 1).repeat(2, 2), "split": (0.5, 0.5)}
+    options = {"color": "rgb", "patch_size": (3, 4), "count": 6000, "figures": False} | annotations
+    test = pw.run(strips, out=tmp_path, **options).splits["test"]
+    dataset = as_dataset(test)
+    sent = pickle.dumps(dataset)
+    assert len(sent) < 2000
+    for loader in (DataLoader(dataset, 700), DataLoader(dataset, 700, num_workers=1)):
+        patches, labels, targets = map(torch.cat, zip(*loader, strict=True))
+        assert np.array_equal(patches.permute(0, 2, 3, 1), test.tiles)
+        assert np.array_equal(targets.permute(0, 2, 3, 1), test.targets)
+        assert (labels.tolist(), targets.dtype) == (test.labels.tolist(), torch.uint8)
+    dataset[-1][0].zero_()
+    assert torch.equal(dataset[-1][0], patches[-1])
+    pw.run(strips, out=tmp_path, overwrite=True, seed=1, **options)
+    with refused("was replaced"):
+        pickle.loads(sent)
+
+
+@pytest.mark.parametrize("kind", ["npy", "zarr"])
+def test_the_items_of_each_kind_of_result(rng, tmp_path, kind):
+    clip, maps = rng.random((5, 20, 22)), rng.integers(4, size=(5, 20, 22))
+    for options, shapes in (
+        ({"patch_size": 3}, [(1, 3, 3)]),
+        ({"patch_size": 3, "method": "pca", "components": 4, "targets": maps}, [(4,), (3, 3)]),
+        ({"patch_size": (2, 3, 4), "targets": maps}, [(1, 2, 3, 4), (2, 3, 4)]),
+    ):
+        result = pw.run(clip, out=tmp_path, overwrite=True, format=kind, figures=False, count=60, **options)
+        *others, last = as_dataset(result)
+        assert len(others) == 59
+        item = last if isinstance(last, tuple) else (last,)
+        assert [each.shape for each in item] == shapes
+        assert np.array_equal(item[0].flatten(), result.patches[-1])
+    with refused("is no sample"):
+        as_dataset(result.splits)
+
+
+def test_a_patch_dataset_keeps_the_models_split_and_cuts_targets(rng):
+    images = rng.random((20, 12, 12))
+    numbers = np.arange(20)[:, None, None] * 1000 + np.arange(144).reshape(12, 12)
+    result = pw.run(images, labels=np.arange(20) % 4, split=(0.6, 0.2, 0.2), patch_size=3)
+
+    def images_drawn(**options):
+        dataset = PatchDataset(result.model, images, targets=numbers, count=400, **options)
+        patches, targets = next(iter(DataLoader(dataset, 400)))
+        positions = [(number // 1000, *divmod(number % 1000, 12)) for number in targets[:, 0, 0].tolist()]
+        close(as_rows(patches), result.model.transform(cut(images, positions, 3, 3)), 1e-4)
+        return {image for image, _, _ in positions}
+
+    of_split = {name: set(part.positions[:, 0]) for name, part in result.splits.items()}
+    assert images_drawn(split=(0.6, 0.2, 0.2), seed=7) == images_drawn(subset="train") == of_split["train"]
+    assert images_drawn(split=(0.5, 0.5), subset="test") == images_drawn(subset="test") == of_split["test"]
+    assert images_drawn() == set(range(20))
+    with refused("none of these images is in the split val"):
+        PatchDataset(pw.fit(images, patch_size=3), images, subset="val")
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("padding", ["same", "valid", 1, (2, 1)])
+@pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
+def test_padding_is_that_of_a_convolution(camera, mode, padding):
+    model, images = pw.fit(camera, patch_size=(4, 3), count=999), torch.from_numpy(camera[None, None, :20, :25] / 255)
+    plain = torch.nn.Conv2d(1, 12, (4, 3), padding=padding, padding_mode=mode).requires_grad_(False)
+    plain.weight.data, plain.bias.data = map(torch.from_numpy, model.conv_weights())
+    close(WhiteningConv2d(model, padding=padding, padding_mode=mode)(images), plain(images.float()), 1e-4)
+
+
+def test_a_grid_takes_tensors_channels_first(rng):
+    tiles = rng.standard_normal((5, 6, 7, 3))
+    assert np.array_equal(pw.grid(torch.from_numpy(tiles).movedim(-1, 1)), pw.grid(tiles))
+    assert np.array_equal(pw.grid(torch.from_numpy(tiles)), pw.grid(tiles))

@@ -1,6 +1,6 @@
 """The targets of a task's patches: a second source, which is cut wherever the images are."""
 
-from collections.abc import Iterator
+from collections import deque
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -72,50 +72,46 @@ class TargetPicker:
         assert task.targets
         self._sampler = sampler.targets
         self._scales = np.array([1, *sampler.targets.grid.patch]) // [1, *sampler.grid.patch]
-        self._batches: Iterator[Batch] = task.targets.stackable()
+        self._batches = deque(task.targets.stackable())
+        """From the one that is being cut on."""
         self._is_part_of_large_image = task.batch.in_slabs
-        self._batch = next(self._batches)
         self._opened: Slabs | Stack | None = None
 
     def pick(self, positions: Array) -> Picks:
         """The targets of the patches at these positions, whose images ascend from those of the last call."""
         positions = positions * self._scales
         while len(positions):
-            while self._batch.images[-1] < positions[0, 0]:
-                self._batch = next(self._batches)
+            while self._batches[0].images[-1] < positions[0, 0]:
+                self._batches.popleft()
                 self._opened = None
-            count = positions[:, 0].searchsorted(self._batch.images[-1], side="right")
+            count = positions[:, 0].searchsorted(self._batches[0].images[-1], side="right")
             try:
-                yield from self._from_batch(positions[:count])
-            except UnreadableError as error:  # never skipped: the image is not at fault
-                fault = _first_fault(self._batch) or error
-                raise PatchwhiteError(f"cannot read the target {fault.name}: {fault.reason}") from error
-            positions = positions[count:]
+                yield from self._from_batch(self._batches[0], positions[:count])
+            except UnreadableError as error:
+                self._halve_batch(error)
+            else:
+                positions = positions[count:]
 
-    def _from_batch(self, positions: Array) -> Picks:
+    def _halve_batch(self, error: UnreadableError) -> None:
+        """Narrow a fault down to one file. A target is never skipped, since its image is not at fault."""
+        batch = self._batches.popleft()
+        if batch.is_one_source:
+            raise PatchwhiteError(f"cannot read the target {error.name}: {error.reason}") from error
+        self._batches.extendleft(reversed(batch.halves()))
+
+    def _from_batch(self, batch: Batch, positions: Array) -> Picks:
         if self._opened is None:
-            self._opened = Slabs(self._sampler, self._batch) if self._batch.in_slabs else self._whole()
+            self._opened = Slabs(self._sampler, batch) if batch.in_slabs else self._whole(batch)
         if isinstance(self._opened, Slabs):
             return self._opened.at_positions(positions)
         return iter([(self._opened, self._opened.places_of(positions))])
 
-    def _whole(self) -> Stack:
+    def _whole(self, batch: Batch) -> Stack:
         def read() -> Stack:
-            return self._sampler.ready_to_cut(self._sampler.reader.read(self._batch), 0)
+            return self._sampler.ready_to_cut(self._sampler.reader.read(batch), 0)
 
         if not self._is_part_of_large_image:
             return read()
         # Many tasks share a large image, and need not each decode a target that can only be decoded whole.
-        key = self._batch.source.file, *self._batch.images.tolist()
-        with kept_open(key, lambda: nullcontext(read())) as stack:
+        with kept_open((batch.source.file, *batch.images.tolist()), lambda: nullcontext(read())) as stack:
             return stack
-
-
-def _first_fault(batch: Batch) -> UnreadableError | None:
-    """Which file of a batch cannot be read. Their decoder names only the first."""
-    for each in [] if batch.is_one_source else batch.by_source():
-        try:
-            each.read()
-        except UnreadableError as error:
-            return error
-    return None

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from patchwhite._names import PathParts
 
 SEPARATORS = "\t;,"
 MISSING = {"", "NA", "N/A", "#N/A", "NaN", "nan", "NULL"}  # as R, pandas and spreadsheets write it
+FRACTION = re.compile(r"-?[0-9]*[.,]0*[1-9][0-9]*")
 Rows = list[list[str]]
 
 
@@ -24,7 +26,11 @@ def read_label_file(path: Path, images: Sequence[PathParts]) -> list[tuple[str, 
     rows = _rows_of(path)
     names = _name_column(rows, images)
     labels = _label_column(rows, names, path)
-    return [(row[names], None if row[labels] in MISSING else label_in_text(row[labels])) for row in rows]
+    return [(row[names], _label_in(row[labels])) for row in rows]
+
+
+def _label_in(cell: str) -> Label | None:
+    return None if cell in MISSING or FRACTION.fullmatch(cell) else label_in_text(cell)
 
 
 def _rows_of(path: Path) -> Rows:

@@ -107,7 +107,7 @@ class _Index:
         self.partners = partners
         self._endings = _choose_endings(images, partners)
         self._by_key = _places(each.key for each in partners)
-        self._is_beside = cache(_is_beside)
+        self._twin_folders = cache(_twin_folders)
 
     def best_for(self, image: PathParts) -> list[int]:
         """The places of the partners that fit this image best."""
@@ -127,11 +127,16 @@ class _Index:
         return self._by_folder_and_stem.get((image.folders[-1:], stem)) or self._by_stem.get(stem, [])
 
     def other_folder(self, image: PathParts, partner: PathParts) -> str | None:
-        """A subfolder that shows this partner to be meant for other images: they have one of that name."""
+        """A subfolder that shows this partner to be meant for other images: those in a folder of that name."""
         for folder in partner.subfolders:
-            if folder not in image.folders and (folder in self._subfolders or self._is_beside(image.folders, folder)):
+            if folder not in image.folders and (folder in self._subfolders or self._has_twin(image, folder)):
                 return folder
         return None
+
+    def _has_twin(self, image: PathParts, folder: str) -> bool:
+        """Whether a file of this image's name is in such a folder, though it is not among the inputs."""
+        twins = (f"{each}/{image.stem}.{image.suffix}" for each in self._twin_folders(image.folders, folder))
+        return any(map(os.path.exists, twins))
 
     @cached_property
     def _by_stem(self) -> dict[object, list[int]]:
@@ -157,9 +162,10 @@ def _places(keys: Iterable[object]) -> dict[object, list[int]]:
     return places
 
 
-def _is_beside(folders: tuple[str, ...], name: str) -> bool:
-    """Whether any folder on this path has one of this name beside it."""
-    return any(os.path.isdir("/".join([*folders[:depth], name])) for depth in range(1, len(folders)))
+def _twin_folders(folders: tuple[str, ...], name: str) -> list[str]:
+    """The folders on disk whose paths differ from this one just by having this name in the place of one other."""
+    paths = ("/".join([*folders[:level], name, *folders[level + 1 :]]) for level in range(1, len(folders)))
+    return list(filter(os.path.isdir, paths))
 
 
 def _closeness(image: PathParts, partner: PathParts) -> tuple[bool, int, int]:

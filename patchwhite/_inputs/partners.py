@@ -1,5 +1,6 @@
 """Listing masks or targets, and giving each image its own by the rule in `pairing.py`."""
 
+import string
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,16 +44,18 @@ class Partners:
         Those within one file are taken in order.
         """
         names, readable = images.names(), images.is_readable
+        theirs = _first_sources(self.catalog)
+        partners = self.catalog.names().of_sources(theirs)
         if names.are_paths:
             ours = _first_sources(images)
             parsed = names.of_sources(ours)
         else:
             ours, readable = np.arange(images.n_images), readable.repeat(images.counts)
-            parsed = names.of_images()
-        theirs = _first_sources(self.catalog)
+            digits = min(len(each.stem) - len(each.stem.lstrip(string.digits)) for each in partners)
+            parsed = [each._replace(stem=each.stem.zfill(digits)) for each in names.of_images()]  # 7 goes with 007
         files = pair_by_name(
             parsed,
-            self.catalog.names().of_sources(theirs),
+            partners,
             what=self.what,
             where=without_secrets(where),
             optional=np.flatnonzero(~readable[ours]).tolist(),
