@@ -42,11 +42,6 @@ class SampleArrays(NamedTuple):
             stored=self.stored and self.stored._replace(rows=rows),
         )
 
-    def take(self, rows: Array) -> SampleArrays:
-        """Copies of the rows at these places."""
-        arrays = (self.patches, self.positions, self.labels, self.targets)
-        return SampleArrays(*(None if each is None else _take(each, rows) for each in arrays))  # type: ignore[arg-type]
-
     def as_fields(self) -> dict[str, Any]:
         """As a `Sample` takes them."""
         fields = self._asdict()
@@ -130,10 +125,6 @@ class Sample:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} patches of {self.shape[1]} values>"
-
-
-def _take(array: Any, rows: Array) -> Array:
-    return np.asarray(array).take(rows, axis=0) if isinstance(array, np.ndarray) else np.asarray(array[rows])
 
 
 def view_of(patches: Any, rows: slice) -> Any:

@@ -345,6 +345,9 @@ def test_a_result_goes_through_a_loader_as_it_is(cat, tmp_path):
         assert np.array_equal(patches.permute(0, 2, 3, 1), test.tiles)
         assert np.array_equal(targets.permute(0, 2, 3, 1), test.targets)
         assert (labels.tolist(), targets.dtype) == (test.labels.tolist(), torch.uint8)
+    items = dataset.__getitems__([0, 1, 2])
+    items.reverse()  # as a collate_fn may, before it calls the default one
+    assert torch.equal(torch.utils.data.default_collate(items)[2], targets[:3].flip(0))
     dataset[-1][0].zero_()
     assert torch.equal(dataset[-1][0], patches[-1])
     pw.run(strips, out=tmp_path, overwrite=True, seed=1, **options)

@@ -46,8 +46,13 @@ class Epochs:
         self._width = model._n_outputs
         self._files = OpenFiles()
 
-    def shuffled(self, epoch: tuple[int, ...], share: slice, workers: int | None) -> Iterator[SampleArrays]:
-        """Some of the epoch's rows. All readers plan alike, so their shares never overlap."""
+    def shuffled(
+        self, epoch: tuple[int, ...], share: slice, workers: int | None
+    ) -> Iterator[tuple[SampleArrays, Array]]:
+        """Some of the epoch's rows, each time as a pool and the next few places in it.
+
+        All readers plan alike, so their shares never overlap.
+        """
         count = share.stop - share.start
         if not count:
             return
@@ -62,7 +67,7 @@ class Epochs:
             arrays = self._whitened(sampler, quotas, skips, visits.given_before(pool.stop) - skips, workers)
             order = np.random.default_rng([sampler.seed, pool.start]).permutation(len(arrays.positions))
             for some in spans(len(order), 1024):
-                yield arrays.take(order[some])
+                yield arrays, order[some]
 
     def _whitened(
         self, sampler: Sampler, quotas: Array, skips: Array, counts: Array, workers: int | None

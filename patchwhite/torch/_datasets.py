@@ -5,10 +5,8 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from patchwhite._arrays import Array, Shape
 from patchwhite._engine.epochs import Epochs
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.config import Config
@@ -17,9 +15,10 @@ from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
 from patchwhite._outputs.result_folder import map_again
 from patchwhite._resolving import refuse_others
-from patchwhite._sample import Sample, SampleArrays, StoredRows
+from patchwhite._sample import Sample, StoredRows
 from patchwhite._split_record import SPLITS
 from patchwhite.settings import ABOUT, Settings
+from patchwhite.torch._items import items_at
 
 NEW_IMAGES_TO_TRAIN = (1.0, 0.0)  # as shares
 
@@ -38,7 +37,7 @@ def as_dataset(sample: Sample) -> Dataset[Any]:
 
 
 class SampleDataset(Dataset[Any]):
-    """Reads a loader's whole batch at once. Its items are copies, so changing them changes nothing else."""
+    """Reads a loader's whole batch at once."""
 
     def __init__(self, sample: Sample) -> None:
         self.classes = sample.classes
@@ -52,7 +51,7 @@ class SampleDataset(Dataset[Any]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        return _items(self._arrays.take(np.asarray(indices)), self._tile_shape)
+        return items_at(self._arrays, np.asarray(indices), self._tile_shape)
 
     def __getstate__(self) -> dict[str, Any]:
         """A memory map would be pickled whole, so a loader's worker maps the files for itself."""
@@ -62,23 +61,6 @@ class SampleDataset(Dataset[Any]):
         vars(self).update(state)
         if isinstance(state["_arrays"], StoredRows):
             self._arrays = map_again(state["_arrays"])
-
-
-def _items(arrays: SampleArrays, tile_shape: Shape | None) -> list[Any]:
-    """An item for each of these rows, which are nobody else's."""
-    n_sides = arrays.positions.shape[1] - 1
-    patches = arrays.patches if tile_shape is None else arrays.patches.reshape(-1, *tile_shape)
-    columns: list[Sequence[Any]] = [_channels_first(patches, n_sides).unbind()]
-    if arrays.labels is not None:
-        columns.append(arrays.labels.tolist())
-    if arrays.targets is not None:
-        columns.append(_channels_first(arrays.targets, n_sides).unbind())
-    return list(columns[0] if len(columns) == 1 else zip(*columns, strict=True))
-
-
-def _channels_first(rows: Array, n_sides: int) -> Tensor:
-    has_channels = rows.ndim == n_sides + 2
-    return torch.from_numpy(np.ascontiguousarray(np.moveaxis(rows, -1, 1)) if has_channels else rows)
 
 
 class PatchDataset(IterableDataset[Any]):
@@ -144,8 +126,8 @@ class PatchDataset(IterableDataset[Any]):
         place, places = (worker.id, worker.num_workers) if worker else (0, 1)
         share = slice(count * rank + count * place // places, count * rank + count * (place + 1) // places)
         tile_shape = self.model._preprocessing.shape if self.model.keeps_layout else None
-        for arrays in self._epochs.shuffled(epoch, share, self._workers or (1 if worker else None)):
-            yield from _items(arrays, tile_shape)
+        for arrays, rows in self._epochs.shuffled(epoch, share, self._workers or (1 if worker else None)):
+            yield from items_at(arrays, rows, tile_shape)
 
     def _known_rank(self) -> tuple[int, int]:
         self._rank = _rank() or self._rank
