@@ -17,7 +17,7 @@ ENTRY = np.dtype([("stem", "<u4"), ("key", "<u4"), ("parent", "<u4"), ("grandpar
 # may have the same key. So it is known by the most fields that agree, among the entries that are left.
 # An image without a file has its contents for a stem, so it is known even if it has moved to another index.
 EVERY_FIELD = ("stem", "key", "parent", "grandparent")
-AGREEMENTS = (
+AGREEMENTS: tuple[list[tuple[str, ...]], ...] = (
     [EVERY_FIELD],
     [("stem", "key", "parent"), ("stem", "parent", "grandparent")],
     [("key",), ("stem", "parent")],
@@ -59,18 +59,15 @@ class SplitRecord:
         Where several entries fit, the first of their splits counts. So what may have been fitted stays in train.
         """
         splits = np.full(len(images.entries), NEW, np.int8)
-        left = self.entries[np.argsort(self.splits, kind="stable")]
+        by_stem_alone = np.zeros(len(splits), bool)
+        left = self.entries
         for alternatives in AGREEMENTS:
-            is_sure = splits != NEW  # in the end, before the stems alone are compared
-            wanted = images.entries[~is_sure]
-            found, is_taken = np.full(len(wanted), len(SPLITS)), np.zeros(len(left), bool)
-            for fields in alternatives:
-                ours, theirs = _mixed(left, fields), _mixed(wanted, fields)
-                found = np.minimum(found, _look_up(theirs, ours, left["split"], default=len(SPLITS)))
-                is_taken |= np.isin(ours, theirs)
-            splits[~is_sure] = np.where(found < len(SPLITS), found, NEW)
-            left = left[~is_taken]
-        return splits, is_sure
+            places = np.flatnonzero(splits == NEW)
+            if not (len(places) and len(left)):
+                break
+            splits[places], left = _match(images.entries[places], left, alternatives)
+            by_stem_alone[places] = alternatives is AGREEMENTS[-1]
+        return splits, (splits != NEW) & ~by_stem_alone
 
     def fitted_among_held_out(self, images: SplitRecord) -> Array:
         """The places of the images that are now outside train, though this record has them there and nowhere else."""
@@ -109,8 +106,14 @@ def _mixed(entries: Array, fields: tuple[str, ...]) -> Array:
     return mixed
 
 
-def _look_up(wanted: Array, keys: Array, values: Array, default: int) -> Array:
-    """For each wanted key, the value where it first stands."""
-    distinct, firsts = np.unique(keys, return_index=True)
-    places = np.where(np.isin(wanted, distinct), np.searchsorted(distinct, wanted), len(distinct))
-    return np.asarray(np.concatenate([values[firsts], [default]])[places])
+def _match(images: Array, entries: Array, alternatives: list[tuple[str, ...]]) -> tuple[Array, Array]:
+    """For each image, the first split of the entries that agree with it in any of these ways; and the other entries."""
+    splits, is_taken = np.full(len(images), len(SPLITS), np.int8), np.zeros(len(entries), bool)
+    for fields in alternatives:
+        distinct, groups = np.unique(_mixed(np.concatenate([images, entries]), fields), return_inverse=True)
+        of_images, of_entries = groups[: len(images)], groups[len(images) :]
+        first_splits = np.full(len(distinct), len(SPLITS), np.int8)
+        np.minimum.at(first_splits, of_entries, entries["split"])
+        splits = np.minimum(splits, first_splits[of_images])
+        is_taken |= np.bincount(of_images, minlength=len(distinct))[of_entries] > 0
+    return np.where(splits < len(SPLITS), splits, NEW), entries[~is_taken]

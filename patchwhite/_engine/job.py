@@ -95,6 +95,7 @@ class Job:
         """Unless it `whitens`, it only cuts the patches."""
         self.sampling = sampling
         self.executor = executor
+        self._splits: dict[str, Array] | None = None
         byte_scale = _byte_scale(catalog, reader) if whitens else None
         self.sampler = Sampler(reader, sampling.grid, sampling.seed, sampling.min_contrast, byte_scale, whitens=whitens)
         self.catalog = choose_slabs(catalog, partial(self.sampler.reads_in_slabs, masked=bool(catalog.masks)))
@@ -150,6 +151,11 @@ class Job:
 
     def splits(self) -> dict[str, Array]:
         """The ascending images of each split. Without `split`, all are in train."""
+        if self._splits is None:
+            self._splits = self._divide()
+        return self._splits
+
+    def _divide(self) -> dict[str, Array]:
         split, labels, settled = self.sampling.split, self.catalog.labels, self.catalog.splits
         if self.given and self.given.splits:
             return {name: np.unique(self.given.rows[rows, 0]) for name, rows in self.given.splits.items()}
@@ -301,6 +307,7 @@ class Job:
         if result.skipped:
             kept = self.catalog.images_outside(result.skipped)
             self.catalog = self.catalog.without(result.skipped)
+            self._splits = None
             self.capacities = self.capacities[kept]
             self._counted = self._counted[kept]
             self._capacities_by_size = self._count_by_size()

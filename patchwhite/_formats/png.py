@@ -148,7 +148,8 @@ class StoredNumbersReader(PictureDecoder):
     orientation: int
 
     def decode(self, files: list[bytes]) -> Stored:
-        stored = stack_of((imagecodecs.png_decode(_as_plain_gray(data)) for data in files), self.orientation)
+        as_gray = list(map(_as_plain_gray, files))  # first, since Python between the decodings slows other threads
+        stored = stack_of(map(imagecodecs.png_decode, as_gray), self.orientation)
         if self.bits == 8:
             return stored
         return stored._replace(pixels=stored.pixels >> (8 - self.bits))  # libpng has repeated them to fill a byte

@@ -1,7 +1,7 @@
 """Checksums by which a split knows an image that has no file, wherever it is in its array or dataset."""
 
 from collections.abc import Iterable
-from itertools import repeat
+from itertools import chain, repeat
 from zlib import crc32
 
 import numpy as np
@@ -18,7 +18,7 @@ def checksums_of_pixels(images: Array) -> Iterable[int]:
     """Of a few lines of each of these (n, h, ...) images. Those that share one are only kept on the safe side."""
     step = -(-images.shape[1] // LINES)
     lines = np.ascontiguousarray(images[:, step // 2 :: step])
-    return map(crc32, lines.reshape(len(lines), -1).view(np.uint8))
+    return map(crc32, np.frombuffer(lines, f"V{lines[0].nbytes}").tolist())
 
 
 def checksums_of(source: Source | Sources) -> Iterable[int]:
@@ -32,7 +32,7 @@ def checksums_of(source: Source | Sources) -> Iterable[int]:
         return _of_small_images(source)
     places = np.arange(source.n_images)
     stacks = (source.read(places[some]).pixels for some in spans(len(places), IMAGES_AT_ONCE))
-    return (checksum for stack in stacks for checksum in checksums_of_pixels(stack))
+    return chain.from_iterable(map(checksums_of_pixels, stacks))
 
 
 def _of_small_images(sources: Sources) -> Iterable[int]:
