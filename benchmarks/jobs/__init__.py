@@ -12,6 +12,7 @@ from benchmarks.jobs import (
     scale,
     shrinkage,
     small_images,
+    training_sets,
     whole_images,
 )
 
@@ -24,6 +25,7 @@ GROUPS = {
     "Shrinkage": shrinkage.comparisons,
     "Models and layers": models.races,
     "Datasets": datasets.races,
+    "Training sets": training_sets.races,
     "Clips and large sources": large.races,
     "Whole images": whole_images.races,
     "Commands": commands.races,
