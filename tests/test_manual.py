@@ -40,6 +40,11 @@ def files(tmp_path_factory, images, camera, cat):
                 iio.imwrite(path := folder / f"pets/{name}/{top}.jpg", picture[top : top + 50, 100:300])
                 shard.add(path, f"{name}{top}.jpg")
                 shard.add(folder / "label", f"{name}{top}.cls")
+    for name in ("images", "labels"):
+        (folder / "street" / name).mkdir(parents=True)
+    for number, picture in enumerate(cat.reshape(5, 60, 451, 3)):
+        iio.imwrite(folder / f"street/images/{number:04}.jpg", picture)
+        iio.imwrite(folder / f"street/labels/{number:04}_seg.png", picture[..., 0] // 86)
     pans = [(iio.imread(file, mode="L"), *rng.integers(-2, 3, 2)) for file in sorted(images.glob("*.png")) * 4]
     frames = [
         scene[30 + down * at :, 30 + across * at :][:240, :320] for scene, down, across in pans for at in range(12)
