@@ -15,6 +15,7 @@ from functools import cache, cached_property
 from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -57,8 +58,8 @@ def parse_paths(names: Iterable[str], key_starts: Iterable[int]) -> Iterator[Pat
     """
     folders_of = cache(_folders_of)
     for name, key_start in zip(names, key_starts, strict=True):
-        path, number = name, UNNUMBERED
-        if name.endswith("]") and (numbered := NUMBERED.fullmatch(name)):
+        path, number = normalize("NFC", name), UNNUMBERED  # macOS may store an accent as a letter of its own
+        if name.endswith("]") and (numbered := NUMBERED.fullmatch(path)):
             path, number = numbered[1], int(numbered[2])
         folder, slash, last = path.replace(os.sep, "/").rstrip("/").rpartition("/")
         stem, _, suffix = last.rpartition(".")

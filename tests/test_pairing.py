@@ -104,6 +104,13 @@ def test_a_partner_is_not_taken_from_an_image_that_is_no_input(tmp_path):
     assert np.array_equal(*pairs("targets", tmp_path / "2020/raw", {"2020/a.png": 1}, tmp_path / "maps"))
 
 
+def test_accents_are_alike_however_they_are_encoded(tmp_path):
+    composed, apart = "\N{LATIN SMALL LETTER E WITH ACUTE}", "e\N{COMBINING ACUTE ACCENT}"
+    folder = write(tmp_path, {f"{apart}.png": 1, "b.png": 2})
+    drawn = pw.sample(folder, labels={composed: composed, "b": apart}, patch_size=4)
+    assert (set(drawn.labels), len(drawn.classes)) == ({0}, 1)
+
+
 def test_files_of_one_stem_are_told_by_their_suffixes(tmp_path):
     names = {"a.png": 1, "a.tif": 2}
     assert np.array_equal(*pairs("labels", write(tmp_path / "in", names), names, None))

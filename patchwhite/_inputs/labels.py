@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -96,22 +97,33 @@ class ImageLabels(NamedTuple):
 
     def numbered(self, known: Sequence[str]) -> tuple[Array, list[str] | None]:
         """Each image's number, and the name of each number. Names among the `known` classes keep their places there."""
-        declared = {name for classes in self.class_lists for name in classes}
-        names = {value for value in self.values if isinstance(value, str)}
+        values, class_lists = self._spelled_as(known)
+        declared = {name for classes in class_lists for name in classes}
+        names = {value for value in values if isinstance(value, str)}
         by_name: set[Label] = {*declared}
         if not names <= declared:  # among plain names, a number is one more name
-            by_name |= set(self.values) - {UNLABELLED}
-        classes = _in_order(by_name, self.class_lists)
+            by_name |= set(values) - {UNLABELLED}
+        classes = _in_order(by_name, class_lists)
         if not set(known).isdisjoint(classes):
             classes = list(dict.fromkeys([*known, *classes]))
         places = {name: place for place, name in enumerate(classes)}
-        numbers = [places[str(value)] if value in by_name else int(value) for value in self.values]
+        numbers = [places[str(value)] if value in by_name else int(value) for value in values]
         if max(map(abs, numbers)) >= 2**63:
             raise PatchwhiteError(f"the label {max(numbers, key=abs)} is too large for int64: give the labels as text")
         per_image = np.array(numbers, np.int64)[self.codes]
         if max(numbers) >= max(MOST_CLASSES, len(classes)):
             return per_image, None
         return per_image, [*classes, *map(str, range(len(classes), max(numbers) + 1))]
+
+    def _spelled_as(self, known: Sequence[str]) -> tuple[list[Label], list[ClassNames]]:
+        """The values and the class lists. Names that differ only in how their accents are encoded become the first."""
+        spellings = {normalize("NFC", name): name for name in known}
+
+        def spelled(name: str) -> str:
+            return spellings.setdefault(normalize("NFC", name), name)
+
+        class_lists = [tuple(map(spelled, classes)) for classes in self.class_lists]
+        return [spelled(value) if isinstance(value, str) else value for value in self.values], class_lists
 
 
 def _in_order(labels: set[Label], class_lists: Sequence[ClassNames]) -> list[str]:
