@@ -50,6 +50,15 @@ def runs_of(values: ArrayLike) -> list[tuple[Any, slice]]:
     return list(zip(array[starts].tolist(), slices_from(starts, len(array)), strict=True))
 
 
+def places_in_runs(lengths: Array) -> Array:
+    """For each item of runs of these lengths, its place in its run.
+
+    >>> places_in_runs(np.array([2, 3]))
+    array([0, 1, 0, 1, 2])
+    """
+    return np.asarray(np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths))
+
+
 def changes(values: Array) -> Array:
     """Whether each value differs from that before it along the first axis. The first ones do."""
     differs = np.ones(values.shape, bool)

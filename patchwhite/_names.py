@@ -19,7 +19,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, places_in_runs
 
 NAMES_AT_ONCE = 4096  # that are held as strings before they are packed
 UNNUMBERED = -1
@@ -123,13 +123,8 @@ class ImageNames:
         return images
 
     @cached_property
-    def places(self) -> Array:
-        """For each image, its place in its source."""
-        return np.asarray(np.arange(self.counts.sum()) - (self.counts.cumsum() - self.counts).repeat(self.counts))
-
-    @cached_property
     def ids(self) -> Array:
-        return np.asarray(self.first_ids.repeat(self.counts) + self.places)
+        return np.asarray(self.first_ids.repeat(self.counts) + places_in_runs(self.counts))
 
 
 def _numbered(text: str, first: int, count: int) -> list[str]:

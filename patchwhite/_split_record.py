@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, places_in_runs
 from patchwhite._names import IN_MEMORY, ImageNames
 
 SPLITS = ("train", "val", "test")
@@ -37,7 +37,9 @@ class SplitRecord:
         stems, subfolders, parents, grandparents = _checksums(names).repeat(names.counts, axis=0).T
         # The images within one file differ in their numbers, and those that have no file in their ids.
         in_memory = names.key_starts.repeat(names.counts) == IN_MEMORY
-        stems += np.where(in_memory, names.ids, names.numbers.clip(0).repeat(names.counts) + names.places)
+        stems += np.where(
+            in_memory, names.ids, names.numbers.clip(0).repeat(names.counts) + places_in_runs(names.counts)
+        )
         entries = np.empty(len(stems), ENTRY)
         entries["stem"] = stems if contents is None else np.where(contents != 0, contents, stems)
         entries["key"] = stems + subfolders

@@ -53,6 +53,7 @@ def pairs(kind, images, names, root):
         ("img{n}.png", "batch{third}/img{n}_mask.png"),
         ("case{n}/image.png", "case{n}/outline.png"),
         ("a.{n}.png", "a.{n}.b.png"),
+        ("case{n}/rgb/0.png", "case{n}/seg/0.png"),
     ],
 )
 def test_files_are_paired_by_name(tmp_path, kind, image, partner):
@@ -98,10 +99,10 @@ def test_two_images_do_not_share_a_target_or_a_label(tmp_path, kind):
 
 
 def test_a_partner_is_not_taken_from_an_image_that_is_no_input(tmp_path):
-    write(tmp_path, {"2020/raw/a.png": 1, "2021/raw/a.png": 2})
-    with refused("is for the images in 2020"):
-        pairs("targets", tmp_path / "2021/raw", {"2020/a.png": 1}, tmp_path / "maps")
-    assert np.array_equal(*pairs("targets", tmp_path / "2020/raw", {"2020/a.png": 1}, tmp_path / "maps"))
+    write(tmp_path, {"day/raw/a.png": 1, "night/raw/a.png": 2})
+    with refused("is for the images in day"):
+        pairs("targets", tmp_path / "night/raw", {"day/a.png": 1}, tmp_path / "maps")
+    assert np.array_equal(*pairs("targets", tmp_path / "day/raw", {"day/a.png": 1}, tmp_path / "maps"))
 
 
 def test_accents_are_alike_however_they_are_encoded(tmp_path):
@@ -140,6 +141,33 @@ def test_a_list_of_files_is_taken_in_order(tmp_path):
     assert set(drawn.targets.ravel() % 100) == {2}
 
 
+@pytest.mark.parametrize("kind", ["mask", "targets"])
+def test_lists_that_only_sorting_or_the_disk_put_in_order(tmp_path, kind):
+    images = write(tmp_path / "in", {f"img{n}.png": n for n in TWELVE})
+    partners = write(tmp_path / "maps", {f"img{n}_map.png": n for n in TWELVE})
+    for order in (sorted, list):
+        with refused(r"would get the .* and not that of its own name"):
+            pw.sample(sorted(images.iterdir()), **{kind: order(partners.iterdir())}, patch_size=1)
+    drawn = pw.sample(images, targets=[partners], patch_size=1, max_value=1)
+    assert np.array_equal(drawn.targets.ravel(), drawn.patches.ravel())
+
+
+def test_images_and_targets_side_by_side_in_each_split(tmp_path):
+    write(
+        tmp_path,
+        {f"{split}/{kind}/{n}.png": n + len(split) for split in ("train", "test") for kind in "xy" for n in (1, 2)},
+    )
+    drawn = pw.sample(tmp_path / "*/x", targets=tmp_path / "*/y", split="folder", patch_size=1, max_value=1)
+    assert np.array_equal(drawn.targets.ravel(), drawn.patches.ravel())
+
+
+def test_the_closest_mask_counts_and_none_of_another_year(tmp_path):
+    folder = write(tmp_path / "2021", {"a.png": 1})
+    assert np.array_equal(*pairs("mask", folder, {"a.png": 2, "2021/a.png": 1}, tmp_path / "masks"))
+    with refused("is for the images in 2020"):
+        pairs("mask", folder, {"2020/a.png": 2}, tmp_path / "older")
+
+
 def test_partners_beside_their_images_are_no_images(tmp_path):
     write(tmp_path, {f"{n}{ending}.png": n for n in TWELVE for ending in ("", "_seg")})
     drawn = pw.sample(tmp_path, targets=tmp_path / "*_seg.png", patch_size=1, max_value=1)
@@ -158,13 +186,16 @@ def test_an_array_is_paired_with_files_by_its_indices(tmp_path):
 
 
 def test_a_series_goes_by_its_index_if_that_names_the_files(tmp_path, rng):
-    folder = write(tmp_path, {f"{n}.png": n for n in TWELVE})
+    folder = write(tmp_path / "a", {f"{n}.png": n for n in TWELVE})
     table = pd.DataFrame({"file": [f"{n}.png" for n in TWELVE], "label": TWELVE}).iloc[rng.permutation(12)]
-    paths = [folder / name for name in table.file]
+    paths, padded = [folder / name for name in table.file], write(tmp_path / "b", {f"{n:03}.png": n for n in TWELVE})
     for inputs, labels in (
         (folder, table.set_index("file").label),
         (sorted(paths), table.set_index("file").label),
         (folder, table.set_index(table.label.to_numpy()).label),
+        (sorted(paths), table.assign(id=table.label).set_index("id").label),
+        (padded, table.assign(id=table.label).set_index("id").label),
+        (padded, table.sort_values("label").reset_index().label),
         (paths, table.label),
         (paths, table.set_index(table.label.map("row {}".format).to_numpy()).label),
     ):
@@ -180,6 +211,8 @@ def test_a_series_goes_by_its_index_if_that_names_the_files(tmp_path, rng):
         "tree;id\r\noak;1\r\n\r\nelm;2\r\n-1;0\r\nash;9\r\n",
         ",file,tree\n0,1.png,oak\n1,2.png,elm\n2,0.png,-1\n",
         '"size"\t"label"\t"path"\n5\t"oak"\t"C:\\old\\1.JPG"\n6\t"elm"\t"C:\\old\\2.JPG"\n7\t-1\t"C:\\old\\0.JPG"\n',
+        ",id,tree\n0,1,oak\n1,2,elm\n2,0,-1\n",
+        ",size,label\n1.png,5,oak\n2.png,6,elm\n0.png,7,-1\n",
         "Trees\n\nfile, label\n1.png, oak\n1.png, oak\n2.png, elm\n0.png, -1.0\n",
     ],
 )
@@ -199,6 +232,7 @@ def test_a_table_of_labels_as_people_save_it(tmp_path, text, encoding):
         ("file,label\n0.png,0.5\n", r"the label of .*0\.png is neither"),
         ("0.png,oak\n0.png,elm\n", r"several labels .* fit .*0\.png"),
         ("file,label\n7.png,oak\n", r"no label for .*0\.png, only names like 7\.png"),
+        ("row,id,label\n0,1,oak\n1,0,elm\n", "the columns row, id could each name"),
         ("0.png\n", "needs two columns"),
         ('0.png,"oak\n', "quote"),
     ],
@@ -238,5 +272,7 @@ def test_positions_bring_their_patch_size_and_refuse_other_sizes(tmp_path, rng, 
 def test_positions_fall_back_on_order_only_if_no_name_is_related(tmp_path):
     folder = write(tmp_path / "left", {f"left{n}.png": n for n in TWELVE})
     assert np.array_equal(*pairs("positions", folder, {f"right{n}.png": n for n in TWELVE}, tmp_path / "right"))
+    with refused("sorted as text, with .*right12.png before"):
+        pw.sample([folder / f"left{n}.png" for n in TWELVE], positions=pw.sample(tmp_path / "right", patch_size=1))
     with refused("has no source for"):
         pairs("positions", folder, {f"left{n}_{'ab'[n % 2]}.png": n for n in TWELVE}, tmp_path / "mixed")

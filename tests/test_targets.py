@@ -250,6 +250,19 @@ def test_a_target_that_does_not_fit_is_named_before_any_decoding(tmp_path, monke
         pw.run(images, targets=saved(tmp_path / "maps", [np.zeros((20, 20), "u1"), second], np.save, "npy"))
 
 
+def test_the_pages_of_a_file_do_not_share_a_target(tmp_path, rng):
+    def pages(path, arrays):
+        for array in arrays:
+            tifffile.imwrite(path, array, append=True)
+
+    maps = [rng.integers(256, size=(side, side), dtype=np.uint8) for side in (9, 12)]
+    images = saved(tmp_path / "in", [maps], pages, "tif")
+    drawn = pw.sample(images, targets=saved(tmp_path / "maps", [maps], pages, "tif"), patch_size=4)
+    assert_same(drawn.targets, sliced(maps, drawn.positions, (4, 4)))
+    with refused(r"has 1 image.*has 2"):
+        pw.sample(images, targets=saved(tmp_path / "one", [maps[:1]], pages, "tif"), patch_size=4)
+
+
 def test_too_few_targets_or_none(tmp_path, rng):
     images = saved(tmp_path, rng.integers(256, size=(3, 9, 9), dtype=np.uint8))
     for targets, message in (
@@ -258,6 +271,7 @@ def test_too_few_targets_or_none(tmp_path, rng):
         (tmp_path / "absent", "targets: no such file or folder"),
         (np.zeros((3, 4, 4)), "that size, or a whole multiple"),
         (5, "targets"),
+        (set(images.iterdir()), "no order"),
     ):
         with refused(message):
             pw.sample(images, targets=targets, patch_size=2)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from patchwhite._arrays import Array, spans
+from patchwhite._arrays import Array, places_in_runs, spans
 from patchwhite._engine.job import Job, require_unchanged
 from patchwhite._engine.loop import Pass, run_task
 from patchwhite._engine.passes import whitening_transforms
@@ -95,7 +95,7 @@ class _Visits:
     def __init__(self, quotas: Array, most: int, random: np.random.Generator) -> None:
         each = -(-quotas // most)
         images = np.arange(len(quotas)).repeat(each)
-        earlier = np.arange(len(images)) - (each.cumsum() - each)[images]
+        earlier = places_in_runs(each)
         order = random.permutation(len(images))
         self.images = images[order]
         self.sizes = np.minimum(most, quotas[images] - most * earlier)[order]

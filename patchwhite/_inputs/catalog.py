@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, changes
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.decoder import PictureDecoder
 from patchwhite._formats.files import File, Files, Store
@@ -147,6 +147,11 @@ class Catalog:
     def firsts(self) -> Array:
         """The index of each source's first image, and then the number of images."""
         return np.concatenate([[0], np.cumsum(self.counts, dtype=np.int64)])
+
+    @cached_property
+    def file_firsts(self) -> Array:
+        """The place of each file's first source, and then the number of sources."""
+        return np.append(np.flatnonzero(changes(self.sources["file_id"])), len(self))
 
     @property
     def n_images(self) -> int:

@@ -12,6 +12,7 @@ from patchwhite._inputs.config import decoded
 from patchwhite._inputs.labels import Label, label_in_text
 from patchwhite._names import PathParts
 
+TITLE_ROWS = 10  # among which the header is
 SEPARATORS = "\t;,"
 MISSING = {"", "NA", "N/A", "#N/A", "NaN", "nan", "NULL"}  # as R, pandas and spreadsheets write it
 FRACTION = re.compile(r"-?[0-9]*[.,]0*[1-9][0-9]*")
@@ -24,8 +25,12 @@ def read_label_file(path: Path, images: Sequence[PathParts]) -> list[tuple[str, 
     A header or a note is just a row that names no image.
     """
     rows = _rows_of(path)
-    names = _name_column(rows, images)
-    labels = _label_column(rows, names, path)
+    header = max(rows[:TITLE_ROWS], key=lambda row: sum(map(bool, row[1:])))
+    titled = [column for column, title in enumerate(header) if title]
+    # pandas and R write their index without a title. It may hold the names, but as row numbers it must not count.
+    is_numbered = len(titled) > 1 and rows[-1][0].isdecimal()
+    names = _name_column(rows, header, titled if is_numbered else range(len(header)), images, path)
+    labels = _label_column(header, [column for column in titled if column != names], path)
     return [(row[names], _label_in(row[labels])) for row in rows]
 
 
@@ -51,21 +56,30 @@ def _rows_of(path: Path) -> Rows:
     return [row + [""] * (width - len(row)) for row in rows]
 
 
-def _name_column(rows: Rows, images: Sequence[PathParts]) -> int:
-    """The column that names the most images. A suffix settles it, since row numbers may be stems too."""
+def _name_column(rows: Rows, header: list[str], columns: Sequence[int], images: Sequence[PathParts], path: Path) -> int:
+    """The one of these columns that names the most images. A suffix settles it, since any numbers may be stems."""
     stems, whole_names = {each.stem for each in images}, {f"{each.stem}.{each.suffix}" for each in images}
+    stems |= {str(int(stem)) for stem in stems if stem.isdecimal()}
 
     def images_named(column: int) -> tuple[int, int]:
         names = {row[column].replace("\\", "/").rpartition("/")[2] for row in rows}
         return len(names & whole_names), len(stems & {*names, *(name.rpartition(".")[0] for name in names)})
 
-    return max(range(len(rows[0])), key=images_named)
+    of_labels = likely_label_columns(header)
+    counts = {column: images_named(column) for column in columns if header[column] not in of_labels} or {0: (0, 0)}
+    best = [column for column, count in counts.items() if count == max(counts.values())]
+    if (
+        len(columns) > 2
+        and any(counts[best[0]])
+        and len({tuple(row[column] for row in rows[1:]) for column in best}) > 1
+    ):
+        titles = some_of([header[column] for column in best])
+        raise PatchwhiteError(f"in {path}, the columns {titles} could each name the images: keep only the right one")
+    return best[0]
 
 
-def _label_column(rows: Rows, names: int, path: Path) -> int:
-    """The only other column that has a title, as the row numbers of pandas and R do not; or else the one called so."""
-    header = max(rows[:10], key=lambda row: sum(map(bool, row[1:])))
-    others = [column for column, title in enumerate(header) if title and column != names]
+def _label_column(header: list[str], others: list[int], path: Path) -> int:
+    """The only other column, or else the one that is called so."""
     if len(others) == 1:
         return others[0]
     likely = likely_label_columns(header)

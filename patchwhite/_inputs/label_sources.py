@@ -13,7 +13,7 @@ from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.label_file import read_label_file
 from patchwhite._inputs.labels import UNLABELLED, ImageLabels, Label, OwnLabels, as_label
-from patchwhite._inputs.pairing import UNPAIRED, are_related, pair_by_name, require_given_order
+from patchwhite._inputs.pairing import UNPAIRED, are_related, padded_like, pair_by_name, require_given_order
 from patchwhite._names import UNNUMBERED, PathParts, parse_paths
 from patchwhite.settings import is_label_file
 
@@ -23,17 +23,18 @@ def is_by_folder(setting: Any) -> bool:
 
 
 def columns_for(setting: Any, variable: str | None) -> Columns:
-    """Any text that is not "folder", "off" or the name of a table names a column."""
-    if setting is None or is_by_folder(setting):
-        return Columns(variable)
-    if isinstance(setting, str) and setting != "off" and not is_label_file(setting):
-        return Columns(variable, setting)
-    return Columns(variable, with_labels=False)
+    column = None if is_by_folder(setting) else setting
+    return Columns(variable, column) if _come_with_inputs(setting) else Columns(variable, with_labels=False)
+
+
+def _come_with_inputs(setting: Any) -> bool:
+    """Any text that is not "off" or the name of a table is "folder", or names a column."""
+    return setting is None or (isinstance(setting, str) and setting != "off" and not is_label_file(setting))
 
 
 def labels_for(catalog: Catalog, setting: Any, own: OwnLabels) -> ImageLabels | None:
     """The labels of these images; None if they have none."""
-    if columns_for(setting, None).with_labels:
+    if _come_with_inputs(setting):
         return _own(catalog, setting, own)
     if isinstance(setting, str):
         if setting == "off":
@@ -64,10 +65,14 @@ def _is_indexed_by_name(labels: Any, catalog: Catalog) -> bool:
     is_series = hasattr(labels, "index") and hasattr(labels, "items") and labels.ndim == 1
     if not (is_series and catalog.names().are_paths):
         return False
-    images, are_listed = catalog.names().of_images(), len(catalog.found_files()) == 0
-    if labels.index.dtype.kind in "iu":
-        return not are_listed and set(map(str, labels.index)).issuperset(each.stem for each in images)
-    return not are_listed or are_related(images, _parsed(labels.index, catalog))
+    index, are_listed = labels.index, len(catalog.found_files()) == 0
+    if index.dtype.kind not in "iu":
+        return not are_listed or are_related(catalog.names().of_images(), _parsed(index, catalog))
+    # Numbers without a title are a table's rows. Those go with a column of that table, or else are all in order.
+    if index.name is None and (are_listed or np.array_equal(index, range(len(index)))):
+        return False
+    stems = {each.stem for each in catalog.names().of_images()}
+    return any(each.stem in stems for each in _parsed(index, catalog))
 
 
 def _in_order(catalog: Catalog, given: Any) -> ImageLabels:
@@ -112,10 +117,11 @@ def _by_name(catalog: Catalog, rows: Sequence[tuple[str, Any]], where: str) -> I
 def _parsed(given: Iterable[object], catalog: Catalog) -> list[PathParts]:
     """Names that the user wrote, on any system, and with or without their suffixes."""
     names = [str(name).replace("\\", "/") for name in given]
-    suffixes = {*SUFFIXES, *VIDEO_SUFFIXES, *(f".{each.suffix.lower()}" for each in catalog.names().of_sources())}
+    files = catalog.names().of_sources()
+    suffixes = {*SUFFIXES, *VIDEO_SUFFIXES, *(f".{each.suffix.lower()}" for each in files)}
     parsed = []
     for parts in parse_paths(names, [0] * len(names)):
         if parts.suffix and f".{parts.suffix.lower()}" not in suffixes:
             parts = parts._replace(stem=f"{parts.stem}.{parts.suffix}", suffix="")
         parsed.append(parts._replace(folders=parts.subfolders))
-    return parsed
+    return padded_like(parsed, files)

@@ -17,7 +17,6 @@ from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, Sourc
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import frames_of
 from patchwhite._inputs.datasets import is_path
-from patchwhite._inputs.find import is_one_file
 from patchwhite._inputs.memory import describe_arrays
 from patchwhite._inputs.pairing import require_given_order
 from patchwhite._inputs.partners import Partners
@@ -137,11 +136,15 @@ def _from_files(catalog: Catalog, given: Any, walk: Walk) -> Catalog:
     axes = walk.headers.options.axes
     options = ReadOptions("rgb", axes if axes in ("NHW", "HWN", "THW", "HWT") else None)
     masks = Partners.of("mask", given, walk, options)
-    if not (isinstance(given, str) and is_one_file(given)):
-        paired = masks.by_name(catalog, given, may_share=True) if isinstance(given, str) else masks.in_order(catalog)
-        if len(paired) != len(catalog):
-            raise PatchwhiteError("a stack of images takes its masks from one array or file: stack them too")
-        return paired
-    first = np.zeros(1, int)
-    masks.require_readable(first)
-    return masks.catalog.only(first)
+    if isinstance(given, str) and not masks.were_found:
+        masks.require_readable(np.zeros(1, int))
+        return masks.catalog.only(np.zeros(1, int))
+    if not masks.were_found:
+        paired = masks.in_order(catalog)
+    else:
+        entries = masks.catalog.file_firsts[masks.files_by_name(catalog, may_share=True)]
+        sources_per_file = np.diff(catalog.file_firsts) if catalog.names().are_paths else 1
+        paired = masks.catalog.only(entries.repeat(sources_per_file))
+    if len(paired) != len(catalog):
+        raise PatchwhiteError("a stack of images takes its masks from one array or file: stack them too")
+    return paired

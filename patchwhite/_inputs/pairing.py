@@ -6,9 +6,10 @@ the names on one side share.
 
 import os
 import re
+import string
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from patchwhite._names import PathParts, common_length, unpacked_names
 UNPAIRED = -1
 PIECE = re.compile(r"[0-9]+|.", re.DOTALL)  # a number is never cut: img1 has nothing to do with img10_mask
 NUMBER = re.compile(r"[0-9]+")
+FEW_NAMESAKES = 8  # that are all compared with an image
+FEW_FILES = 4  # that may be in the order of their disk by chance
 NAMES_TRIED = 200  # to choose the endings by
 
 
@@ -75,6 +78,36 @@ def agree_in_order(images: Sequence[PathParts], partners: Sequence[PathParts]) -
     return [endings.partner_stem(each.stem) for each in images] == [each.stem for each in partners]
 
 
+def require_no_accident(images: Sequence[PathParts], partners: Sequence[PathParts], what: str) -> None:
+    """Raise if two lists of files have the same names in other orders, which only sorting or a disk gave them."""
+    endings = _choose_endings(images, partners)
+    expected, stems = [endings.partner_stem(each.stem) for each in images], [each.stem for each in partners]
+    if expected == stems or sorted(expected) != sorted(stems):
+        return
+    names = [[each.name for each in side] for side in (images, partners)]
+    if all(each == sorted(each) for each in names) or any(map(_is_in_disk_order, names)):
+        place = common_length(expected, stems)
+        raise PatchwhiteError(
+            f"a list is taken in order, so {images[place].name} would get the {what} {partners[place].name}, and not "
+            f"that of its own name: give the folder of the {what}s, or a glob"
+        )
+
+
+def _is_in_disk_order(names: list[str]) -> bool:
+    """Whether the files of the first one's folder come as `glob` and `iterdir` give them."""
+    folder = os.path.dirname(names[0])
+    given = [os.path.basename(name) for name in names if os.path.dirname(name) == folder]
+    if len(given) <= FEW_FILES or not os.path.isdir(folder or "."):
+        return False
+    return given == list(filter(set(given).__contains__, os.listdir(folder or ".")))
+
+
+def padded_like(names: Sequence[PathParts], others: Sequence[PathParts]) -> list[PathParts]:
+    """The names with each bare number as long as the others' are at least, so that 7 goes with 007."""
+    digits = min(len(each.stem) - len(each.stem.lstrip(string.digits)) for each in others)
+    return [each._replace(stem=each.stem.zfill(digits)) if each.stem.isdigit() else each for each in names]
+
+
 def require_given_order(catalog: Catalog, what: str, remedy: str) -> None:
     """Raise unless the order of these images is beyond doubt, for `what` is to be paired with them in order."""
     names = unpacked_names(catalog.found_files())
@@ -92,7 +125,7 @@ def first_out_of_number_order(names: Sequence[str]) -> int | None:
     1
     """
     for place, (name, following) in enumerate(pairwise(names)):
-        if len(name) != len(following) and name < following and NUMBER.sub("", name) == NUMBER.sub("", following):
+        if len(name) != len(following) and name < following and _differ_in_numbers(name, following):
             numbers, following_numbers = (list(map(int, NUMBER.findall(each))) for each in (name, following))
             if numbers > following_numbers:
                 return place
@@ -106,13 +139,17 @@ class _Index:
         self.images = images
         self.partners = partners
         self._endings = _choose_endings(images, partners)
-        self._by_key = _places(each.key for each in partners)
-        self._twin_folders = cache(_twin_folders)
+        self._by_stem = _places((each.stem, each.number) for each in partners)
+        self._twin_folders = cache(self._find_twin_folders)
 
     def best_for(self, image: PathParts) -> list[int]:
         """The places of the partners that fit this image best."""
-        best = self._by_key.get((image.subfolders, self._endings.partner_stem(image.stem), image.number))
-        if best is None:
+        stem = self._endings.partner_stem(image.stem), image.number
+        best = self._by_stem.get(stem, [])
+        if len(best) == 1 and self.partners[best[0]].subfolders in ((), image.subfolders):
+            return best
+        best = self._by_key.get((image.subfolders, *stem), []) if image.subfolders else []
+        if not best:
             fitting = [place for place in self.namesakes(image) if not self.other_folder(image, self.partners[place])]
             ranks = [_closeness(image, self.partners[place]) for place in fitting]
             highest = max(ranks, default=None)
@@ -122,37 +159,58 @@ class _Index:
         return best
 
     def namesakes(self, image: PathParts) -> list[int]:
-        """The partners of this image's stem: those in a folder that is called as its own is, if there are any."""
+        """The partners of this image's stem. Of many, just those in that folder of the image's which has the fewest."""
         stem = self._endings.partner_stem(image.stem), image.number
-        return self._by_folder_and_stem.get((image.folders[-1:], stem)) or self._by_stem.get(stem, [])
+        places = self._by_stem.get(stem, [])
+        if len(places) <= FEW_NAMESAKES:
+            return places
+        in_folders = [some for folder in image.folders if (some := self._by_stem_and_folder.get((stem, folder)))]
+        fewest = min(map(len, in_folders), default=0)
+        return list({place for some in in_folders if len(some) == fewest for place in some}) or places
 
     def other_folder(self, image: PathParts, partner: PathParts) -> str | None:
-        """A subfolder that shows this partner to be meant for other images: those in a folder of that name."""
+        """A subfolder that shows this partner to be meant for other images."""
         for folder in partner.subfolders:
-            if folder not in image.folders and (folder in self._subfolders or self._has_twin(image, folder)):
+            if folder in image.folders:
+                continue
+            is_next_of_a_series = any(_differ_in_numbers(folder, own) for own in image.folders)
+            if is_next_of_a_series or folder in self._image_subfolders or self._has_twin(image, folder):
                 return folder
         return None
 
     def _has_twin(self, image: PathParts, folder: str) -> bool:
-        """Whether a file of this image's name is in such a folder, though it is not among the inputs."""
+        """Whether an image of this one's name is in such a folder, though it is not among the inputs."""
         twins = (f"{each}/{image.stem}.{image.suffix}" for each in self._twin_folders(image.folders, folder))
         return any(map(os.path.exists, twins))
 
-    @cached_property
-    def _by_stem(self) -> dict[object, list[int]]:
-        return _places((each.stem, each.number) for each in self.partners)
+    def _find_twin_folders(self, folders: tuple[str, ...], name: str) -> list[str]:
+        """The folders on disk, other than the partners', whose paths have this name in the place of one of these."""
+        twins = ((*folders[:level], name, *folders[level + 1 :]) for level in range(1, len(folders)))
+        return list(filter(os.path.isdir, ("/".join(twin) for twin in twins if twin not in self._partner_folders)))
 
     @cached_property
-    def _by_folder_and_stem(self) -> dict[object, list[int]]:
-        return _places((each.folders[-1:], (each.stem, each.number)) for each in self.partners)
+    def _by_key(self) -> dict[object, list[int]]:
+        return _places(each.key for each in self.partners)
+
+    @cached_property
+    def _by_stem_and_folder(self) -> dict[object, list[int]]:
+        places: dict[object, list[int]] = defaultdict(list)
+        for place, each in enumerate(self.partners):
+            for folder in set(each.folders):
+                places[(each.stem, each.number), folder].append(place)
+        return places
 
     @cached_property
     def _images_by_key(self) -> Counter[object]:
         return Counter(each.key for each in self.images)
 
     @cached_property
-    def _subfolders(self) -> set[str]:
+    def _image_subfolders(self) -> set[str]:
         return {folder for each in self.images for folder in each.subfolders}
+
+    @cached_property
+    def _partner_folders(self) -> set[tuple[str, ...]]:
+        return {each.folders for each in self.partners}
 
 
 def _places(keys: Iterable[object]) -> dict[object, list[int]]:
@@ -162,10 +220,10 @@ def _places(keys: Iterable[object]) -> dict[object, list[int]]:
     return places
 
 
-def _twin_folders(folders: tuple[str, ...], name: str) -> list[str]:
-    """The folders on disk whose paths differ from this one just by having this name in the place of one other."""
-    paths = ("/".join([*folders[:level], name, *folders[level + 1 :]]) for level in range(1, len(folders)))
-    return list(filter(os.path.isdir, paths))
+@lru_cache(maxsize=4096)
+def _differ_in_numbers(first: str, second: str) -> bool:
+    """Whether two names are alike but for their numbers, as those of two years or two frames are."""
+    return NUMBER.sub("0", first) == NUMBER.sub("0", second)
 
 
 def _closeness(image: PathParts, partner: PathParts) -> tuple[bool, int, int]:
@@ -184,7 +242,7 @@ def _choose_endings(images: Sequence[PathParts], partners: Sequence[PathParts]) 
     candidates = []
     for ours, theirs in product(_shared_endings(images), _shared_endings(partners)):
         # Any two names are alike but for their endings, and endings that differ just in a number mark two things.
-        if not (ours and theirs) or (are_several and NUMBER.sub("", ours) != NUMBER.sub("", theirs)):
+        if not (ours and theirs) or (are_several and not _differ_in_numbers(ours, theirs)):
             candidates.append(Endings(ours, theirs))
     return max(candidates, key=lambda endings: sum(endings.partner_stem(stem) in stems for stem in tried))
 
@@ -220,9 +278,12 @@ def _missing(image: PathParts, index: _Index, what: str, where: str) -> Patchwhi
         other = index.partners[namesakes[0]]
         folder = index.other_folder(image, other)
         return PatchwhiteError(f"{fault}: {other.name} is for the images in {folder}. Add one with the image's folders")
+    fault += f", only names like {index.partners[-1].name}"
+    if any(map(index.namesakes, index.images)):
+        return PatchwhiteError(f"{fault}: add one, or give a list of just the images that have one")
     return PatchwhiteError(
-        f"{fault}, only names like {index.partners[-1].name}: give both the same stem. "
-        "One side may add the same ending to all its stems, such as _mask"
+        f"{fault}: give both the same stem. All the names on a side may add one ending, such as _mask, "
+        "and a glob chooses among several endings"
     )
 
 

@@ -1,12 +1,11 @@
 """Listing masks or targets, and giving each image its own by the rule in `pairing.py`."""
 
-import string
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array, changes
+from patchwhite._arrays import Array
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
@@ -14,7 +13,13 @@ from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.find import Search
 from patchwhite._inputs.headers import Headers
 from patchwhite._inputs.on_error import OnError, Skipped
-from patchwhite._inputs.pairing import agree_in_order, pair_by_name, require_given_order
+from patchwhite._inputs.pairing import (
+    agree_in_order,
+    padded_like,
+    pair_by_name,
+    require_given_order,
+    require_no_accident,
+)
 from patchwhite._inputs.walk import Walk
 from patchwhite._names import without_secrets
 
@@ -26,6 +31,8 @@ class Partners:
     what: str
     catalog: Catalog
     unreadable: dict[int, Skipped]
+    where: str
+    """For messages."""
 
     @classmethod
     def of(cls, what: str, given: Any, walk: Walk, options: ReadOptions) -> Partners:
@@ -36,36 +43,27 @@ class Partners:
             listed = Walk(headers, Search(options.clips, once=False), walk.mapper).catalog(given)
         except PatchwhiteError as error:
             raise PatchwhiteError(f"cannot list the {what}s: {error}") from error
-        return cls(what, *listed)
+        return cls(what, *listed, where=without_secrets(given) if isinstance(given, str) else f"the list of {what}s")
 
-    def by_name(self, images: Catalog, where: str, *, may_share: bool = False) -> Catalog:
-        """A source for each source of the images, or for each image if they have no files.
-
-        Those within one file are taken in order.
-        """
-        names, readable = images.names(), images.is_readable
-        theirs = _first_sources(self.catalog)
-        partners = self.catalog.names().of_sources(theirs)
-        if names.are_paths:
-            ours = _first_sources(images)
-            parsed = names.of_sources(ours)
+    def files_by_name(self, images: Catalog, *, may_share: bool = False) -> Array:
+        """The number of a partner file for each of the images' files, or for each image if they have no files."""
+        partners = self.catalog.names().of_sources(self.catalog.file_firsts[:-1])
+        if images.names().are_paths:
+            firsts = images.file_firsts[:-1]
+            names, is_readable = images.names().of_sources(firsts), images.is_readable[firsts]
         else:
-            ours, readable = np.arange(images.n_images), readable.repeat(images.counts)
-            digits = min(len(each.stem) - len(each.stem.lstrip(string.digits)) for each in partners)
-            parsed = [each._replace(stem=each.stem.zfill(digits)) for each in names.of_images()]  # 7 goes with 007
-        files = pair_by_name(
-            parsed,
-            partners,
-            what=self.what,
-            where=without_secrets(where),
-            optional=np.flatnonzero(~readable[ours]).tolist(),
-            may_share=may_share,
-        )
-        sizes = np.diff(ours, append=len(readable))
-        firsts, lasts = theirs[files], np.append(theirs[1:], len(self.catalog))[files] - 1
-        entries = np.minimum(np.arange(len(readable)) + (firsts - ours).repeat(sizes), lasts.repeat(sizes))
-        self.require_readable(entries[readable])
-        return self.catalog.only(entries)
+            names = padded_like(images.names().of_images(), partners)
+            is_readable = images.is_readable.repeat(images.counts)
+        optional = np.flatnonzero(~is_readable).tolist()
+        paired = pair_by_name(names, partners, what=self.what, where=self.where, optional=optional, may_share=may_share)
+        files = np.array(paired).clip(0)  # any will do for an unreadable image
+        self.require_readable(self.catalog.file_firsts[files[is_readable]])
+        return files
+
+    @property
+    def were_found(self) -> bool:
+        """Whether they are from folders, globs or archives, and so have no order that the user gave."""
+        return len(self.catalog.found_files()) > 0
 
     def in_order(self, images: Catalog) -> Catalog:
         """The catalog of one partner for each image."""
@@ -82,17 +80,15 @@ class Partners:
                 f"there are {self.catalog.n_images:,} {self.what}s for {images.n_images:,} images, so {odd_one}: "
                 "give one for each, in order"
             )
-        ours, theirs = images.names(), self.catalog.names()
-        if not (ours.are_paths and theirs.are_paths and agree_in_order(ours.of_sources(), theirs.of_sources())):
-            require_given_order(images, f"{self.what}s", "give their folder")
+        if images.names().are_paths and self.catalog.names().are_paths:
+            ours, theirs = images.names().of_sources(), self.catalog.names().of_sources()
+            if agree_in_order(ours, theirs):
+                return self.catalog
+            require_no_accident(ours, theirs, self.what)
+        require_given_order(images, f"{self.what}s", "give their folder")
         return self.catalog
 
     def require_readable(self, entries: Array) -> None:
         for entry, fault in self.unreadable.items():
             if entry in entries:
                 raise PatchwhiteError(f"cannot read the {self.what} {fault.name}: {fault.reason}")
-
-
-def _first_sources(catalog: Catalog) -> Array:
-    """The place of each file's first source."""
-    return np.flatnonzero(changes(catalog.sources["file_id"]))

@@ -136,8 +136,16 @@ def _pair(catalog: Catalog, sources: ImageNames) -> Array:
             except PatchwhiteError:
                 if not agree_in_order(ours, theirs):  # as they do where a list of folders repeats the same names
                     raise
-    if first_out_of_number_order(list(sources)) is None:  # or else both sides were sorted as text
+    # Order holds where both sides are sorted as text, or neither.
+    drawn = list(sources)
+    place = first_out_of_number_order(drawn)
+    if place is None:
         require_given_order(catalog, "positions", "give both the same stems")
+    elif names.are_paths and first_out_of_number_order(list(names)) is None:
+        raise PatchwhiteError(
+            f"the positions would be paired in order, but their images were sorted as text, with {drawn[place]} before "
+            f"{drawn[place + 1]}, and these are not: give both the same stems, or the same order. {UNCHECKED}"
+        )
     return np.arange(count)
 
 

@@ -76,7 +76,8 @@ def survey(
 def _with_labels_and_splits(catalog: Catalog, annotations: Annotations, own: OwnLabels) -> Catalog:
     split, record, by_folder = annotations.split, annotations.fitted_split, is_by_folder(annotations.labels)
     divided = DividedSet(catalog) if split == "folder" else None
-    if labels := divided.labels() if divided and by_folder else labels_for(catalog, annotations.labels, own):
+    labels = divided.labels() if divided and by_folder else labels_for(catalog, annotations.labels, own)
+    if labels:
         if by_folder and not divided:
             refuse_splits_as_classes(catalog, [each for each in labels.values if isinstance(each, str)])
         numbers, classes = labels.numbered(annotations.fitted_classes)

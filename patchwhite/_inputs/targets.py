@@ -1,15 +1,17 @@
 """Giving each image its target: a label map, a clean image or a larger one, which is cut at the same places."""
 
+import os
+from collections.abc import Set
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from patchwhite._arrays import Array
+from patchwhite._arrays import Array, places_in_runs
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._formats.source import Layout, ReadOptions
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._inputs.datasets import is_single
+from patchwhite._inputs.datasets import is_path, is_single
 from patchwhite._inputs.find import is_one_file
 from patchwhite._inputs.partners import Partners
 from patchwhite._inputs.walk import Walk
@@ -21,35 +23,44 @@ from patchwhite._preprocessing.scale import pixel_type
 
 def with_targets(catalog: Catalog, given: Any, walk: Walk) -> Catalog:
     """The catalog with a target for each image."""
-    by_name = isinstance(given, str) and not is_one_file(given)
-    if by_name:
-        stacked = catalog.names().are_paths and len(catalog) < catalog.n_images
-    else:
-        given = [given] if is_single(given) and not _is_column(given) else list(given)
-        stacked = len(given) < catalog.n_images
-    images = walk.headers.options
-    options = ReadOptions("bands", images.axes, clips=images.clips, as_stored=True, stacked=stacked)
+    if isinstance(given, Set):
+        raise PatchwhiteError("targets cannot be a set, which has no order: give their folder, a glob or a list")
+    if not is_single(given) or getattr(given, "ndim", 0) == 1:  # that is a table's column
+        given = list(given)
+    reading = walk.headers.options
+    options = ReadOptions(
+        "bands", reading.axes, clips=reading.clips, as_stored=True, stacked=_are_stacks(given, catalog)
+    )
     partners = Partners.of("target", given, walk, options)
-    if not by_name:
-        return replace(catalog, targets=partners.in_order(catalog), target_images=np.arange(catalog.n_images))
-    targets = partners.by_name(catalog, given)
-    counts = catalog.counts if len(targets) == len(catalog) else np.ones(len(targets), int)
-    places = np.arange(catalog.n_images) - (counts.cumsum() - counts).repeat(counts)
-    paired = replace(catalog, targets=targets, target_images=targets.firsts[:-1].repeat(counts) + places)
-    odd = (targets.counts != counts).repeat(counts) & catalog.is_readable.repeat(catalog.counts)
-    if odd.any():
-        source = catalog.image(int(odd.argmax()))[0]
-        target = targets.image(int(paired.target_images[odd.argmax()]))[0]
+    if partners.were_found:
+        return _with_files(catalog, partners.catalog, partners.files_by_name(catalog))
+    return replace(catalog, targets=partners.in_order(catalog), target_images=np.arange(catalog.n_images))
+
+
+def _are_stacks(given: Any, catalog: Catalog) -> bool:
+    """Whether each array among the targets must be for several images."""
+    items = given if isinstance(given, list) else [given]
+    if any(is_path(each) and not is_one_file(os.fspath(each)) for each in items[:1]):
+        return catalog.names().are_paths and len(catalog) < catalog.n_images
+    return len(items) < catalog.n_images
+
+
+def _with_files(catalog: Catalog, found: Catalog, files: Array) -> Catalog:
+    """The catalog with the images of these files as targets. Within a file, they are taken in order."""
+    ours = np.diff(catalog.firsts[catalog.file_firsts]) if catalog.names().are_paths else np.ones(len(files), int)
+    theirs = np.diff(found.firsts[found.file_firsts])[files]
+    is_odd = (ours != theirs).repeat(ours) & catalog.is_readable.repeat(catalog.counts)
+    if is_odd.any():
+        image = int(is_odd.argmax())
+        pair = ours.cumsum().searchsorted(image, side="right")
         raise PatchwhiteError(
-            f"the target {target.name} has {target.n_images:,} image(s), and {source.name} has {source.n_images:,}: "
-            "give one for each"
+            f"the target {found[found.file_firsts[files[pair]]].name} has {theirs[pair]:,} image(s), and "
+            f"{catalog.image(image)[0].name} has {ours[pair]:,}: give one for each"
         )
-    return paired
-
-
-def _is_column(given: Any) -> bool:
-    """Whether it is a table's column, of paths or of arrays."""
-    return getattr(given, "ndim", 0) == 1
+    n_sources = np.diff(found.file_firsts)[files]
+    targets = found.only(found.file_firsts[files].repeat(n_sources) + places_in_runs(n_sources))
+    target_images = (theirs.cumsum() - theirs).repeat(ours) + places_in_runs(ours)
+    return replace(catalog, targets=targets, target_images=target_images)
 
 
 def target_layout(catalog: Catalog) -> Layout:
