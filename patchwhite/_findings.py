@@ -23,6 +23,7 @@ Code = Literal[
     "undeclared_fill",
     "dominant_image",
     "mixed_profiles",
+    "unknown_images",
     "table_reading",
 ]
 

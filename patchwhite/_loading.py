@@ -69,7 +69,7 @@ def _split_in_folder(path: Path, n_fitted: int) -> SplitRecord | None:
     folder = ResultFolder(path)
     if not folder.splits or folder.summary.get("n_fitted") != n_fitted or folder.applied_model:
         return None
-    record, positions = SplitRecord.of(folder.names, None, TRAIN), folder.mapped("positions.npy")
+    record, positions = SplitRecord.of(folder.names).with_splits(TRAIN), folder.mapped("positions.npy")
     with folder.reading():
         for name, rows in folder.splits.items():
             record.splits[positions[rows, 0]] = SPLITS.index(name)

@@ -14,68 +14,84 @@ SPLITS = ("train", "val", "test")
 TRAIN, NEW = 0, -1
 ENTRY = np.dtype([("stem", "<u4"), ("key", "<u4"), ("parent", "<u4"), ("grandparent", "<u2"), ("split", "i1")])
 # An image's key changes when its files are given in another way, as a list and not as their folder, and then several
-# may have the same key. So it is known by the most fields that agree, among the entries that are left.
-# An image without a file has its contents for a stem, so it is known even if it has moved to another index.
-EVERY_FIELD = ("stem", "key", "parent", "grandparent")
+# may have the same key. So it is known by the first of these that it shares with an entry that is still left.
+# An image without a file of its own has its contents for a stem, and its index for a key.
 AGREEMENTS: tuple[list[tuple[str, ...]], ...] = (
-    [EVERY_FIELD],
+    [("stem", "key", "parent", "grandparent")],
     [("stem", "key", "parent"), ("stem", "parent", "grandparent")],
-    [("key",), ("stem", "parent")],
+    [("stem", "key"), ("stem", "parent")],
     [("stem",)],
+    [("key",)],
 )
+BY_STEM, BY_INDEX, UNKNOWN = range(len(AGREEMENTS) - 2, len(AGREEMENTS) + 1)
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
 class SplitRecord:
     entries: Array
-    """An ENTRY for each image. Its split is a place in SPLITS."""
+    """An ENTRY for each image. Its split is a place in SPLITS, or NEW."""
 
     @classmethod
-    def of(cls, names: ImageNames, contents: Array | None, splits: Array | int = NEW) -> SplitRecord:
-        """The record of these images. `contents` has a checksum, or else 0, for each that has no file."""
+    def of(cls, names: ImageNames, contents: Array | None = None) -> SplitRecord:
+        """The record of these images, which are in no split yet. `contents` has a checksum, or else 0, for each."""
         stems, subfolders, parents, grandparents = _checksums(names).repeat(names.counts, axis=0).T
         # The images within one file differ in their numbers, and those that have no file in their ids.
-        in_memory = names.key_starts.repeat(names.counts) == IN_MEMORY
-        stems += np.where(
-            in_memory, names.ids, names.numbers.clip(0).repeat(names.counts) + places_in_runs(names.counts)
-        )
+        numbers = names.numbers.clip(0).repeat(names.counts) + places_in_runs(names.counts)
+        stems += np.where(names.key_starts.repeat(names.counts) == IN_MEMORY, names.ids, numbers)
         entries = np.empty(len(stems), ENTRY)
         entries["stem"] = stems if contents is None else np.where(contents != 0, contents, stems)
         entries["key"] = stems + subfolders
         entries["parent"] = parents
         entries["grandparent"] = grandparents
-        entries["split"] = splits
+        entries["split"] = NEW
         return cls(entries)
 
     @property
     def splits(self) -> Array:
         return self.entries["split"]
 
+    def with_splits(self, splits: Array | int) -> SplitRecord:
+        entries = self.entries.copy()
+        entries["split"] = splits
+        return SplitRecord(entries)
+
+    def only(self, images: Array) -> SplitRecord:
+        return SplitRecord(self.entries[images])
+
     def __add__(self, other: SplitRecord) -> SplitRecord:
         return SplitRecord(np.concatenate([self.entries, other.entries]))
 
     def recall(self, images: SplitRecord) -> tuple[Array, Array]:
-        """For each image, the split that it was in, or NEW; and whether more than its stem told that.
+        """For each image, the split that it was in, or NEW; and which of the AGREEMENTS told that, or UNKNOWN.
 
         Where several entries fit, the first of their splits counts. So what may have been fitted stays in train.
         """
-        splits = np.full(len(images.entries), NEW, np.int8)
-        by_stem_alone = np.zeros(len(splits), bool)
+        splits, known_by = np.full(len(images.entries), NEW, np.int8), np.full(len(images.entries), UNKNOWN, np.int8)
         left = self.entries
-        for alternatives in AGREEMENTS:
+        for agreement, alternatives in enumerate(AGREEMENTS):
             places = np.flatnonzero(splits == NEW)
             if not (len(places) and len(left)):
                 break
             splits[places], left = _match(images.entries[places], left, alternatives)
-            by_stem_alone[places] = alternatives is AGREEMENTS[-1]
-        return splits, (splits != NEW) & ~by_stem_alone
+            known_by[places[splits[places] != NEW]] = agreement
+        return splits, known_by
 
     def fitted_among_held_out(self, images: SplitRecord) -> Array:
-        """The places of the images that are now outside train, though this record has them there and nowhere else."""
-        before, now = _mixed(self.entries, EVERY_FIELD), _mixed(images.entries, EVERY_FIELD)
-        explained = np.concatenate([before[self.splits > TRAIN], now[images.splits <= TRAIN]])
-        return np.flatnonzero(np.isin(now, before) & ~np.isin(now, explained))
+        """The places of the images that are now outside train, though this record has them there and nowhere else.
+
+        Splits often repeat each other's stems, so those count in another folder only if train is at hand and lacks them.
+        """
+        in_train = images.splits == TRAIN
+        is_leaking = np.zeros(len(in_train), bool)
+        alternatives: list[tuple[str, ...]] = [("stem", "parent", "grandparent")]
+        if in_train.any():
+            alternatives += [("stem", "parent"), ("stem",)]
+        for fields in alternatives:
+            before, now = _mixed(self.entries, fields), _mixed(images.entries, fields)
+            namesakes = np.concatenate([before[self.splits > TRAIN], now[in_train]])
+            is_leaking |= np.isin(now, before) & ~np.isin(now, namesakes)
+        return np.flatnonzero(is_leaking & (images.splits > TRAIN))
 
 
 def _checksums(names: ImageNames) -> Array:

@@ -1,5 +1,6 @@
 """One rule pairs images with their masks, targets, labels and positions. Each image here holds its own number."""
 
+import itertools
 import shutil
 
 import imageio.v3 as iio
@@ -153,10 +154,8 @@ def test_lists_that_only_sorting_or_the_disk_put_in_order(tmp_path, kind):
 
 
 def test_images_and_targets_side_by_side_in_each_split(tmp_path):
-    write(
-        tmp_path,
-        {f"{split}/{kind}/{n}.png": n + len(split) for split in ("train", "test") for kind in "xy" for n in (1, 2)},
-    )
+    for split, kind in itertools.product(("train", "test"), "xy"):
+        write(tmp_path / split / kind, {f"{n}.png": n + len(split) for n in (1, 2)})
     drawn = pw.sample(tmp_path / "*/x", targets=tmp_path / "*/y", split="folder", patch_size=1, max_value=1)
     assert np.array_equal(drawn.targets.ravel(), drawn.patches.ravel())
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import cut, refused
 from hypothesis import given, settings
@@ -158,6 +160,50 @@ def test_images_without_files_are_known_wherever_they_move(rng, form):
     assert all(later[number] == first[number] for number in range(5, 40))
 
 
+@pytest.mark.parametrize("kind", ["npy", "parquet"])
+def test_the_rows_of_a_file_are_known_wherever_they_move(tmp_path, kind):
+    def split_by_number(numbers, inputs=None, **options):
+        images, path = np.array([picture(number) for number in numbers]), tmp_path / f"rows.{kind}"
+        if kind == "npy":
+            np.save(path, images)
+        else:
+            pq.write_table(pa.table({"image": list(map(encoded, images))}), path)
+        result = pw.run(inputs(images) if inputs else path, split=SHARES, patch_size=2, **options)
+        assert not any("knows none" in finding for finding in result.summary["findings"])
+        return result.model, split_of(result, lambda name: numbers[int(name.rpartition("[")[2][:-1])])
+
+    model, first = split_by_number(range(40))
+    in_memory = (lambda images: images / 255) if kind == "npy" else lambda images: map(encoded, images)
+    for inputs in (None, in_memory):
+        assert split_by_number(range(39, 2, -1), inputs, model=model)[1].items() <= first.items()
+
+
+def test_a_dataset_that_transforms_its_files_is_known_by_them(tmp_path):
+    vision, data = pytest.importorskip("torchvision"), pytest.importorskip("torch.utils.data")
+    first = pw.run(grove(tmp_path / "in", range(40)), split=SHARES, patch_size=2)
+    flipped = vision.datasets.ImageFolder(tmp_path / "in", vision.transforms.RandomHorizontalFlip(1))
+    subset = data.Subset(flipped, range(39, 2, -1))
+    later = pw.run([picture(99), subset], model=first.model, split=SHARES, labels=False)
+    for name, part in later.splits.items():
+        files = [flipped.samples[subset.indices[image - 1]][0] for image in set(part.positions[:, 0]) - {0}]
+        assert {split_of(first)[number_of(file)] for file in files} == {name}
+
+
+def test_a_note_tells_if_no_image_is_known(tmp_path):
+    model = pw.fit(grove(tmp_path, range(20)), split=SHARES, patch_size=2)
+    result = pw.run(list(map(picture, range(20))), model=model, split=SHARES)
+    assert any("knows none of these images" in finding for finding in result.summary["findings"])
+    with refused("none of these was in val"):
+        pw.run(tmp_path, model=pw.fit(tmp_path, split=(0.5, 0.5), patch_size=2), split=SHARES)
+
+
+def test_a_fitted_file_that_is_moved_to_the_test_folder(divided):
+    model = pw.fit(divided, split="folder", patch_size=2)
+    (divided / "train/oak/3.png").rename(divided / "test/oak/3.png")
+    with refused(r"3\.png would be in the split test"):
+        pw.run(divided, model=model, split="folder")
+
+
 def encoded(pixels):
     return iio.imwrite("<bytes>", pixels, extension=".png")
 
@@ -165,7 +211,7 @@ def encoded(pixels):
 def test_other_pixels_at_the_same_indices_keep_the_split(rng):
     images = rng.random((40, 8, 8))
     first = pw.run(images, split=SHARES, patch_size=2)
-    assert split_of(pw.run(images**2, model=first.model, split=SHARES, seed=5), str) == split_of(first, str)
+    assert split_of(pw.run(images.swapaxes(1, 2), model=first.model, split=SHARES, seed=5), str) == split_of(first, str)
 
 
 def test_the_record_is_small_and_goes_wherever_the_model_does(tmp_path, rng):
@@ -247,6 +293,8 @@ def test_bad_splits_by_folder(divided):
     on_all = pw.fit(divided, split=(0.9, 0.1), patch_size=2)
     with refused(r"\.png would be in the split (val|test), but the model was fitted on it"):
         pw.run(divided, model=on_all, **options)
+    with refused("was fitted on it"):
+        pw.run(sorted(shutil.copytree(divided, divided.with_name("copy")).iterdir()), model=on_all, **options)
     with refused("was fitted on it"):
         pw.run(divided, model=on_all, positions=pw.sample(divided, **options))
     with refused("nothing to fit"):

@@ -348,6 +348,8 @@ def test_a_result_goes_through_a_loader_as_it_is(cat, tmp_path):
     items = dataset.__getitems__([0, 1, 2])
     items.reverse()  # as a collate_fn may, before it calls the default one
     assert torch.equal(torch.utils.data.default_collate(items)[2], targets[:3].flip(0))
+    assert torch.equal(dataset[2:5][0], dataset[[2, 3, 4]][0])
+    assert torch.equal(dataset[2:5][0], patches[2:5])
     dataset[-1][0].zero_()
     assert torch.equal(dataset[-1][0], patches[-1])
     pw.run(strips, out=tmp_path, overwrite=True, seed=1, **options)
@@ -389,6 +391,8 @@ def test_a_patch_dataset_keeps_the_models_split_and_cuts_targets(rng):
     assert images_drawn(split=(0.6, 0.2, 0.2), seed=7) == images_drawn(subset="train") == of_split["train"]
     assert images_drawn(split=(0.5, 0.5), subset="test") == images_drawn(subset="test") == of_split["test"]
     assert images_drawn() == set(range(20))
+    with refused(r"does not know array\[20\]: give split"):
+        PatchDataset(result.model, [*images, rng.random((12, 12))], subset="train")
     with refused("none of these images is in the split val"):
         PatchDataset(pw.fit(images, patch_size=3), images, subset="val")
 

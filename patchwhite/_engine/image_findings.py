@@ -24,6 +24,10 @@ from patchwhite._preprocessing.step import nonlinear
 
 DOMINANT = 10  # times the others' variance; among ordinary photographs, the busiest has about 5
 FAR = 20  # times the spread of the other pixels
+UNKNOWN_IMAGES = (
+    "The model's split knows none of these images by its name or its pixels. If they are the model's own in another "
+    "form and order, some that it was fitted on are now held out: give them as they were given to the fit."
+)
 
 
 def findings_of_images(job: Job, sampled: Sampled, fit: Fit) -> list[Finding]:
@@ -31,6 +35,8 @@ def findings_of_images(job: Job, sampled: Sampled, fit: Fit) -> list[Finding]:
     if not job.reader.fitted:
         # A fill also makes its image dominate, and is the more useful thing to hear.
         findings.append(_fill(job, sampled, fit) or _dominant_image(job, sampled, fit))
+    if not job.catalog.is_recognized:
+        findings.append(Finding("unknown_images", UNKNOWN_IMAGES))
     if not job.preprocessing.find(LinearLight):
         findings.append(_mixed_profiles(job.catalog))
     return [finding for finding in findings if finding]

@@ -178,7 +178,7 @@ class Job:
         if not self.is_split:
             return None
         record = self.catalog.as_record(self.split_of_each_image())
-        return SplitRecord(record.entries[record.splits != NEW])
+        return record.only(record.splits != NEW)
 
     def split_of_each_image(self) -> Array:
         """Its place in SPLITS; NEW for one that given positions leave out."""

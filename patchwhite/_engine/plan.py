@@ -116,6 +116,11 @@ def plan_splits(catalog: Catalog, splits: dict[str, Array], quotas: Array, width
     count, pixels = 0, 0
     for name, images in splits.items():
         if not quotas[images].any():
+            if catalog.split_record and not len(images):
+                raise PatchwhiteError(
+                    f"the split {name} would get no patch: the model keeps each image that it knows where it was, "
+                    f"and none of these was in {name}. Add new images, or fit again with this split"
+                )
             remedy = "Add images, or raise count or that share" if len(quotas) >= len(splits) else "Add images"
             raise PatchwhiteError(
                 f"the split {name} would get no patch: split divides the {len(quotas):,} image(s), never the patches "

@@ -4,6 +4,7 @@ No library is imported for this. A dataset is told by its type's name, or by wha
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from patchwhite._arrays import is_tensor
@@ -30,11 +31,21 @@ def _own_classes(dataset: Any, columns: Columns) -> Iterable[object]:
     return classes if isinstance(classes, list | tuple) and not getattr(dataset, "target_transform", None) else ()
 
 
+def _own_files(dataset: Any) -> list[Any]:
+    """As torchvision's `DatasetFolder` has them."""
+    samples = getattr(dataset, "samples", None)
+    if not (isinstance(samples, list) and all(isinstance(each, tuple) and is_path(each[0]) for each in samples)):
+        return []
+    return [each[0] for each in samples]
+
+
 class Adapter(NamedTuple):
     recognizes: Callable[[Any], bool]
     items: Callable[[Any, Columns], Any] = _itself
     """Gives what to read in the dataset's place: a list, a dataset, a stream or `Stacked`."""
     classes: Callable[[Any, Columns], Iterable[object]] = _own_classes
+    files: Callable[[Any], list[Any]] = _own_files
+    """Gives the path behind each of its items, if it tells those."""
 
 
 def items_of(inputs: Any, columns: Columns) -> Any:
@@ -44,6 +55,11 @@ def items_of(inputs: Any, columns: Columns) -> Any:
 def classes_of(inputs: Any, columns: Columns) -> ClassNames:
     """The names that an input's labels are places among; none if it has no such names."""
     return distinct_names(_adapter_for(inputs).classes(inputs, columns)) if columns.with_labels else ()
+
+
+def files_of(inputs: Any) -> list[Any]:
+    """The paths that a dataset loads its items from; none if it does not tell them."""
+    return _adapter_for(inputs).files(inputs)
 
 
 def _adapter_for(inputs: Any) -> Adapter:
@@ -115,6 +131,16 @@ def _wrapped_classes(wrapper: Any, columns: Columns) -> Iterable[object]:
     return _own_classes(wrapper, columns) or classes_of(inner, columns)
 
 
+def _concatenated_files(dataset: Any) -> list[Any]:
+    parts = list(map(files_of, dataset.datasets))
+    return list(chain.from_iterable(parts)) if all(parts) else []
+
+
+def _subset_files(subset: Any) -> list[Any]:
+    files = files_of(subset.dataset)
+    return [files[index] for index in subset.indices] if files else []
+
+
 def _is_unordered(inputs: Any) -> bool:
     return isinstance(inputs, Collection) and not hasattr(inputs, "__getitem__")
 
@@ -125,7 +151,8 @@ ADAPTERS = (
     Adapter(_is_hugging_face, _hugging_face_items, _hugging_face_classes),
     Adapter(_is_called("ImageFolder"), _image_folder_items),
     Adapter(_is_called("TensorDataset"), _tensor_items),
-    Adapter(_is_called("ConcatDataset"), _concatenated_items, _concatenated_classes),
+    Adapter(_is_called("ConcatDataset"), _concatenated_items, _concatenated_classes, _concatenated_files),
+    Adapter(_is_called("Subset"), classes=_wrapped_classes, files=_subset_files),
     Adapter(lambda wrapper: getattr(wrapper, "dataset", None) is not None, classes=_wrapped_classes),
     Adapter(_is_unordered, lambda collection, _: list(collection)),
     Adapter(lambda anything: True),

@@ -52,12 +52,14 @@ class Catalog:
     labels: Array | None = None
     """For each image, its place in `classes`."""
     classes: list[str] | None = None
-    checksums: Array | None = None
-    """If the images are split, that of each one's contents, or 0. Only those without a file have one."""
+    identities: SplitRecord | None = None
+    """If the images may be split, what a record would know each by."""
     splits: Array | None = None
     """For each image, its place in SPLITS, if its folder or a model has settled that."""
     split_record: SplitRecord | None = None
     """If a model has, its record with the new images added."""
+    is_recognized: bool = True
+    """False if that record knew none of the images by name or by contents."""
     skipped: tuple[Skipped, ...] = ()
     """The files that were left out."""
     passed_over: Counter[str] = field(default_factory=Counter)
@@ -189,7 +191,8 @@ class Catalog:
         return ImageNames(self.files, sources["number"], self.counts, sources["first_id"], sources["key_start"])
 
     def as_record(self, splits: Array | int = NEW) -> SplitRecord:
-        return SplitRecord.of(self.names(), self.checksums, splits)
+        assert self.identities
+        return self.identities.with_splits(splits)
 
     def found_files(self) -> Array:
         """The names of the files that a search or an archive gave, in an order that is not the user's own."""
@@ -218,7 +221,7 @@ class Catalog:
             masks=others.masks,
             target_images=self.target_images[images] if self.targets else self.target_images,
             labels=None if self.labels is None else self.labels[images],
-            checksums=None if self.checksums is None else self.checksums[images],
+            identities=self.identities and self.identities.only(images),
             splits=None if self.splits is None else self.splits[images],
             skipped=all_skipped,
         )

@@ -1,41 +1,69 @@
-"""Checksums by which a split knows an image that has no file, wherever it is in its array or dataset."""
+"""Checksums by which a split knows an image that has no file of its own, wherever it is among the others."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain, repeat
 from zlib import crc32
 
 import numpy as np
 
 from patchwhite._arrays import Array, spans
-from patchwhite._formats.source import Source, Sources
+from patchwhite._formats.source import Source, Sources, UnreadableError, decoding
 from patchwhite._inputs.memory import Held, SmallImages
 
-LINES = 3
+LINES = 4
 IMAGES_AT_ONCE = 1024
 
 
 def checksums_of_pixels(images: Array) -> Iterable[int]:
-    """Of a few lines of each of these (n, h, ...) images. Those that share one are only kept on the safe side."""
+    """Of where the values rise along a few lines of each of these (n, ..., w, c) images.
+
+    That does not change with their type or their scale. Images that share a checksum only stay on the safe side.
+    """
     step = -(-images.shape[1] // LINES)
-    lines = np.ascontiguousarray(images[:, step // 2 :: step])
-    return map(crc32, np.frombuffer(lines, f"V{lines[0].nbytes}").tolist())
+    lines = np.ascontiguousarray(images[:, step // 2 :: step]).reshape(len(images), -1)
+    channels = images.shape[-1]
+    rises = np.packbits(lines[:, channels:] > lines[:, :-channels], axis=1)
+    return map(crc32, rises.view(f"V{rises.shape[1]}").ravel().tolist()) if rises.size else repeat(0, len(images))
 
 
 def checksums_of(source: Source | Sources) -> Iterable[int]:
-    """One for each image; 0 for those of files, and of arrays that would have to be decoded."""
-    if isinstance(source, Source) and len(source.checksums) == source.n_images:
-        return source.checksums
-    store = source.files.store if isinstance(source, Sources) else source.file.store
-    if not (isinstance(store, Held) and store.arrays and store.is_in_memory):
-        return repeat(0, source.n_images)
-    if isinstance(source, Sources):
-        return _of_small_images(source)
-    places = np.arange(source.n_images)
-    stacks = (source.read(places[some]).pixels for some in spans(len(places), IMAGES_AT_ONCE))
-    return chain.from_iterable(map(checksums_of_pixels, stacks))
+    """One for each image; 0 where it has a file's name, or would have to be decoded."""
+    with suppress(UnreadableError):  # reading it for its patches will tell
+        if isinstance(source, Sources):
+            return _of_columns(source)
+        if len(source.checksums) == source.n_images:
+            return source.checksums
+        if _is_row_of_table(source.name):
+            with decoding(source.name):
+                return [crc32(source.file.read())] * source.n_images
+        if _is_at_hand(source):
+            places = np.arange(source.n_images)
+            stacks = (source.read(places[some]).pixels for some in spans(len(places), IMAGES_AT_ONCE))
+            return list(chain.from_iterable(map(checksums_of_pixels, stacks)))
+    return repeat(0, source.n_images)
 
 
-def _of_small_images(sources: Sources) -> Iterable[int]:
-    for array, layout in zip(sources.files.store.read_all(sources.files), sources.layouts, strict=True):
+def _of_columns(sources: Sources) -> Iterable[int]:
+    files = sources.files
+    if _is_row_of_table(files.at(0).name):
+        with decoding(files.at(0).name):
+            return list(map(crc32, files.store.read_all(files)))
+    if not isinstance(files.store, Held):
+        return repeat(0, len(files))
+    checksums: list[int] = []
+    for array, layout in zip(files.store.read_all(files), sources.layouts, strict=True):
         assert isinstance(layout.read, SmallImages)
-        yield from checksums_of_pixels(layout.read.decode([array]).pixels)
+        checksums += checksums_of_pixels(layout.read.decode([array]).pixels)
+    return checksums
+
+
+def _is_row_of_table(name: str) -> bool:
+    return name.endswith("]") and name.rpartition("[")[0].lower().endswith(".parquet")
+
+
+def _is_at_hand(source: Source) -> bool:
+    """Whether it is an array in memory, or a stack in a file that is mapped."""
+    if isinstance(source.file.store, Held):
+        return bool(source.file.store.arrays) and source.file.store.is_in_memory
+    return source.n_images > 1 and source.layout.chunks == (1, 1)

@@ -210,8 +210,8 @@ class _Run:
         if self._items and self._spooled != self._spool.wants(self._size):
             return False
         if self._checksums:
-            lines = np.frombuffer(self._bytes_of(image), np.uint8).reshape(1, self._layout.extent[0], -1)
-            self._checksums += checksums_of_pixels(lines)
+            pixels = np.frombuffer(self._bytes_of(image), self._layout.dtype).reshape(self._layout.shape)
+            self._checksums += checksums_of_pixels(pixels)
         if self._spooled:
             self._spool.write(self._bytes_of(image))
         elif self._items:

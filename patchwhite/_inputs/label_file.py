@@ -68,11 +68,8 @@ def _name_column(rows: Rows, header: list[str], columns: Sequence[int], images: 
     of_labels = likely_label_columns(header)
     counts = {column: images_named(column) for column in columns if header[column] not in of_labels} or {0: (0, 0)}
     best = [column for column, count in counts.items() if count == max(counts.values())]
-    if (
-        len(columns) > 2
-        and any(counts[best[0]])
-        and len({tuple(row[column] for row in rows[1:]) for column in best}) > 1
-    ):
+    readings = {tuple(row[column] for row in rows[1:]) for column in best}
+    if len(columns) > 2 and len(readings) > 1 and any(counts[best[0]]):
         titles = some_of([header[column] for column in best])
         raise PatchwhiteError(f"in {path}, the columns {titles} could each name the images: keep only the right one")
     return best[0]

@@ -14,7 +14,7 @@ from patchwhite._errors import PatchwhiteError, some_of
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.labels import UNLABELLED, ImageLabels
 from patchwhite._names import PathParts
-from patchwhite._split_record import NEW, SPLITS, SplitRecord
+from patchwhite._split_record import BY_INDEX, BY_STEM, NEW, SPLITS, UNKNOWN, SplitRecord
 from patchwhite.stages.sample import deal_images
 
 FOLDER_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -30,15 +30,15 @@ def split_names(shares: Sequence[float]) -> tuple[str, ...]:
 def with_recalled_splits(catalog: Catalog, record: SplitRecord, shares: Sequence[float], seed: int) -> Catalog:
     """The catalog with each known image where it was, the others dealt out, and a record that has those too."""
     images = catalog.as_record()
-    splits, are_recorded = record.recall(images)
+    splits, known_by = record.recall(images)
     if (splits == NEW).any():
         share_of = dict(zip(split_names(shares), shares, strict=True))
         classes = np.zeros(len(splits), int) if catalog.labels is None else catalog.labels
         splits = deal_images(classes, splits, [share_of.get(name, 0) for name in SPLITS], seed)
-    images.splits[:] = splits
-    if not are_recorded.all():
-        record += SplitRecord(images.entries[~are_recorded])
-    return replace(catalog, splits=splits, split_record=record)
+    to_record = np.isin(known_by, (BY_STEM, UNKNOWN))  # a stem alone may be another image's
+    if to_record.any():
+        record += images.with_splits(splits).only(to_record)
+    return replace(catalog, splits=splits, split_record=record, is_recognized=bool((known_by < BY_INDEX).any()))
 
 
 def refuse_fitted_images(catalog: Catalog, splits: Array, record: SplitRecord) -> None:
@@ -48,6 +48,16 @@ def refuse_fitted_images(catalog: Catalog, splits: Array, record: SplitRecord) -
         raise PatchwhiteError(
             f"{catalog.name_of(leaking[0])} would be in the split {SPLITS[splits[leaking[0]]]}, but the model was "
             "fitted on it: give split as shares, which keeps the model's own, or fit again with this split"
+        )
+
+
+def refuse_new_images(catalog: Catalog, record: SplitRecord) -> None:
+    """Raise unless this record has a split for every image."""
+    is_new = record.recall(catalog.as_record())[0] == NEW
+    if is_new.any():
+        raise PatchwhiteError(
+            f"the model's split does not know {catalog.name_of(int(is_new.argmax()))}: "
+            'give split, as shares or "folder", to say where new images go'
         )
 
 

@@ -1,5 +1,6 @@
 """From what the user gave to a catalog of images, by their headers alone."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from patchwhite._errors import PatchwhiteError
 from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
+from patchwhite._inputs.datasets import is_path
 from patchwhite._inputs.find import Search
 from patchwhite._inputs.headers import Headers
 from patchwhite._inputs.label_sources import columns_for, is_by_folder, labels_for
@@ -57,8 +59,7 @@ def survey(
         spool=Spool(private),
         with_checksums=bool(annotations.split) or annotations.has_positions,
     )
-    partner_paths = tuple(each for each in (mask, targets) if isinstance(each, str))
-    walk = Walk(headers, Search(options.clips, partner_paths), mapper)
+    walk = Walk(headers, Search(options.clips, (*_paths_in(mask), *_paths_in(targets))), mapper)
     catalog, skipped = walk.catalog(inputs)
     if not len(catalog):
         raise PatchwhiteError("no images given")
@@ -71,6 +72,10 @@ def survey(
         catalog = catalog.without([each._replace(image_id=catalog[entry].first_id) for entry, each in skipped.items()])
     _check(catalog, options)
     return catalog
+
+
+def _paths_in(given: Any) -> list[str]:
+    return [os.fspath(each) for each in (given if isinstance(given, list | tuple) else [given]) if is_path(each)]
 
 
 def _with_labels_and_splits(catalog: Catalog, annotations: Annotations, own: OwnLabels) -> Catalog:

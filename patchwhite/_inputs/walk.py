@@ -12,7 +12,7 @@ import numpy as np
 from patchwhite._arrays import Array, spans
 from patchwhite._formats.files import File
 from patchwhite._formats.source import ReadOptions, Source, Sources
-from patchwhite._inputs.adapters import Stacked, classes_of, items_of
+from patchwhite._inputs.adapters import Stacked, classes_of, files_of, items_of
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.checksums import checksums_of
 from patchwhite._inputs.clips import as_clips
@@ -23,7 +23,8 @@ from patchwhite._inputs.items import Entry, Items, describe_items
 from patchwhite._inputs.labels import ClassNames, OwnLabels, as_label, labels_of, named
 from patchwhite._inputs.memory import NO_FILE, describe_arrays
 from patchwhite._inputs.on_error import Skipped
-from patchwhite._names import is_url
+from patchwhite._names import ImageNames, is_url
+from patchwhite._split_record import SplitRecord
 
 Inputs = Any
 """A path, a URL, an array, a tensor, a PIL image or encoded bytes; or a list, dataset or generator of these."""
@@ -40,6 +41,8 @@ class Walk:
     labels: OwnLabels = field(init=False, default_factory=OwnLabels)
     _named_files: list[Array] = field(init=False, default_factory=list)
     _checksums: array[int] = field(init=False, default_factory=lambda: array("I"))
+    _files_of_items: dict[int, list[Any]] = field(init=False, default_factory=dict)
+    """By the index of a dataset's first image."""
 
     def catalog(self, inputs: Inputs) -> tuple[Catalog, dict[int, Skipped]]:
         """All the sources and, by their places, the unreadable files. Each of those stands there as one image."""
@@ -47,7 +50,17 @@ class Walk:
         described = self._sources(inputs)
         catalog = Catalog.of(self._noting(_each_image_once(described) if self.search.once else described, skipped))
         catalog = replace(catalog, named_files=tuple(self._named_files), passed_over=self.search.passed_over)
-        return replace(catalog, checksums=np.array(self._checksums) if self.headers.with_checksums else None), skipped
+        if self.headers.with_checksums and len(catalog):
+            catalog = replace(catalog, identities=self._identities(catalog))
+        return catalog, skipped
+
+    def _identities(self, catalog: Catalog) -> SplitRecord:
+        """An image that a dataset loads from a file is known by that file, however it is transformed."""
+        record = SplitRecord.of(catalog.names(), np.array(self._checksums))
+        for first, files in self._files_of_items.items():
+            names = ImageNames.of_texts(list(map(os.fspath, files)))
+            record.entries[first : first + len(files)] = SplitRecord.of(names).entries
+        return record
 
     def _noting(self, described: Iterable[Described], skipped: dict[int, Skipped]) -> Iterator[Source | Sources]:
         """The sources. Their labels and checksums are gathered on the way, and unreadable files go into `skipped`."""
@@ -66,14 +79,17 @@ class Walk:
             yield each
             entry += len(each.files) if isinstance(each, Sources) else 1
 
-    def _sources(self, inputs: Inputs) -> Iterable[Described]:
+    def _sources(self, inputs: Inputs) -> Iterator[Described]:
         """With the names of their classes for labels, if the inputs tell those."""
-        columns = self.headers.columns
-        described, classes = self._from_items(items_of(inputs, columns)), classes_of(inputs, columns)
-        if not classes:
-            return described
-        self.labels.class_lists[classes] = None
-        return (_with_class_names(each, classes) for each in described)
+        columns, first = self.headers.columns, len(self._checksums)
+        items, classes = items_of(inputs, columns), classes_of(inputs, columns)
+        if classes:
+            self.labels.class_lists[classes] = None
+        for described in self._from_items(items):
+            yield _with_class_names(described, classes) if classes else described
+        files = files_of(inputs) if self.headers.with_checksums and items is inputs else []
+        if files and len(files) == len(self._checksums) - first:
+            self._files_of_items[first] = files
 
     def _from_items(self, items: Any) -> Iterator[Described]:
         if isinstance(items, Stacked):

@@ -5,11 +5,13 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, IterableDataset, get_worker_info
+from torch.utils.data import Dataset, IterableDataset, default_collate, get_worker_info
 
+from patchwhite._arrays import Array
 from patchwhite._engine.epochs import Epochs
 from patchwhite._errors import PatchwhiteError
 from patchwhite._inputs.config import Config
+from patchwhite._inputs.splits import refuse_new_images
 from patchwhite._inputs.walk import Inputs
 from patchwhite._loading import ModelOrFile, as_model
 from patchwhite._options import image_settings, open_job
@@ -20,7 +22,7 @@ from patchwhite._split_record import SPLITS
 from patchwhite.settings import ABOUT, Settings
 from patchwhite.torch._items import items_at
 
-NEW_IMAGES_TO_TRAIN = (1.0, 0.0)  # as shares
+ANY_SHARES = (1.0, 0.0)  # for images that all have their places in a model's split
 
 
 def as_dataset(sample: Sample) -> Dataset[Any]:
@@ -47,10 +49,14 @@ class SampleDataset(Dataset[Any]):
     def __len__(self) -> int:
         return len(self._arrays.positions)
 
-    def __getitem__(self, index: int) -> Any:
-        return self.__getitems__([index])[0]
+    def __getitem__(self, index: int | slice | Sequence[int]) -> Any:
+        """An item or, as from a `TensorDataset`, a batch of several."""
+        if isinstance(index, slice):
+            index = range(len(self))[index]
+        rows = np.asarray(index)
+        return default_collate(self.__getitems__(rows)) if rows.ndim else self.__getitems__(rows[None])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+    def __getitems__(self, indices: Sequence[int] | Array) -> list[Any]:
         return items_at(self._arrays, np.asarray(indices), self._tile_shape)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,10 +97,13 @@ class PatchDataset(IterableDataset[Any]):
         chosen = image_settings(config, settings, self.model)[0] | {"scheduler": None, "positions": None}
         if subset not in (None, *SPLITS):
             raise PatchwhiteError(f"subset cannot be {subset!r}: choose one of {', '.join(SPLITS)}")
-        if subset and not chosen["split"] and self.model._statistics.split_record:
-            chosen["split"] = NEW_IMAGES_TO_TRAIN
+        record = self.model._statistics.split_record if subset and not chosen["split"] else None
+        if record:
+            chosen["split"] = ANY_SHARES
         with open_job(inputs, chosen, self.model, private=False) as job:
             self._epochs = Epochs(job, self.model, subset or "train")
+        if record:
+            refuse_new_images(job.catalog, record)
         self.classes = self._epochs.catalog.classes
         self._workers = chosen["workers"]
         self._passes = 0
