@@ -80,7 +80,7 @@ class SplitRecord:
     def fitted_among_held_out(self, images: SplitRecord) -> Array:
         """The places of the images that are now outside train, though this record has them there and nowhere else.
 
-        Splits often repeat each other's stems, so those count in another folder only if train is at hand and lacks them.
+        Splits often repeat each other's stems, so one counts in another folder only if train is here and lacks it.
         """
         in_train = images.splits == TRAIN
         is_leaking = np.zeros(len(in_train), bool)
