@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from collections import UserList
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -15,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import patchwhite as pw
+from patchwhite._inputs import spool
 
 TREES = ["elm", "oak"]
 SHARES = (0.5, 0.25, 0.25)
@@ -149,8 +151,10 @@ def test_a_damaged_file_that_only_a_larger_count_meets(tmp_path):
     assert split_of(few).items() <= split_of(many).items()
 
 
-@pytest.mark.parametrize("form", [np.array, list, iter, lambda images: map(encoded, images)])
-def test_images_without_files_are_known_wherever_they_move(rng, form):
+@pytest.mark.parametrize("form", [np.array, list, iter, UserList, lambda images: map(encoded, images)])
+def test_images_without_files_are_known_wherever_they_move(rng, form, monkeypatch):
+    monkeypatch.setattr(spool, "MOST_KEPT", 0)  # as for a dataset's large images
+
     def split_by_number(numbers, **options):
         result = pw.run(form([picture(number) for number in numbers]), split=SHARES, patch_size=2, **options)
         return result.model, split_of(result, lambda name: numbers[int(name[6:-1])])
@@ -187,6 +191,15 @@ def test_a_dataset_that_transforms_its_files_is_known_by_them(tmp_path):
     for name, part in later.splits.items():
         files = [flipped.samples[subset.indices[image - 1]][0] for image in set(part.positions[:, 0]) - {0}]
         assert {split_of(first)[number_of(file)] for file in files} == {name}
+
+
+def test_namesakes_that_cannot_be_told_apart_go_to_train(tmp_path):
+    roots = [grove(tmp_path / year / "raw", range(40)) for year in ("2020", "2021")]
+    first = pw.run(roots, split=(0.5, 0.5), patch_size=2)
+    before, after = split_of(first, str), split_of(pw.run(roots, model=first.model, split=(0.5, 0.5)), str)
+    for name, split in after.items():
+        both = {before[name.replace("2020", "2021")], before[name.replace("2021", "2020")]}
+        assert split == ("train" if "train" in both else "test")
 
 
 def test_a_note_tells_if_no_image_is_known(tmp_path):

@@ -1,5 +1,6 @@
 """Checksums by which a split knows an image that has no file of its own, wherever it is among the others."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, repeat
@@ -7,12 +8,14 @@ from zlib import crc32
 
 import numpy as np
 
-from patchwhite._arrays import Array, spans
+from patchwhite._arrays import Array, runs_of, spans
 from patchwhite._formats.source import Source, Sources, UnreadableError, decoding
 from patchwhite._inputs.memory import Held, SmallImages
+from patchwhite._inputs.spool import Spool
+from patchwhite._names import IN_MEMORY
 
 LINES = 4
-IMAGES_AT_ONCE = 1024
+VALUES_AT_ONCE = 2**22
 
 
 def checksums_of_pixels(images: Array) -> Iterable[int]:
@@ -38,8 +41,8 @@ def checksums_of(source: Source | Sources) -> Iterable[int]:
             with decoding(source.name):
                 return [crc32(source.file.read())] * source.n_images
         if _is_at_hand(source):
-            places = np.arange(source.n_images)
-            stacks = (source.read(places[some]).pixels for some in spans(len(places), IMAGES_AT_ONCE))
+            places, at_once = np.arange(source.n_images), 1 + VALUES_AT_ONCE // math.prod(source.layout.shape[1:])
+            stacks = (source.read(places[some]).pixels for some in spans(len(places), at_once))
             return list(chain.from_iterable(map(checksums_of_pixels, stacks)))
     return repeat(0, source.n_images)
 
@@ -52,9 +55,11 @@ def _of_columns(sources: Sources) -> Iterable[int]:
     if not isinstance(files.store, Held):
         return repeat(0, len(files))
     checksums: list[int] = []
-    for array, layout in zip(files.store.read_all(files), sources.layouts, strict=True):
+    for _, run in runs_of(list(map(id, sources.layouts))):  # like arrays share their layout
+        layout = sources.layouts[run.start]
         assert isinstance(layout.read, SmallImages)
-        checksums += checksums_of_pixels(layout.read.decode([array]).pixels)
+        for some in spans(run.stop, 1 + VALUES_AT_ONCE // math.prod(layout.shape), run.start):
+            checksums += checksums_of_pixels(layout.read.decode(files.store.read_all(files.some(some))).pixels)
     return checksums
 
 
@@ -63,7 +68,9 @@ def _is_row_of_table(name: str) -> bool:
 
 
 def _is_at_hand(source: Source) -> bool:
-    """Whether it is an array in memory, or a stack in a file that is mapped."""
+    """Whether it is an array in memory or in the spool, or a stack in a file that is mapped."""
+    if isinstance(source.file.store, Spool) and source.key_start == IN_MEMORY:
+        return True
     if isinstance(source.file.store, Held):
         return bool(source.file.store.arrays) and source.file.store.is_in_memory
     return source.n_images > 1 and source.layout.chunks == (1, 1)

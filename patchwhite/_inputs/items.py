@@ -188,11 +188,12 @@ class _Run:
         self._axes: str | None = getattr(self._layout.read, "axes", None)
         """None for PIL images."""
         self._labels = [label]
-        self._checksums = list(checksums_of_pixels(stored.pixels)) if headers.with_checksums else []
         self._items = items
         self._spool = headers.spool
         self._size = stored.pixels.nbytes
         self._spooled = items is None or self._spool.wants(self._size)
+        # What is in the spool gets its checksums later, many at a time.
+        self._checksums = [*checksums_of_pixels(stored.pixels)] if headers.with_checksums and not self._spooled else []
         if self._spooled:
             self._read: Any = Spooled(
                 stored.pixels.dtype, stored.pixels.shape[1:], stored.alpha, stored.valid is not None
