@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from patchwhite._arrays import IN_CACHE, Array, Shape, spans
+from patchwhite._arrays import Array, Shape
 from patchwhite._sample import SampleArrays
+
+LARGE_ROW = 8192  # values: from here on, gathering rows before turning them costs more than a loop
 
 
 class _Item(tuple[Any, ...]):
@@ -62,6 +64,10 @@ def _copy_of(array: Any, rows: Array, shape: Shape, n_sides: int) -> Tensor:
     if len(shape) <= n_sides:
         return torch.from_numpy(stored.take(rows, axis=0))
     copy = np.empty((len(rows), shape[-1], *shape[:-1]), stored.dtype)
-    for some in spans(len(rows), 1 + IN_CACHE // stored[0].size):
-        copy[some] = np.moveaxis(stored.take(rows[some], axis=0), -1, 1)
+    channels_first = np.moveaxis(stored, -1, 1)
+    if stored[0].size < LARGE_ROW:
+        copy[...] = np.moveaxis(stored.take(rows, axis=0), -1, 1)
+    else:
+        for place, row in enumerate(rows.tolist()):
+            copy[place] = channels_first[row]
     return torch.from_numpy(copy)
