@@ -212,6 +212,7 @@ def test_a_series_goes_by_its_index_if_that_names_the_files(tmp_path, rng):
         '"size"\t"label"\t"path"\n5\t"oak"\t"C:\\old\\1.JPG"\n6\t"elm"\t"C:\\old\\2.JPG"\n7\t-1\t"C:\\old\\0.JPG"\n',
         ",id,tree\n0,1,oak\n1,2,elm\n2,0,-1\n",
         ",size,label\n1.png,5,oak\n2.png,6,elm\n0.png,7,-1\n",
+        "id\ttree\n0\t1\toak\n1\t2\telm\n2\t0\t-1\n",
         "Trees\n\nfile, label\n1.png, oak\n1.png, oak\n2.png, elm\n0.png, -1.0\n",
     ],
 )

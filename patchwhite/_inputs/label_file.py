@@ -53,6 +53,8 @@ def _rows_of(path: Path) -> Rows:
     if not rows:
         raise PatchwhiteError(f"{path} needs two columns, one of file names and one of labels")
     width = max(map(len, rows))
+    if len(rows) > 1 and len(rows[0]) == len(rows[1]) - 1 == width - 1:  # R gives its row names no cell in the header
+        rows[0].insert(0, "")
     return [row + [""] * (width - len(row)) for row in rows]
 
 

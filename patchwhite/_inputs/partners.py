@@ -89,6 +89,7 @@ class Partners:
         return self.catalog
 
     def require_readable(self, entries: Array) -> None:
-        for entry, fault in self.unreadable.items():
-            if entry in entries:
-                raise PatchwhiteError(f"cannot read the {self.what} {fault.name}: {fault.reason}")
+        needed = entries[np.isin(entries, list(self.unreadable))]
+        if len(needed):
+            fault = self.unreadable[int(needed[0])]
+            raise PatchwhiteError(f"cannot read the {self.what} {fault.name}: {fault.reason}")
