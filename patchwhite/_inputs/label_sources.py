@@ -11,9 +11,11 @@ from patchwhite._errors import PatchwhiteError
 from patchwhite._formats import SUFFIXES, VIDEO_SUFFIXES
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.columns import Columns
+from patchwhite._inputs.given_order import require_given_order
 from patchwhite._inputs.label_file import read_label_file
 from patchwhite._inputs.labels import UNLABELLED, ImageLabels, Label, OwnLabels, as_label
-from patchwhite._inputs.pairing import UNPAIRED, are_related, padded_like, pair_by_name, require_given_order
+from patchwhite._inputs.pairing import UNPAIRED, pair_by_name
+from patchwhite._inputs.stems import are_related, padded_like
 from patchwhite._names import UNNUMBERED, PathParts, parse_paths
 from patchwhite.settings import is_label_file
 

@@ -17,8 +17,8 @@ from patchwhite._formats.source import ARRAY, ReadOptions, Region, Source, Sourc
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.clips import frames_of
 from patchwhite._inputs.datasets import is_path
+from patchwhite._inputs.given_order import require_given_order
 from patchwhite._inputs.memory import describe_arrays
-from patchwhite._inputs.pairing import require_given_order
 from patchwhite._inputs.partners import Partners
 from patchwhite._inputs.walk import Walk
 

@@ -11,15 +11,11 @@ from patchwhite._formats.source import ReadOptions
 from patchwhite._inputs.catalog import Catalog
 from patchwhite._inputs.columns import Columns
 from patchwhite._inputs.find import Search
+from patchwhite._inputs.given_order import agree_in_order, require_given_order, require_no_accident
 from patchwhite._inputs.headers import Headers
 from patchwhite._inputs.on_error import OnError, Skipped
-from patchwhite._inputs.pairing import (
-    agree_in_order,
-    padded_like,
-    pair_by_name,
-    require_given_order,
-    require_no_accident,
-)
+from patchwhite._inputs.pairing import pair_by_name
+from patchwhite._inputs.stems import padded_like
 from patchwhite._inputs.walk import Walk
 from patchwhite._names import without_secrets
 

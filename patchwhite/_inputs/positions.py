@@ -9,13 +9,9 @@ import numpy as np
 from patchwhite._arrays import Array, Shape, as_numbers
 from patchwhite._errors import PatchwhiteError, format_shape
 from patchwhite._inputs.catalog import Catalog
-from patchwhite._inputs.pairing import (
-    agree_in_order,
-    are_related,
-    first_out_of_number_order,
-    pair_by_name,
-    require_given_order,
-)
+from patchwhite._inputs.given_order import agree_in_order, first_out_of_number_order, require_given_order
+from patchwhite._inputs.pairing import pair_by_name
+from patchwhite._inputs.stems import are_related
 from patchwhite._names import ImageNames
 from patchwhite._outputs.folder import SUMMARY
 from patchwhite._outputs.result_folder import ResultFolder
