@@ -230,8 +230,7 @@ class Fit:
     @property
     def patch_shape(self) -> Shape | None:
         """A patch's sides, with its channels if there are several; None for a plain matrix's model."""
-        shape = self._preprocessing.shape
-        return shape[:-1] if shape and shape[-1] == 1 else shape
+        return self._preprocessing.patch_shape
 
     @property
     def epsilon(self) -> float:

@@ -18,7 +18,7 @@ from patchwhite._preprocessing.user_function import TEST_SIDES, Response, UserFu
 from patchwhite._split_record import SPLITS, TRAIN, SplitRecord
 from patchwhite.model import Model
 from patchwhite.results import Result, Sample
-from patchwhite.settings import name_of, patch_size
+from patchwhite.settings import name_of, with_channels
 
 ModelOrFile = Model | str | os.PathLike[str]
 
@@ -102,7 +102,7 @@ def load_result(folder: str | os.PathLike[str], *, preprocess: Callable[[Array],
 
 def _preprocessing_of(folder: ResultFolder) -> Preprocessing:
     """How its images were read."""
-    shape = (*folder.summary["patch_shape"], 1)[: len(patch_size(folder.settings)) + 1]
+    shape = with_channels(folder.summary["patch_shape"], folder.settings)
     preprocessing = Preprocessing.of(folder.settings, shape)
     function, response = preprocessing.find(UserFunction), folder.summary.get("preprocess_response")
     if function and response:

@@ -93,8 +93,7 @@ class Recorder:
         if self.folder is None:
             return {}
         assert sampled.plan
-        *sides, channels = *job.sampler.grid.patch, job.reader.channels
-        about: dict[str, Any] = {"patch_shape": sides if channels == 1 else [*sides, channels]}
+        about: dict[str, Any] = {"patch_shape": list(job.preprocessing.patch_shape or ())}
         function = job.preprocessing.find(UserFunction)
         if function and function.response:
             about["preprocess_response"] = msgspec.json.encode(function.response).decode()

@@ -4,7 +4,7 @@ Steps apply in the order in which their settings stand here. docs/architecture.m
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args, get_type_hints
 
@@ -259,6 +259,11 @@ def patch_size(settings: Mapping[str, Any]) -> tuple[int, ...]:
     """A patch's sides."""
     size: int | tuple[int, ...] = settings["patch_size"]
     return (size, size) if isinstance(size, int) else size
+
+
+def with_channels(patch_shape: Sequence[int], settings: Mapping[str, Any]) -> tuple[int, ...]:
+    """A patch's sides and channels, from a recorded shape that leaves a single channel out."""
+    return (*patch_shape, 1)[: len(patch_size(settings)) + 1]
 
 
 def is_label_file(labels: object) -> bool:

@@ -401,8 +401,9 @@ class Job:
         positions = Positions.of(self.sampling.positions)
         if self.reader.on_error.skips:
             raise PatchwhiteError('positions count every image, so none can be left out: set on_error to "stop"')
-        positions = positions.for_images(self.catalog, self.image_extents(), self.preprocessing.downscale)
-        positions.check_inside(self.image_extents(), self.sampler.grid.patch)
+        extents = self.image_extents()
+        positions = positions.for_images(self.catalog, extents, self.preprocessing.downscale)
+        positions.check_inside(extents, self.sampler.grid.patch)
         return positions
 
 

@@ -164,6 +164,11 @@ class Catalog:
         """For each source, whether it is more than the stand-in for a file that could not be listed."""
         return np.asarray(np.array([layout.shape[-1] > 0 for layout in self.layouts])[self.kinds])
 
+    @property
+    def is_readable_image(self) -> Array:
+        """The same for each image."""
+        return self.is_readable.repeat(self.counts)
+
     def per_image(self, per_layout: Iterable[object]) -> Array:
         """A value for each image, from one for each layout."""
         per_source: Array = np.array(list(per_layout))[self.kinds]

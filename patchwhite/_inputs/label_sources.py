@@ -59,7 +59,7 @@ def _own(catalog: Catalog, setting: str | None, own: OwnLabels) -> ImageLabels |
             f"labels cannot be {setting!r}, since {own.first_unlabelled} has no class in such a column: "
             'choose "folder" or "off", or give a .csv file'
         )
-    return own.of_images().only_of(catalog.is_readable.repeat(catalog.counts)) if own.has_any else None
+    return own.of_images().only_of(catalog.is_readable_image) if own.has_any else None
 
 
 def _is_indexed_by_name(labels: Any, catalog: Catalog) -> bool:
@@ -99,7 +99,7 @@ def _by_name(catalog: Catalog, rows: Sequence[tuple[str, Any]], where: str) -> I
     if not rows:
         raise PatchwhiteError(f"{where} is empty: give a label for each image")
     rows = list(dict.fromkeys((name, as_label(label)) for name, label in rows))  # a repeated row is harmless
-    names, is_readable = _parsed([name for name, _ in rows], catalog), catalog.is_readable.repeat(catalog.counts)
+    names, is_readable = _parsed([name for name, _ in rows], catalog), catalog.is_readable_image
     images = catalog.names().of_images()
     if all(each.number == UNNUMBERED for each in names):
         images = [each if each.number == UNNUMBERED else each.whole_file() for each in images]

@@ -1,6 +1,7 @@
 """Listing masks or targets, and giving each image its own by the rule in `pairing.py`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,14 @@ class Partners:
             names, is_readable = images.names().of_sources(firsts), images.is_readable[firsts]
         else:
             names = padded_like(images.names().of_images(), partners)
-            is_readable = images.is_readable.repeat(images.counts)
+            is_readable = images.is_readable_image
         optional = np.flatnonzero(~is_readable).tolist()
         paired = pair_by_name(names, partners, what=self.what, where=self.where, optional=optional, may_share=may_share)
         files = np.array(paired).clip(0)  # any will do for an unreadable image
         self.require_readable(self.catalog.file_firsts[files[is_readable]])
         return files
 
-    @property
+    @cached_property
     def were_found(self) -> bool:
         """Whether they are from folders, globs or archives, and so have no order that the user gave."""
         return len(self.catalog.found_files()) > 0
@@ -64,7 +65,7 @@ class Partners:
     def in_order(self, images: Catalog) -> Catalog:
         """The catalog of one partner for each image."""
         paired = min(self.catalog.n_images, images.n_images)
-        needed = np.flatnonzero(images.is_readable.repeat(images.counts)[:paired])
+        needed = np.flatnonzero(images.is_readable_image[:paired])
         self.require_readable(self.catalog.entries_of(needed))
         if self.catalog.n_images != images.n_images:
             odd_one = (

@@ -88,9 +88,10 @@ def _with_labels_and_splits(catalog: Catalog, annotations: Annotations, own: Own
         numbers, classes = labels.numbered(annotations.fitted_classes)
         catalog = replace(catalog, labels=numbers, classes=classes)
     if divided:
+        splits = divided.splits()
         if record:
-            refuse_fitted_images(catalog, divided.splits(), record)
-        return replace(catalog, splits=divided.splits())
+            refuse_fitted_images(catalog, splits, record)
+        return replace(catalog, splits=splits)
     if record and split and split != "folder":
         return with_recalled_splits(catalog, record, split, annotations.seed)
     return catalog

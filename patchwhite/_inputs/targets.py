@@ -49,7 +49,7 @@ def _with_files(catalog: Catalog, found: Catalog, files: Array) -> Catalog:
     """The catalog with the images of these files as targets. Within a file, they are taken in order."""
     ours = np.diff(catalog.firsts[catalog.file_firsts]) if catalog.names().are_paths else np.ones(len(files), int)
     theirs = np.diff(found.firsts[found.file_firsts])[files]
-    is_odd = (ours != theirs).repeat(ours) & catalog.is_readable.repeat(catalog.counts)
+    is_odd = (ours != theirs).repeat(ours) & catalog.is_readable_image
     if is_odd.any():
         image = int(is_odd.argmax())
         pair = ours.cumsum().searchsorted(image, side="right")

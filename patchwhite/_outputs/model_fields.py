@@ -20,7 +20,7 @@ from patchwhite._preprocessing.step import nonlinear, step_names
 from patchwhite._preprocessing.user_function import Response, UserFunction
 from patchwhite._resolving import resolve
 from patchwhite._split_record import ENTRY, SPLITS, SplitRecord
-from patchwhite.settings import model_settings, patch_size, recorded
+from patchwhite.settings import model_settings, recorded, with_channels
 from patchwhite.stages.pca import Basis, FitOptions
 
 Fields = dict[str, Any]
@@ -106,7 +106,7 @@ def from_fields(fields: Fields) -> Fit:
     settings = resolve(json.loads(fields["settings"].item()), matrix=scale is None)
     shape = None
     if fields["patch_shape"].size:
-        shape = (*fields["patch_shape"].tolist(), 1)[: len(patch_size(settings)) + 1]
+        shape = with_channels(fields["patch_shape"].tolist(), settings)
     preprocessing = (
         replace(Preprocessing.of(settings, shape), scale=scale)
         if scale

@@ -54,6 +54,11 @@ class Preprocessing:
     def with_shape(self, shape: Shape) -> Preprocessing:
         return replace(self, shape=shape, normalizing=tuple(replace(step, shape=shape) for step in self.normalizing))
 
+    @property
+    def patch_shape(self) -> Shape | None:
+        """The `shape` as users see it, without the channels if there is just one."""
+        return self.shape[:-1] if self.shape and self.shape[-1] == 1 else self.shape
+
     def with_function(self, function: UserFunction) -> Preprocessing:
         """The same with this in place of its `preprocess` step."""
         steps = (function if isinstance(step, UserFunction) else step for step in self.reading)
