@@ -23,7 +23,9 @@ AGREEMENTS: tuple[list[tuple[str, ...]], ...] = (
     [("stem",)],
     [("key",)],
 )
-BY_STEM, BY_INDEX, UNKNOWN = range(len(AGREEMENTS) - 2, len(AGREEMENTS) + 1)
+BY_STEM = AGREEMENTS.index([("stem",)])
+BY_INDEX = AGREEMENTS.index([("key",)])
+UNKNOWN = len(AGREEMENTS)
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -156,6 +156,7 @@ def _sample(
 ) -> tuple[Sample, dict[str, Any]]:
     """The sample, and the summary of any folder."""
     chosen, model = image_settings(config, settings, model)
+    # In memory, a config's format is passed over, and only a keyword for it is refused.
     row_files = _row_files(settings.get("format", "npy") if out is None else chosen["format"], out)
     with (
         recording(inputs, chosen, out, overwrite, row_files, with_model=model is not None) as recorder,

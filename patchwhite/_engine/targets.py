@@ -73,7 +73,7 @@ class TargetPicker:
         self._sampler = sampler.targets
         self._scales = np.array([1, *sampler.targets.grid.patch]) // [1, *sampler.grid.patch]
         self._batches = deque(task.targets.stackable())
-        """From the one that is being cut on."""
+        """The batch that is being cut, and those after it."""
         self._is_part_of_large_image = task.batch.in_slabs
         self._opened: Slabs | Stack | None = None
 

@@ -64,9 +64,17 @@ def _targets(shape: Sequence[int], options: ReadOptions, matlab: bool) -> str:
         return "HWN" if matlab and len(shape) == 3 else counting + sides
     if matlab and not options.clips:
         return f"HWC{counting}"
+    if _has_channels_last(shape[len(counting) :]):
+        return f"{counting}{sides}C"
+    return f"{counting}C{sides}"
+
+
+def _has_channels_last(shape: Sequence[int]) -> bool:
+    """Whether one target's channels come last. Two equal neighbours are its sides; else the shorter end has them."""
     is_square_if_last, is_square_if_first = shape[-3] == shape[-2], shape[-2] == shape[-1]
-    are_last = shape[-1] <= shape[len(counting)] if is_square_if_last == is_square_if_first else is_square_if_last
-    return f"{counting}{sides}C" if are_last else f"{counting}C{sides}"
+    if is_square_if_last != is_square_if_first:
+        return is_square_if_last
+    return shape[-1] <= shape[0]
 
 
 def _image(shape: Sequence[int], bands: bool, matlab: bool, tensor: bool) -> str | None:

@@ -68,13 +68,10 @@ def read_config(config: Config) -> tuple[dict[str, Any], Arguments]:
         raise PatchwhiteError(f"config '{config}' is neither a file nor a preset ({', '.join(preset_names())})")
     try:
         keys = tomllib.loads(path.read_text("utf-8") if preset else decoded(path.read_bytes())[0])
-        for name in [
-            "mask",
-            "targets",
-            "model",
-            "positions",
-            *(["labels"] if is_label_file(keys.get("labels")) else []),
-        ]:
+        paths = ["mask", "targets", "model", "positions"]
+        if is_label_file(keys.get("labels")):
+            paths.append("labels")
+        for name in paths:
             if isinstance(keys.get(name), str) and keys[name] != "none" and not is_url(keys[name]):
                 keys[name] = str(path.parent / os.path.expanduser(keys[name]))
         # `labels` is a list of a table's columns, or else the setting that labels images.

@@ -41,7 +41,9 @@ def label_in_text(text: str) -> Label | None:
     (3, -1, 'cat', None)
     """
     number = WHOLE_NUMBER.fullmatch(text.strip())
-    return int(number[1]) if number else text.strip() or None
+    if number:
+        return int(number[1])
+    return text.strip() or None
 
 
 def labels_of(given: Sequence[Any], count: int) -> list[Label | None]:
@@ -91,7 +93,7 @@ class ImageLabels(NamedTuple):
         return cls(list(places), np.array([places[label] for label in labels]))
 
     def only_of(self, images: Array) -> ImageLabels:
-        """The same with no label that none of the images has for which this is true."""
+        """The same with just the classes of the images that this boolean array marks. Others become unlabelled."""
         used = set(np.unique(self.codes[images]).tolist())
         return self._replace(values=[each if code in used else UNLABELLED for code, each in enumerate(self.values)])
 

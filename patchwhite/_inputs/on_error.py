@@ -16,7 +16,7 @@ class Skipped(NamedTuple):
     """Of any image in it, once the file has been listed."""
     key_start: int = IN_MEMORY
     label: Any = None
-    """Its own, as far as they are known. With them it keeps its place in a split, and so moves no other image."""
+    """With its key and its label, the file keeps its place in a split, and so moves no other image."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from patchwhite._split_record import BY_INDEX, BY_STEM, NEW, SPLITS, UNKNOWN, Sp
 from patchwhite.stages.sample import deal_images
 
 FOLDER_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-LEVELS_ABOVE = 2  # of an input, that may be its split's folder: it may be a class's folder, or a file in one
+LEVELS_ABOVE = 2  # how far up a split's folder is looked for: an input may be train/oak, or train/oak/1.png
 
 Split = Sequence[float] | Literal["folder"] | None
 
@@ -105,7 +105,7 @@ class DividedSet:
 def refuse_splits_as_classes(catalog: Catalog, classes: Sequence[str]) -> None:
     """Raise if the folders that were taken for classes are splits, with the real classes below them."""
     splits = [name for name in classes if name.lower() in FOLDER_NAMES]
-    if len(splits) < min(2, len(classes)):  # one of several may be a vehicle
+    if len(splits) < min(2, len(classes)):  # a single "train" among other classes may be a class
         return
     if any(_place_of(file, look_above=True).below for file in catalog.names().of_sources()):
         raise PatchwhiteError(

@@ -40,7 +40,8 @@ def with_targets(catalog: Catalog, given: Any, walk: Walk) -> Catalog:
 def _are_stacks(given: Any, catalog: Catalog) -> bool:
     """Whether each array among the targets must be for several images."""
     items = given if isinstance(given, list) else [given]
-    if any(is_path(each) and not is_one_file(os.fspath(each)) for each in items[:1]):
+    is_searched = len(items) > 0 and is_path(items[0]) and not is_one_file(os.fspath(items[0]))
+    if is_searched:
         return catalog.names().are_paths and len(catalog) < catalog.n_images
     return len(items) < catalog.n_images
 
@@ -83,14 +84,17 @@ def target_scale(catalog: Catalog, preprocessing: Preprocessing) -> int:
     stored, extents = catalog.per_image(catalog.extents), np.array([layout.extent for layout in layouts])[kinds]
     sampled = shrunk_extents(stored, preprocessing.downscale)
     scale = max(1, int(extents[0, -1] // sampled[0, -1]))
-    expected = sampled * [*[1] * (sampled.shape[1] - 2), scale, scale]
+    expected = sampled.copy()
+    expected[:, -2:] *= scale  # a clip's frames stay as they are
     fits = (extents == expected).all(axis=1)
     if preprocessing.find(Downscale) == Downscale(scale, "box"):  # which drops what is left over, and shifts nothing
         fits |= (extents == stored).all(axis=1)
     if fits.all():
         return scale
     image = int(fits.argmin())
-    remedy = f"give it {format_shape(expected[image])} pixels" if image else "give it that size, or a whole multiple"
+    remedy = "give it that size, or a whole multiple"
+    if image > 0:  # the first target has settled the scale
+        remedy = f"give it {format_shape(expected[image])} pixels"
     if preprocessing.downscale != 1 and (extents[image] == stored[image]).all():
         remedy = 'to let it stay as it is, use a whole downscale with resample "box"'
     raise PatchwhiteError(

@@ -63,7 +63,8 @@ def as_tiles(
 ) -> Array:
     """(n, [frames,] h, w, c), from rows or tiles."""
     array = as_numbers(patches, "patches")
-    if is_tensor(patches) and array.ndim >= 4 + clips and _has_channels_first(array.shape[1:], bands):
+    axes_with_channels = 5 if clips else 4
+    if is_tensor(patches) and array.ndim >= axes_with_channels and _has_channels_first(array.shape[1:], bands):
         array = np.moveaxis(array, 1, -1)
     if not 2 <= array.ndim <= 5 or not array.size:
         raise PatchwhiteError(f"patches must be (n, d) or (n, [frames,] h, w[, c]), with n > 0, not {array.shape}")

@@ -189,7 +189,7 @@ def split_images(classes: Array, shares: Sequence[float], seed: int) -> list[Arr
 def deal_images(classes: Array, known: Array, shares: Sequence[float], seed: int) -> Array:
     """For each image, the place of its share. Those that are `known` to have one keep it; the others have -1 there.
 
-    Those are dealt out toward the shares: of all the images first, and then of each class.
+    The others are dealt out toward the shares: of all the images first, and then of each class.
 
     >>> np.bincount(deal_images(np.zeros(10), np.array([0, 1, 1, 1] + [-1] * 6), (0.6, 0.4), seed=0))
     array([6, 4])
